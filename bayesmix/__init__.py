@@ -1,0 +1,1 @@
+"""Gaussian mixtures by EM and by Bayesian inference."""
