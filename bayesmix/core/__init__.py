@@ -1,0 +1,1 @@
+"""Checked and scaled data, the table of covariance structures, and the compiled kernel."""

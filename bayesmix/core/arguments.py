@@ -1,0 +1,103 @@
+"""Checks of the user's arguments, and the limits beyond which a fit is refused."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import joblib
+import numpy as np
+import psutil
+
+MAX_COLUMNS = 2000
+MAX_COMPONENTS = 1000
+
+
+def check_integer(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
+    """`value` as an int, or an error that names the argument."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        span = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
+        raise ValueError(f"{name} must be a whole number {span}; got {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, closed: bool = False) -> float:
+    """`value` as a finite float between `low` and `high`, which it may equal if `closed`."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (math.isfinite(number) and (low <= number <= high if closed else low < number < high)):
+        span = f"{'of at least' if closed else 'above'} {low:g}"
+        if high < math.inf:
+            span += f" and {'at most' if closed else 'below'} {high:g}"
+        raise ValueError(f"{name} must be a number {span}; got {value!r}.")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """`value` if it is one of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def check_array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """`value` as a finite float array of the given shape."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be an array of numbers with shape {shape}.") from None
+    if array.shape != shape and not array.size == math.prod(shape) == 1:
+        raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold finite numbers only.")
+    return array.reshape(shape)
+
+
+def check_positive_definite(name: str, value: Any, d: int) -> np.ndarray:
+    """`value` as a symmetric positive definite (d, d) array, whatever the units of its columns."""
+    matrix = check_array(name, value, (d, d))
+    if (np.diag(matrix) > 0).all():
+        deviations = np.sqrt(np.diag(matrix))
+        correlations = matrix / np.outer(deviations, deviations)
+        if np.allclose(correlations, correlations.T) and np.linalg.eigvalsh(correlations)[0] > 1e-14:
+            return (matrix + matrix.T) / 2
+    raise ValueError(f"{name} must be symmetric and positive definite.")
+
+
+def check_components(value: Any) -> int:
+    """`n_components` within its limit."""
+    return check_integer("n_components", value, 1, MAX_COMPONENTS)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator from None, a seed, a Generator or a RandomState. NumPy's global state is never used."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    if random_state is None or isinstance(random_state, np.random.Generator | np.random.SeedSequence):
+        return np.random.default_rng(random_state)
+    return np.random.default_rng(check_integer("random_state", random_state, 0))
+
+
+def worker_count(n_jobs: Any) -> int:
+    """The workers that `n_jobs` asks for, as in scikit-learn: None is one unless joblib is configured, -1 is all."""
+    if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0 (-1 uses every core); got {n_jobs!r}.")
+    return joblib.effective_n_jobs(n_jobs)
+
+
+def available_memory() -> float:
+    """Bytes that this process can still take: free memory, within any cap on its address space."""
+    available = psutil.virtual_memory().available
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            available = min(available, cap - process.memory_info().vms)
+    return max(available, 0)
+
+
+def check_memory(n_bytes: float, what: str, remedy: str) -> None:
+    """Refuse, before allocating, work whose estimated memory is more than is available."""
+    if n_bytes > 2**24 and n_bytes > (available := available_memory()):
+        raise MemoryError(
+            f"{what} needs about {n_bytes / 1e9:.2g} GB of memory, but {available / 1e9:.2g} GB is available. {remedy}"
+        )

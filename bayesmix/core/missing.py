@@ -1,0 +1,214 @@
+"""Missing cells inside the kernel, as conditional expectations (Ghahramani and Jordan 1994).
+
+With precision P and missing cells m, ``x_m | x_o`` is normal with covariance ``inv(P_mm)`` and mean
+``mean_m - inv(P_mm) P_mo (x_o - mean_o)``. The density of the observed cells is the density of the filled row divided
+by this conditional density at its mean. Rows of a block that lack the same cells share the inverse.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.core.compiled import compiled, internal
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@internal
+def precisions_of(factors: np.ndarray) -> np.ndarray:
+    """``F.T @ F`` for each lower triangular factor (K, d, d)."""
+    components, d, _ = factors.shape
+    precisions = np.zeros((components, d, d))
+    for k in range(components):
+        for m in range(d):
+            for i in range(m + 1):
+                for j in range(m + 1):
+                    precisions[k, i, j] += factors[k, m, i] * factors[k, m, j]
+    return precisions
+
+
+@internal
+def _invert_part(precisions: np.ndarray, k: int, cells: np.ndarray, count: int, inverse: np.ndarray) -> float:
+    """Write ``inv(P_mm)`` by Gauss-Jordan sweeps. Returns minus the log conditional density at its mean."""
+    for a in range(count):
+        for b in range(count):
+            inverse[a, b] = precisions[k, cells[a], cells[b]]
+    correction = count * HALF_LOG_2PI
+    for p in range(count):
+        correction -= 0.5 * math.log(inverse[p, p])
+        reciprocal = 1 / inverse[p, p]
+        inverse[p, p] = 1.0
+        for b in range(count):
+            inverse[p, b] *= reciprocal
+        for a in range(count):
+            if a != p:
+                multiple = inverse[a, p]
+                inverse[a, p] = 0.0
+                for b in range(count):
+                    inverse[a, b] -= multiple * inverse[p, b]
+    return correction
+
+
+@internal
+def _split_cells(block: np.ndarray, row: int, cells: np.ndarray) -> int:
+    """List a row's missing cells at the front of `cells` and the observed ones behind. Returns the number missing."""
+    count, back = 0, len(cells)
+    for j in range(len(cells)):
+        if math.isnan(block[j, row]):
+            cells[count] = j
+            count += 1
+        else:
+            back -= 1
+            cells[back] = j
+    return count
+
+
+@internal
+def group_patterns(block: np.ndarray, d: int, rows: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Chain the incomplete rows of a block by the cells that they lack.
+
+    Returns each pattern's first row, each row's successor (-1 ends a chain) and the number of patterns.
+    """
+    heads, following, keys = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int64)
+    patterns = 0
+    for row in range(rows):
+        key = 0
+        for j in range(d):
+            if math.isnan(block[j, row]):
+                key |= 1 << (j % 62)
+        if key == 0:
+            continue
+        found = -1
+        for pattern in range(patterns):
+            same = keys[pattern] == key
+            if same and d > 62:
+                for j in range(d):
+                    same &= math.isnan(block[j, row]) == math.isnan(block[j, heads[pattern]])
+            if same:
+                found = pattern
+                break
+        if found < 0:
+            heads[patterns], keys[patterns], following[row] = row, key, -1
+            patterns += 1
+        else:
+            following[row], heads[found] = heads[found], row
+    return heads, following, patterns
+
+
+@internal
+def fill_block(
+    block: np.ndarray,
+    height: int,
+    groups: tuple[np.ndarray, np.ndarray, int],
+    means: np.ndarray,
+    precisions: np.ndarray,
+    diagonal: bool,
+    scores: np.ndarray,
+) -> None:
+    """Fill the missing cells of each component's copy of the block, and add each row's correction to `scores`.
+
+    Component k's copy starts at line ``(k + 1) * height`` of `block`. With `diagonal`, `precisions` are the factors.
+    """
+    heads, following, patterns = groups
+    components, d = means.shape
+    cells, pull = np.empty(d, np.int64), np.zeros(d)
+    inverse = np.zeros((1, 1) if diagonal else (d, d))
+    for pattern in range(patterns):
+        count = _split_cells(block, heads[pattern], cells)
+        for k in range(components):
+            if diagonal:
+                correction = 0.0
+                for a in range(count):
+                    correction += HALF_LOG_2PI - math.log(precisions[k, cells[a], cells[a]])
+            else:
+                correction = _invert_part(precisions, k, cells, count, inverse)
+            coupled = 0 if diagonal else count
+            row = heads[pattern]
+            while row >= 0:
+                for a in range(coupled):
+                    value = 0.0
+                    for b in range(count, d):
+                        j = cells[b]
+                        value += precisions[k, cells[a], j] * (block[j, row] - means[k, j])
+                    pull[a] = value
+                for a in range(count):
+                    value = means[k, cells[a]]
+                    for b in range(coupled):
+                        value -= inverse[a, b] * pull[b]
+                    block[(k + 1) * height + cells[a], row] = value
+                scores[k, row] += correction
+                row = following[row]
+
+
+@internal
+def add_conditional_covariances(
+    block: np.ndarray,
+    groups: tuple[np.ndarray, np.ndarray, int],
+    precisions: np.ndarray,
+    diagonal: bool,
+    responsibilities: np.ndarray,
+    scatters: np.ndarray,
+) -> None:
+    """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out."""
+    heads, following, patterns = groups
+    components, d, _ = scatters.shape
+    cells = np.empty(d, np.int64)
+    inverse = np.zeros((1, 1) if diagonal else (d, d))
+    for pattern in range(patterns):
+        count = _split_cells(block, heads[pattern], cells)
+        for k in range(components):
+            weight, row = 0.0, heads[pattern]
+            while row >= 0:
+                weight += responsibilities[k, row]
+                row = following[row]
+            if weight == 0:
+                continue
+            if not diagonal:
+                _invert_part(precisions, k, cells, count, inverse)
+            for a in range(count):
+                i = cells[a]
+                if diagonal:
+                    scatters[k, i, i] += weight / (precisions[k, i, i] * precisions[k, i, i])
+                else:
+                    for b in range(count):
+                        scatters[k, i, cells[b]] += weight * inverse[a, b]
+
+
+@compiled
+def conditional(x: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distribution of a row's missing cells given its observed ones, under one Gaussian.
+
+    Parameters
+    ----------
+    x, mean : (d,) arrays
+        The row, with NaN for a missing cell, and the Gaussian's mean.
+    factor : (d, d) array
+        Lower triangular, with precision ``factor.T @ factor``.
+
+    Returns
+    -------
+    filled : (d,) array
+        The row with conditional means in its missing cells.
+    covariance : (d, d) array
+        The conditional covariance, zero outside the missing cells.
+    """
+    d = len(x)
+    block, factors, filled = np.zeros((d, 1)), np.zeros((1, d, d)), np.zeros(d)
+    for i in range(d):
+        block[i, 0] = x[i]
+        filled[i] = mean[i] if math.isnan(x[i]) else x[i]
+        for j in range(i + 1):
+            factors[0, i, j] = factor[i, j]
+    cells, inverse, covariance = np.empty(d, np.int64), np.zeros((d, d)), np.zeros((d, d))
+    zero = np.int64(0)  # Not a literal, for which Numba would compile the callees again.
+    count = _split_cells(block, zero, cells)
+    precisions = precisions_of(factors)
+    _invert_part(precisions, zero, cells, count, inverse)
+    for b in range(count):
+        pull = 0.0
+        for c in range(count, d):
+            pull += precisions[0, cells[b], cells[c]] * (x[cells[c]] - mean[cells[c]])
+        for a in range(count):
+            filled[cells[a]] -= inverse[a, b] * pull
+            covariance[cells[a], cells[b]] = inverse[a, b]
+    return filled, covariance

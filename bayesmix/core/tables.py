@@ -1,0 +1,149 @@
+"""From whatever the user passes to float64 rows with their labels."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.core.arguments import MAX_COLUMNS, check_memory
+
+
+class Table(NamedTuple):
+    """Numeric rows in the user's units. `values` (n, d) may be the user's own array, so it is never written to."""
+
+    values: np.ndarray
+    names: list[str]
+    labels: pd.Index
+    named: bool
+
+
+def listed(names: Iterable[Any], limit: int = 8) -> str:
+    """Quoted names for a message."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+
+
+def as_pandas(X: Any) -> Any:
+    """A Series or another library's data frame as a DataFrame; anything else unchanged."""
+    if isinstance(X, pd.Series):
+        return X.to_frame()
+    if isinstance(X, dict):
+        return pd.DataFrame(X)
+    if hasattr(X, "columns") and hasattr(X, "to_pandas"):
+        return X.to_pandas()
+    return X
+
+
+def has_names(X: Any) -> bool:
+    """Whether `X` is a data frame whose columns are named, and not merely numbered."""
+    return hasattr(X, "columns") and any(isinstance(name, str | tuple) for name in X.columns)
+
+
+def match_columns(X: Any, names: list[str]) -> Any:
+    """The columns of the data frame `X` that have these names, in this order."""
+    found = [str(name) for name in X.columns]
+    if found == names:
+        return X
+    if absent := [name for name in names if name not in found]:
+        raise ValueError(f"The data lack the fitted column(s) {listed(absent)}. They have {listed(found)}.")
+    _check_unique([name for name in found if name in names])
+    return X.iloc[:, [found.index(name) for name in names]]
+
+
+def read_table(X: Any) -> Table:
+    """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column."""
+    X = as_pandas(X)
+    if sparse.issparse(X):
+        raise TypeError("Sparse input is not supported: a Gaussian mixture needs dense data. Use X.toarray().")
+    if not isinstance(X, pd.DataFrame):
+        X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+        if X.ndim not in (1, 2):
+            raise ValueError(f"The data must be a table of rows and columns; got {X.ndim} dimensions.")
+        X = X[:, None] if X.ndim == 1 else X
+    _check_shape(*X.shape)
+    named = has_names(X)
+    names = [str(name) for name in X.columns] if named else [f"x{j}" for j in range(X.shape[1])]
+    _check_unique(names)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
+        values, labels = X.astype(float, copy=False), pd.RangeIndex(len(X))
+    else:
+        frame = pd.DataFrame(X)
+        labels = frame.index
+        if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in frame.dtypes):
+            values = frame.to_numpy(dtype=float)
+        else:
+            values = np.array([_numbers(frame.iloc[:, j], name) for j, name in enumerate(names)]).T
+    if (infinite := np.isinf(values)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise ValueError(
+            f"Column {names[column]!r} is infinite in row {labels[row]}. Correct the cell, or make it NaN (missing)."
+        )
+    return Table(values, names, labels, named)
+
+
+def _check_shape(n: int, d: int) -> None:
+    if d == 0:
+        raise ValueError(f"The data have 0 feature(s) (shape=({n}, 0)) while a minimum of 1 is required.")
+    if n == 0:
+        raise ValueError("The data have no rows.")
+    if d > MAX_COLUMNS:
+        raise ValueError(
+            f"The data have {d:,} columns and the limit is {MAX_COLUMNS:,}. If rows and columns are swapped, transpose "
+            "them; otherwise choose columns or reduce them, by principal components for example."
+        )
+    check_memory(10 * n * d, f"Working on {n:,} rows of {d} columns", "Use fewer rows, or pass EM a Dask collection.")
+
+
+def _check_unique(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"More than one column is named {listed(repeated)}. Give each column its own name.")
+
+
+def _numbers(column: pd.Series, name: str) -> np.ndarray:
+    kind = column.dtype
+    if kind.kind == "c":
+        raise ValueError(f"Complex data not supported: column {name!r}. Split it into real and imaginary parts.")
+    if kind.kind in "mM" or isinstance(kind, pd.CategoricalDtype | pd.PeriodDtype | pd.IntervalDtype):
+        raise ValueError(f"Column {name!r} has type {kind}, not numbers. Leave it out or convert it to numbers.")
+    if kind.kind in "fiub":
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    for row in np.flatnonzero(np.isnan(numbers) & column.notna().to_numpy()):
+        cell = column.iloc[row]
+        where = f"Column {name!r} holds {cell!r} in row {column.index[row]}, which is not a number"
+        try:
+            numbers[row] = float(cell)
+        except ValueError:
+            raise ValueError(f"{where}. Leave the column out, or correct the cell (NaN marks a missing one).") from None
+        except TypeError as error:
+            raise TypeError(f"{where}: {error}") from None
+    return numbers
+
+
+def read_weights(sample_weight: Any, labels: pd.Index) -> np.ndarray:
+    """Frequency weights (n,) for the rows with these labels, or an empty array for none."""
+    if sample_weight is None:
+        return np.zeros(0)
+    if (
+        isinstance(sample_weight, pd.Series)
+        and labels.is_unique
+        and len(sample_weight) == len(labels)
+        and not isinstance(labels, pd.RangeIndex)
+        and labels.isin(sample_weight.index).all()
+    ):
+        sample_weight = sample_weight.loc[labels]
+    try:
+        weights = np.array(np.asarray(sample_weight), dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold numbers, one for each row.") from None
+    if weights.shape != (len(labels),):
+        raise ValueError(f"sample_weight must have shape ({len(labels)},), one for each row; got {weights.shape}.")
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = bad.argmax()
+        raise ValueError(f"sample_weight must be finite and not negative, but is {weights[row]} in row {labels[row]}.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
+    return weights

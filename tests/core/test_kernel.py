@@ -1,0 +1,107 @@
+"""The kernel and the small linear algebra, against SciPy and NumPy."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+from bayesmix.core import linalg
+from bayesmix.core.kernel import accumulate, conditional, exp, log_densities, sweep
+
+NONE = np.zeros(0)
+
+
+def problem(n, d, k, diagonal=False, missing=False):
+    rng = np.random.default_rng([n, d, k])
+    X, means, roots = 2 * rng.normal(size=(n, d)), rng.normal(size=(k, d)), rng.normal(size=(k, d, d))
+    covariances = (roots @ roots.mT / d + np.eye(d)) * (np.eye(d) if diagonal else 1)
+    if missing:
+        X[rng.random(X.shape) < 0.2] = np.nan
+        X[0] = np.nan
+    factors = np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
+    return X, rng.normal(size=k), means, covariances, factors
+
+
+def by_blocks(x, mean, covariance):
+    """Marginal log density, filled row and conditional covariance, from the partitioned covariance."""
+    seen = ~np.isnan(x)
+    if not seen.any():
+        return 0.0, mean, covariance
+    part = covariance[np.ix_(seen, seen)]
+    gain = covariance[:, seen] @ np.linalg.inv(part)
+    density = multivariate_normal.logpdf(x[seen], mean[seen], part)
+    return density, mean + gain @ (x - mean)[seen], covariance - gain @ covariance[seen]
+
+
+@pytest.mark.parametrize("missing", [False, True])
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (33, 2, 3), (256, 3, 2), (300, 4, 2), (70, 9, 3), (9, 70, 2)])
+def test_statistics_match_scipy(n, d, k, diagonal, missing):
+    X, log_weights, means, covariances, factors = problem(n, d, k, diagonal, missing)
+    parts = [[by_blocks(x, m, c) for x in X] for m, c in zip(means, covariances, strict=True)]
+    densities, filled, spread = (np.array([[row[i] for row in part] for part in parts]) for i in range(3))
+    densities += log_weights[:, None]
+    weights = np.arange(n) % 3 + 0.5
+    shares = weights * np.exp(densities - logsumexp(densities, axis=0))
+    deviations = filled - means[:, None]
+    scatters = np.einsum("kn,knij->kij", shares, deviations[..., None] * deviations[..., None, :] + spread)
+
+    columns = X.T.copy()
+    assert_allclose(log_densities(columns, log_weights, means, factors, diagonal, missing), densities, atol=1e-10)
+    found = accumulate(columns, weights, log_weights, means, factors, diagonal, missing)
+    assert_allclose(found[0], weights @ logsumexp(densities, axis=0), atol=1e-9)
+    assert_allclose(found[1], shares.sum(axis=1), atol=1e-10)
+    assert_allclose(found[2], np.einsum("kn,kni->ki", shares, deviations), atol=1e-9)
+    assert_allclose(found[3], scatters * (np.eye(d) if diagonal else 1), atol=1e-9)
+    row, covariance = conditional(X[-1], means[0], factors[0])
+    assert_allclose(row, filled[0, -1], atol=1e-10)
+    assert_allclose(covariance, spread[0, -1], atol=1e-10)
+
+
+@pytest.mark.parametrize("log_weight", [-np.inf, -1e300, -2000.0])
+def test_a_component_without_weight_changes_nothing(log_weight):
+    X, log_weights, means, _, factors = problem(50, 3, 3)
+    log_weights[0] = log_weight
+    found = accumulate(X.T.copy(), NONE, log_weights, means, factors, False, False)
+    expected = accumulate(X.T.copy(), NONE, log_weights[1:], means[1:], factors[1:], False, False)
+    assert_allclose(found[0], expected[0])
+    assert not any(part[0].any() for part in found[1:])
+
+
+@pytest.mark.parametrize("k", [0, 1])
+def test_a_broken_factor_gives_nan(k):
+    X, log_weights, means, _, factors = problem(50, 3, 2)
+    factors[k] = np.nan
+    assert np.isnan(accumulate(X.T.copy(), NONE, log_weights, means, factors, False, False)[0])
+
+
+def test_the_uniform_component_is_marginalised_over_missing_cells():
+    X, log_weights, means, _, factors = problem(40, 3, 2, missing=True)
+    log_widths, columns = np.log([3.0, 5.0, 7.0]), X.T.copy()
+    gaussians = log_densities(columns, log_weights, means, factors, False, True)
+    expected = np.vstack([gaussians, -1 - ~np.isnan(X) @ log_widths])[:, 5:]
+    arguments = np.append(log_weights, -1), means, factors, False, True, log_widths, np.zeros((0, 0))
+    log_likelihood, classification, *_ = sweep(columns, 5, 40, NONE, *arguments)
+    assert_allclose([log_likelihood, classification], [logsumexp(expected, axis=0).sum(), expected.max(axis=0).sum()])
+
+
+def test_the_polynomial_exponential():
+    function = numba.njit(lambda x: exp(x))
+    points = np.linspace(-499, 700, 5001)
+    assert_allclose([function(x) for x in points], np.exp(points), rtol=1e-15)
+    assert function(-np.inf) == 0
+    assert np.isnan(function(np.nan))
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 20])
+def test_linear_algebra(d):
+    a = problem(1, d, 1)[3][0]
+    lower = linalg.cholesky(a)
+    assert_allclose(lower, np.linalg.cholesky(a), atol=1e-12)
+    assert_allclose(linalg.matmul(linalg.invert_lower(lower), lower), np.eye(d), atol=1e-12)
+    values, vectors = linalg.eigh(a)
+    assert_allclose(values, np.linalg.eigvalsh(a)[::-1])
+    assert_allclose(vectors * values @ vectors.T, a, atol=1e-12)
+    assert np.isnan(linalg.cholesky(-a)).all()
