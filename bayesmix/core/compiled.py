@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numba
 from numba.core import event
+from numba.core.types import unliteral
 from numba.extending import register_jitable
 
 NOTICE = "bayesmix is compiling for this machine. This can take a minute; later runs reuse the result."
@@ -19,12 +20,15 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     # Numba caches beside the source, or else in the user's cache folder. With neither writable, each process compiles.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
+    # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(unliteral, args)), keywords)
     return cast(Function, dispatcher)
 
 
 def internal[Function: Callable[..., Any]](function: Function) -> Function:
     """As `compiled`, for a function that only compiled code calls. It compiles faster, having no Python entry."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return register_jitable(**_OPTIONS)(function)
 
 
 class _Notice(event.Listener):

@@ -292,14 +292,14 @@ def accumulate(
     """
     log_likelihood, _, counts, sums, scatters = sweep(
         columns,
-        np.int64(0),
+        0,
         columns.shape[1],
         row_weights,
         log_weights,
         means,
         factors,
-        np.bool_(diagonal),
-        np.bool_(missing),
+        diagonal,
+        missing,
         np.zeros(0),
         np.zeros((0, 0)),
     )
@@ -313,5 +313,5 @@ def log_densities(
     """Each component's log weight plus its log density of each row's observed cells, as (K, n)."""
     n, none = columns.shape[1], np.zeros(0)
     out = np.zeros((len(log_weights), n))
-    sweep(columns, np.int64(0), n, none, log_weights, means, factors, np.bool_(diagonal), np.bool_(missing), none, out)
+    sweep(columns, 0, n, none, log_weights, means, factors, diagonal, missing, none, out)
     return out

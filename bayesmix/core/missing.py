@@ -200,10 +200,9 @@ def conditional(x: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> tuple[np
         for j in range(i + 1):
             factors[0, i, j] = factor[i, j]
     cells, inverse, covariance = np.empty(d, np.int64), np.zeros((d, d)), np.zeros((d, d))
-    zero = np.int64(0)  # Not a literal, for which Numba would compile the callees again.
-    count = _split_cells(block, zero, cells)
+    count = _split_cells(block, 0, cells)
     precisions = precisions_of(factors)
-    _invert_part(precisions, zero, cells, count, inverse)
+    _invert_part(precisions, 0, cells, count, inverse)
     for b in range(count):
         pull = 0.0
         for c in range(count, d):
