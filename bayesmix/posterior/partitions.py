@@ -215,7 +215,7 @@ class _Candidate:
 def _search(codes: NDArray, n_clusters: NDArray[np.intp], rng: np.random.Generator) -> _Candidate:
     n_rows, n_draws = codes.shape
     rows = np.arange(n_rows)
-    capacity = min(n_rows, n_clusters.max() + _SPARE_CLUSTERS)
+    capacity = min(n_rows, int(n_clusters.max()) + _SPARE_CLUSTERS)
     step = max(1, min(codes.size // _SCREENING_CELLS, n_draws // 100))
     blank = _Candidate(np.ascontiguousarray(codes[:, ::step]), n_clusters[::step], capacity)
     n_starts = int(np.clip(_SCREENING_CELLS // blank.codes.size, 1, 8))
@@ -223,7 +223,7 @@ def _search(codes: NDArray, n_clusters: NDArray[np.intp], rng: np.random.Generat
     tried = rng.permutation(n_draws)[: 12 * n_starts]
     best_draws = sorted(tried, key=lambda draw: blank.moved(rows, codes[:, draw]).loss())[:n_starts]
     # Settling unassigned rows builds a partition one row at a time.
-    starts = [0, *(codes[:, draw] for draw in best_draws), *[-1] * n_starts]
+    starts: list[ArrayLike] = [0, *(codes[:, draw] for draw in best_draws), *[-1] * n_starts]
     best = min((_improve(blank.moved(rows, start), rng) for start in starts), key=_Candidate.loss)
     if step > 1:
         best = _improve(_Candidate(codes, n_clusters, capacity).moved(rows, best.assigned), rng)

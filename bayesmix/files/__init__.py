@@ -1,0 +1,1 @@
+"""Reading tables, writing results, and saving and loading fits."""

@@ -1,0 +1,223 @@
+"""Choosing the columns of a table that are measurements, and saying why the others are left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.core.tables import listed
+from bayesmix.files.numbers import NumberColumn, as_text
+from bayesmix.files.tables import Table
+
+_UNITS = "sample|subject|participant|patient|respondent|individual|specimen|customer|case|record|row|obs|observation"
+# These are matched against a name's words, in lower case with single spaces.
+_ID_NAME = re.compile(
+    rf"(.* )?(id|uid|uuid|identifier)|id .*|index|idx|key|no|nr|rownames?|row names?|unnamed 0"
+    rf"|({_UNITS}|serial|user|item|line|plot|tag) ?(id|no|nr|num|number|index)|{_UNITS}"
+)
+_CODE_NAME = re.compile(r"(.* )?(code|zip|zipcode|postcode|label|class|cluster|group|category)|target|species|sex|site")
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date .*")
+_YEAR_NAME = re.compile(r"(.* )?(year|yr)( .*)?")
+_FIGURE = r"[+-]?[0-9]+([.,][0-9]+)*"
+_DECORATED = (
+    rf"[<>~$€£¥] ?{_FIGURE}|\({_FIGURE}\)|{_FIGURE} ?[-%‰$€£°]"
+    rf"|{_FIGURE} [^0-9 ]{{1,8}}|{_FIGURE}[.,][0-9]+[a-zµ]{{1,3}}"
+)
+_SUMMARY_ROW = r"(?i)((grand |sub)?totals?|sum|mean|average|median):?"
+_OTHER_MARK = {".": ",", ",": "."}
+
+ROW_NUMBER, ID = "a row number", "an id"
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What is clustered, and an account of the rest of the file.
+
+    Attributes
+    ----------
+    data : DataFrame of shape (rows, columns)
+        Floats, with NaN for missing cells. The index holds the user's ids, or else counts the rows from 1.
+    id_column : str or None
+    weights : Series of shape (rows,) or None
+    left_out : dict
+        The reason for each column that is not in ``data``.
+    notes : list of str
+    """
+
+    data: pd.DataFrame
+    id_column: str | None
+    weights: pd.Series | None
+    left_out: dict[str, str]
+    notes: list[str]
+
+
+def measurements(
+    table: Table,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    id_column: str | None = None,
+    weights: str | None = None,
+) -> Measurements:
+    """The named ``columns`` as numbers or, by default, every column that looks like a measurement."""
+    id_column, weights = (None if name is None else table.find(name) for name in (id_column, weights))
+    chosen = None if columns is None else _find_all(table, columns)
+    left_out = dict.fromkeys(_find_all(table, exclude), "excluded")
+    left_out |= {name: role for name, role in [(id_column, ID), (weights, "the weights")] if name is not None}
+    if clash := [name for name in chosen or () if name in left_out]:
+        raise ValueError(f"Column {clash[0]!r} cannot be both clustered on and {left_out[clash[0]]}.")
+
+    scans = {name: NumberColumn.scan(cells, table.options.missing) for name, cells in table.cells.items()}
+    notes = list(table.notes)
+    scans = _without_totals(table, scans, notes)
+    for name, scan in scans.items():
+        if name in left_out or name in (chosen or ()):
+            continue
+        reason = "no name" if name in table.unnamed else _why_not_measured(name, scan)
+        if name == table.cells.columns[0] and reason == "no name":
+            reason = ID
+        if reason or chosen is not None:
+            left_out[name] = reason or "not chosen"
+    used = chosen or [name for name in scans if name not in left_out]
+    if not used:
+        reasons = ", ".join(f"{name!r} ({reason})" for name, reason in list(left_out.items())[:8])
+        remedy = "Give its --delimiter" if len(scans) == 1 and table.delimiter else "Choose some with --columns"
+        raise ValueError(f"The file has no column of measurements: {reasons}. {remedy}.")
+
+    data = _numbers(table, scans, used + ([weights] if weights else []), notes)
+    id_column = id_column or _evident_id(table.cells.loc[data.index], left_out)
+    if id_column:
+        data.index = pd.Index(as_text(table.cells.loc[data.index, id_column]), name=id_column)
+    else:
+        data.index = pd.RangeIndex(1, len(data) + 1, name="row")
+    left_out = {name: left_out[name] for name in scans if name in left_out}
+    return Measurements(data[used], id_column, data[weights] if weights else None, left_out, notes)
+
+
+def _find_all(table: Table, names: Sequence[str]) -> list[str]:
+    """Each name once; one that is not a column may be a list of them with commas between."""
+    parts = [part for name in names for part in ([name] if name in table.cells else name.split(",")) if part]
+    return list(dict.fromkeys(map(table.find, parts)))
+
+
+def _provisional(scan: NumberColumn) -> pd.Series:
+    return scan.values(scan.evident_mark or ".").dropna()
+
+
+def _why_not_measured(name: str, scan: NumberColumn) -> str | None:
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    values, strays = _provisional(scan), scan.words
+    whole = bool((values % 1 == 0).all())
+    if values.empty and strays.empty:
+        return "empty"
+    if _ID_NAME.fullmatch(words) and whole:
+        return ID
+    if _DATE_NAME.fullmatch(words):
+        return "a date"
+    if len(strays) > len(values):
+        # Numbers with units are measurements that cannot be read, which is an error and not a reason.
+        if strays.head(1000).str.fullmatch(_DECORATED).mean() > 0.5 and strays.nunique() > 5:
+            return None
+        return "text" if values.empty else f"mostly text, such as {strays.iloc[0]!r} in row {strays.index[0]}"
+    n_distinct = values.nunique()
+    if n_distinct == 1 and strays.empty:
+        return "constant"
+    if not whole:
+        return None
+    earliest, latest = (1000, 2500) if _YEAR_NAME.fullmatch(words) else (1900, 2100)
+    if values.between(earliest, latest).all():
+        return "a year"
+    if len(values) >= 5 and (
+        (values.diff().dropna() == 1).mean() >= 0.8 or np.ptp(values) + 1 == n_distinct == len(values) >= 10
+    ):
+        return ROW_NUMBER
+    if _CODE_NAME.fullmatch(words):
+        return "codes for groups"
+    return "only two values" if n_distinct == 2 and len(values) >= 10 and strays.empty else None
+
+
+def _evident_id(cells: pd.DataFrame, left_out: dict[str, str]) -> str | None:
+    """A column that names every row once: an id, a row number, or text in the first column."""
+    for position, name in enumerate(cells):
+        if left_out.get(name) in (ID, ROW_NUMBER) or (position == 0 and left_out.get(name) == "text"):
+            text = as_text(cells[name])
+            if text.is_unique and (text != "").all():
+                return name
+    return None
+
+
+def _without_totals(table: Table, scans: dict[str, NumberColumn], notes: list[str]) -> dict[str, NumberColumn]:
+    """A last row that sums the others would pass for an outlier, so it is set aside."""
+    cells = table.cells
+    last = cells.index[-1]
+    columns = [values for values in map(_provisional, scans.values()) if len(values) > 5 and last in values.index]
+    sums = [np.isclose(x[last], x.iloc[:-1].sum(), rtol=1e-4, atol=0) for x in columns if (x.iloc[:-1] != 0).sum() > 4]
+    if sums and np.mean(sums) >= 0.5:
+        notes.append(f"Left out row {last} of the file, which holds the totals of the rows above it.")
+        cells = cells.iloc[:-1]
+        scans = {name: NumberColumn.scan(column, table.options.missing) for name, column in cells.items()}
+    labels = as_text(cells.iloc[:, 0]) if cells.dtypes.iloc[0].kind not in "iuf" else pd.Series(dtype="str")
+    for row, label in labels.tail(3).items():
+        if re.fullmatch(_SUMMARY_ROW, label) and (labels == label).sum() == 1:
+            raise ValueError(f"Row {row} of the file is a summary ({label!r}). Remove it, or pass --skip-rows {row}.")
+    return scans
+
+
+def _numbers(table: Table, scans: dict[str, NumberColumn], names: list[str], notes: list[str]) -> pd.DataFrame:
+    """These columns as floats. Every cell must be a finite number or missing."""
+    numeric = [scan for scan in scans.values() if len(scan.words) < len(scan.text) / 2]
+    evident = {mark for scan in numeric if (mark := scan.evident_mark)}
+    marks = {name: table.options.decimal or _decimal_mark(name, scans[name], evident, table) for name in names}
+    strays = {name: scans[name].text[~scans[name].fits[mark]] for name, mark in marks.items()}
+    if strays := {name: cells for name, cells in strays.items() if len(cells)}:
+        raise ValueError(_describe_strays(table, strays, len(names)))
+    data = pd.DataFrame({name: scans[name].values(mark) for name, mark in marks.items()})
+    for name, mark in marks.items():
+        if (infinite := data.index[np.isinf(data[name])]).size:
+            raise ValueError(f"Column {name!r} is infinite in row {listed(infinite)}. Correct or empty the cell.")
+        if len(grouped := scans[name].holding(_OTHER_MARK[mark])):
+            notes.append(f"Read {grouped.iloc[0]!r} in column {name!r} as {data[name][grouped.index[0]]:.15g}.")
+    codes = pd.to_numeric(pd.Series(table.options.missing, dtype=object), errors="coerce").dropna()
+    return data.mask(data.isin(list(codes)))
+
+
+def _decimal_mark(name: str, scan: NumberColumn, evident: set[str], table: Table) -> str:
+    """The mark that the column or else the file makes evident, unless a number such as 1,234 leaves real doubt."""
+    if len(evident) == 1:
+        return next(iter(evident))
+    mark = scan.evident_mark or "."
+    unsure = _OTHER_MARK[mark] + (mark if table.delimiter == ";" and not scan.evident_mark else "")
+    for character in unsure:
+        for row, cell in scan.holding(character).items():
+            if scan.fits["."][row] and scan.fits[","][row]:
+                raise ValueError(
+                    f"In column {name!r}, {cell!r} (row {row} of the file) could have a decimal mark or a mark between "
+                    "thousands. Give the decimal mark: --decimal . or --decimal ,"
+                )
+    return mark
+
+
+def _describe_strays(table: Table, strays: dict[str, pd.Series], n_columns: int) -> str:
+    name, cells = next(iter(strays.items()))
+    row, word = cells.index[0], cells.iloc[0]
+    sharing = sum(row in other.index for other in strays.values())
+    if len(cells) > len(table.cells) / 2:
+        return (
+            f"Column {name!r} does not hold plain numbers: row {row} of the file has {word!r}. Remove any units and "
+            "signs from its cells, or leave the column out with --exclude."
+        )
+    if sharing > max(1, n_columns / 2) or (row == table.cells.index[0] and sharing == n_columns > 1):
+        return (
+            f"Row {row} of the file holds words, such as {word!r} in column {name!r}. Pass --skip-rows {row} if it is "
+            f"a row of units or remarks, --header-row {row} if it is the header, or --missing {word!r}."
+        )
+    places = ", ".join(f"{cell!r} in row {number}" for number, cell in cells.head().items())
+    more = f", and {len(cells) - 5:,} more" if len(cells) > 5 else ""
+    others = f" So has column {listed(list(strays)[1:])}." if len(strays) > 1 else ""
+    if cells.index.equals(table.cells.index[: len(cells)]) and n_columns == 1:
+        others += f" If row {cells.index[-1]} is the header, pass --header-row {cells.index[-1]}."
+    return (
+        f"Column {name!r} has cells that are not numbers: {places} of the file{more}.{others} Correct the cells, "
+        f"pass --missing {word!r} if that means a missing value, or leave the column out with --exclude."
+    )
