@@ -1,0 +1,110 @@
+"""The jump step: exact moves on the labels that let a chain change its number of clusters.
+
+NUTS works on the model with the labels summed out and cannot open or close a cluster. This step draws labels given the
+parameters, moves them by Gibbs and split-merge updates, and draws the parameters given the new labels. Each stage
+leaves the joint posterior unchanged, and so the whole leaves the model's posterior unchanged.
+"""
+
+import numpy as np
+
+from bayesmix.bayes.conditionals import accepts, propose_hyper, update_covariances
+from bayesmix.bayes.coordinates import to_state, to_vector
+from bayesmix.bayes.labels import draw_labels, draw_missing, sweep_labels, tally
+from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Prior, State
+from bayesmix.bayes.split_merge import split_or_merge
+from bayesmix.bayes.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
+from bayesmix.bayes.weights import draw_logits, log_allocation
+from bayesmix.core.compiled import compiled, internal
+
+PROPOSALS_PER_SWEEP = 4
+
+
+@internal
+def _reorder_slots(prior: Prior, state: State, sizes: Floats, labels: Integers, rng: np.random.Generator) -> None:
+    """Exchange clusters between slots, since stick-breaking is not indifferent to their order."""
+    concentration, sizes, slots = state.hyper[CONCENTRATION], sizes.copy(), prior.slots
+    source, target = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
+    for k in range(slots):
+        source[k] = k
+    current = log_allocation(prior, concentration, sizes)
+    for i in range(slots - 1):
+        j = i + 1 if rng.random() < 0.5 else int(rng.random() * slots)
+        if sizes[i] == sizes[j]:
+            continue
+        sizes[i], sizes[j] = sizes[j], sizes[i]
+        trial = log_allocation(prior, concentration, sizes)
+        if accepts(trial - current, rng):
+            current, source[i], source[j] = trial, source[j], source[i]
+        else:
+            sizes[i], sizes[j] = sizes[j], sizes[i]
+    before = copied(state)
+    for k in range(slots):
+        copy_slot(state, k, before, source[k])
+        target[source[k]] = k
+    for row in range(len(labels)):
+        labels[row] = target[labels[row]]
+
+
+@compiled
+def draw_given_labels(prior: Prior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
+    """Update every parameter given the labels."""
+    update_covariances(prior, state, groups, force, rng)
+    shape, rate = prior.hyper[MEAN_PRECISION, 1], prior.hyper[MEAN_PRECISION, 2]
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0:
+            draw_mean(prior, state, k, groups.sizes[k], groups.means[k], rng)
+            precision = precision_of(prior, state, k)
+            shape += prior.d / 2
+            for i in range(prior.d):
+                for j in range(prior.d):
+                    gaps = (state.means[k, i] - prior.mean[i]) * (state.means[k, j] - prior.mean[j])
+                    rate += precision[i, j] * gaps / 2
+    if prior.hyper[MEAN_PRECISION, 1] > 0:
+        state.hyper[MEAN_PRECISION] = rng.standard_gamma(shape) / rate
+    for _ in range(3 * (prior.hyper[CONCENTRATION, 1] > 0)):
+        trial, gain = propose_hyper(prior, state, CONCENTRATION, rng)
+        gain += log_allocation(prior, trial, groups.sizes)
+        if accepts(gain - log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes), rng):
+            state.hyper[CONCENTRATION] = trial
+    refresh_empty(prior, state, groups.sizes, rng)
+    draw_logits(prior, state.hyper[CONCENTRATION], groups.sizes, state.logits, rng)
+
+
+@compiled
+def jump(
+    prior: Prior, vector: Floats, columns: Floats, rows: Floats, missing: bool, sweeps: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Integers]:
+    """One jump step.
+
+    Parameters
+    ----------
+    vector : (size,) array
+        The current point.
+    columns, rows : (d, n) and (n, d) arrays
+        The data in both layouts. Missing cells of ``rows`` are overwritten.
+    sweeps : int
+        Passes over the labels, each with its split-merge proposals.
+
+    Returns
+    -------
+    vector, sizes, labels
+        The new point, and the slot sizes and labels that were drawn with it.
+    """
+    state, sizes = to_state(prior, vector), np.zeros(prior.slots)
+    labels = draw_labels(prior, state, columns, missing, rng)
+    for _ in range(sweeps):
+        if missing:
+            draw_missing(prior, state, columns, labels, rows, rng)
+        if prior.process:
+            for k in range(prior.slots):
+                sizes[k] = 0.0
+            for label in labels:
+                sizes[label] += 1
+            _reorder_slots(prior, state, sizes, labels, rng)
+        sweep_labels(prior, state, rows, labels, rng)
+        groups = tally(prior, rows, labels)
+        for _ in range(PROPOSALS_PER_SWEEP):
+            groups = split_or_merge(prior, state, groups, rows, labels, rng)
+        draw_given_labels(prior, state, groups, False, rng)
+        sizes = groups.sizes
+    return to_vector(prior, state), sizes, labels

@@ -1,0 +1,131 @@
+"""The mixture as a PyMC model.
+
+The graph has a handful of nodes whatever the structure or the number of components: one Op for the prior and one for
+the likelihood, each giving its value and gradient from compiled code that all models share. So building a model
+compiles nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Op
+from pytensor.link.vm import VMLinker
+
+from bayesmix.bayes.coordinates import layout_of, to_vector
+from bayesmix.bayes.density import log_likelihood, log_prior
+from bayesmix.bayes.draws import mixtures_of
+from bayesmix.bayes.priors import Priors
+from bayesmix.bayes.records import Prior
+from bayesmix.bayes.state import blank_state, draw_from_prior
+from bayesmix.posterior.predictive import simulate
+
+# The work is inside the Ops, so the few nodes between them run in Python and are never compiled.
+INTERPRETED = Mode(VMLinker(use_cloop=False, c_thunks=False, allow_gc=False), "fast_compile")
+
+
+class Call(Op):
+    """An Op around a function of arrays whose outputs are float arrays of known shapes."""
+
+    def __init__(self, function: Callable[..., Sequence[Any]], *shapes: tuple[int, ...]) -> None:
+        self.function, self.shapes = function, shapes
+
+    def make_node(self, *inputs: Any) -> Apply:
+        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
+        return Apply(self, [pt.as_tensor_variable(value) for value in inputs], outputs)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
+        for storage, value in zip(output_storage, self.function(*inputs), strict=True):
+            storage[0] = np.asarray(value, dtype=float)
+
+
+class LogDensity(Call):
+    """A scalar function of a vector, and of constants after it, that returns its gradient in the same pass."""
+
+    def __init__(self, function: Callable[..., Sequence[Any]], size: int) -> None:
+        super().__init__(function, (), (size,))
+
+    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        if not isinstance(cotangents[1].type, DisconnectedType):
+            raise NotImplementedError("The mixture has no second derivatives.")
+        rest = [grad_not_implemented(self, position, value) for position, value in enumerate(inputs) if position]
+        return [cotangents[0] * outputs[1], *rest]
+
+
+def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]:
+    return log_prior(prior, np.array(vector, dtype=float))
+
+
+def _standardise(priors: Priors, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The kernel's columns; and whether cells are missing, with the log Jacobian back to the user's units."""
+    absent = np.isnan(values)
+    columns = np.ascontiguousarray(((values - priors.center) / priors.scale).T)
+    return columns, np.array([absent.any(), -(~absent).sum(axis=0) @ np.log(priors.scale)])
+
+
+def _likelihood(prior: Prior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray) -> tuple[float, np.ndarray]:
+    value, gradient = log_likelihood(prior, np.array(vector, dtype=float), columns, bool(facts[0]))
+    return value + facts[1], gradient
+
+
+def _mixture(priors: Priors, prior: Prior, vector: np.ndarray) -> tuple[np.ndarray, ...]:
+    return tuple(part[0] for part in mixtures_of(priors, prior, np.array([vector], dtype=float))[:3])
+
+
+def _draw_parameters(prior: Prior, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+    draws = [to_vector(prior, draw_from_prior(prior, rng)) for _ in np.ndindex(*(size or ()))]
+    return np.reshape(draws, (*(size or ()), -1))
+
+
+def _draw_rows(
+    priors: Priors, prior: Prior, vector: np.ndarray, template: np.ndarray, rng: np.random.Generator, size: Any
+) -> np.ndarray:
+    weights, means, covariances = _mixture(priors, prior, vector)
+    return simulate(weights, means, covariances, len(template), rng)[0]
+
+
+def build_model(priors: Priors, values: np.ndarray) -> pm.Model:
+    """The model for the rows ``values`` (n, d), in the user's units and with NaN for missing cells.
+
+    Its free variable ``parameters`` is the unconstrained vector of `bayesmix.bayes.coordinates`. ``weights``, ``means``
+    and ``covariances`` are functions of it, and ``x`` is the observed table.
+    """
+    prior = priors.record()
+    size, k, (n, d) = layout_of(prior).size, prior.slots, values.shape
+    prior_density = LogDensity(partial(_prior_density, prior), size)
+    likelihood = LogDensity(partial(_likelihood, prior), size)
+    standardise = Call(partial(_standardise, priors), (d, n), (2,))
+    coords = {"component": range(k), "column": priors.names, "column_bis": priors.names, "row": range(n)}
+    with pm.Model(coords=coords, model=None) as model:
+        parameters = pm.CustomDist(
+            "parameters",
+            to_vector(prior, blank_state(prior)),
+            logp=lambda value, _: prior_density(value)[0],
+            random=partial(_draw_parameters, prior),
+            support_point=lambda _, __, centre: centre,
+            signature="(p)->(p)",
+            class_name="MixturePrior",
+        )
+        weights, means, covariances = Call(partial(_mixture, priors, prior), (k,), (k, d), (k, d, d))(parameters)
+        pm.Deterministic("weights", weights, dims="component")
+        pm.Deterministic("means", means, dims=("component", "column"))
+        pm.Deterministic("covariances", covariances, dims=("component", "column", "column_bis"))
+        # A constant, because PyMC would give each NaN of an array a free variable; the kernel integrates them out.
+        table = pt.constant(np.array(values, dtype=float))
+        pm.CustomDist(
+            "x",
+            parameters,
+            table,
+            logp=lambda value, vector, _: likelihood(vector, *standardise(value))[0],
+            random=partial(_draw_rows, priors, prior),
+            signature="(p),(n,d)->(n,d)",
+            class_name="GaussianMixture",
+            observed=table,
+            dims=("row", "column"),
+        )
+    return model

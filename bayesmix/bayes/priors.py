@@ -1,0 +1,268 @@
+"""The prior as the user states and reads it: checked, completed from the data, and in the user's units."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayesmix.bayes.records import DIAGONAL, FIXED_AXES, FULL, IDENTITY, OWN_AXES, SHARED_AXES, Prior
+from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
+from bayesmix.core.data import Data
+from bayesmix.core.structures import Structure, resolve
+
+
+class Gamma(NamedTuple):
+    """A gamma hyperprior, shifted up by ``floor``."""
+
+    shape: float
+    rate: float
+    floor: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.floor:g} + " * (self.floor > 0) + f"Gamma(shape {self.shape:.4g}, rate {self.rate:.4g})"
+
+
+# docs/models.md gives the reasons for these defaults.
+CONCENTRATIONS = {"dirichlet_distribution": 4.0, "sparse_dirichlet": 0.001, "dirichlet_process": 0.01}
+COVARIANCE_PRIORS = ("wishart", "lkj")
+_MEAN_PRECISION = Gamma(0.5, 2.0)
+_CLUSTER_SHARE = 0.5  # Of the data's covariance: the prior guess at a cluster's.
+
+
+def default_degrees(family: int, d: int) -> Gamma:
+    """The hyperprior on how alike the clusters' covariances are."""
+    return Gamma(2.0, 1 / (d + 2), d + 1.0) if family == FULL else Gamma(1.0, 0.1, 2.0)
+
+
+def _kinds(structure: Structure) -> tuple[int, int]:
+    """The family of the form, and who owns the axes."""
+    if structure.shape == "I":
+        return IDENTITY, FIXED_AXES
+    if structure.orientation == structure.shape:
+        return FULL, FIXED_AXES
+    return DIAGONAL, {"I": FIXED_AXES, "E": SHARED_AXES, "V": OWN_AXES}[structure.orientation]
+
+
+@dataclass(frozen=True, repr=False)
+class Priors:
+    """Every prior of a Bayesian mixture, in the user's units. Print it to read the model.
+
+    Attributes
+    ----------
+    covariance_type, n_components, weights
+        The structure's code, the number of components and the kind of weight prior.
+    concentration, mean_precision, degrees_of_freedom : float or Gamma
+        Fixed, or learnt under a hyperprior.
+    mean : (d,) array
+    typical_covariance : (d, d) array
+        The inverse-Wishart scale over the degrees of freedom, or its prior mean if it is learnt. Under the LKJ prior,
+        its diagonal holds the median variances.
+    typical_degrees : float
+        Degrees of freedom of the Wishart hyperprior on the typical covariance, or 0 if that is fixed.
+    lkj_eta : float
+        0 for the Wishart family.
+    resolution : (d,) array
+        The rounding step that the likelihood allows for in each column.
+    names, center, scale
+        The columns, and how they are standardised for sampling.
+    """
+
+    covariance_type: str
+    n_components: int
+    weights: str
+    concentration: float | Gamma
+    mean_precision: float | Gamma
+    degrees_of_freedom: float | Gamma
+    mean: np.ndarray
+    typical_covariance: np.ndarray
+    typical_degrees: float
+    lkj_eta: float
+    resolution: np.ndarray
+    names: tuple[str, ...]
+    center: np.ndarray
+    scale: np.ndarray
+
+    @property
+    def structure(self) -> Structure:
+        """The covariance structure."""
+        return resolve(self.covariance_type, len(self.names))
+
+    @property
+    def hyperparameters(self) -> dict[str, float | Gamma]:
+        """The three scalars that may be learnt, by their names in the posterior."""
+        return {name: getattr(self, name) for name in ("concentration", "mean_precision", "degrees_of_freedom")}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for JSON."""
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        fields = dict(values, names=tuple(values["names"]))
+        for name in ("concentration", "mean_precision", "degrees_of_freedom"):
+            fields[name] = values[name] if np.isscalar(values[name]) else Gamma(*values[name])
+        for name in ("mean", "typical_covariance", "resolution", "center", "scale"):
+            fields[name] = np.array(values[name], dtype=float)
+        return cls(**fields)
+
+    def record(self) -> Prior:
+        """The same model on the standardised scale, for the compiled code."""
+        d, structure = len(self.names), self.structure
+        family, rotation = _kinds(structure)
+        center, frame = self.typical_covariance / np.outer(self.scale, self.scale), np.eye(d)
+        if rotation != FIXED_AXES:
+            values, vectors = np.linalg.eigh(center)
+            center, frame = np.diag(np.maximum(values[::-1], 1e-14 * values[-1])), vectors[:, ::-1].copy()
+        elif family != FULL:
+            center = np.diag(np.diag(center)) if family == DIAGONAL else np.trace(center) / d * np.eye(d)
+        hyper = [
+            (value.floor + value.shape / value.rate, value.shape, value.rate)
+            if isinstance(value, Gamma)
+            else (value, 0, 0)
+            for value in self.hyperparameters.values()
+        ]
+        own_volume = structure.volume == "V"
+        return Prior(
+            slots=self.n_components,
+            truncation=self.n_components,
+            d=d,
+            family=family,
+            rotation=rotation,
+            own_volume=own_volume,
+            own_form=own_volume if family == IDENTITY else structure.shape == "V",
+            process=self.weights == "dirichlet_process",
+            eta=float(self.lkj_eta),
+            center_degrees=float(self.typical_degrees),
+            degrees_floor=float(getattr(self.degrees_of_freedom, "floor", 0)),
+            hyper=np.array(hyper, dtype=float),
+            mean=(self.mean - self.center) / self.scale,
+            center=np.ascontiguousarray(center),
+            frame=frame,
+            rounding=(self.resolution / self.scale) ** 2 / 12,
+        )
+
+    def __repr__(self) -> str:
+        def stated(value: float | Gamma) -> str:
+            return f"~ {value}" if isinstance(value, Gamma) else f"= {value:.4g}"
+
+        def listed(values: np.ndarray) -> str:
+            return ", ".join(f"{name} {value:.5g}" for name, value in zip(self.names, values, strict=True))
+
+        structure, words = self.structure, {"E": "shared", "V": "per cluster", "I": "fixed"}
+        weights = (
+            "stick-breaking Beta(1, concentration)"
+            if self.weights == "dirichlet_process"
+            else "Dirichlet(concentration)"
+        )
+        lines = {
+            "weights": f"~ {weights}, {self.n_components} components",
+            "concentration": stated(self.concentration),
+            "means": "~ Normal(prior mean, covariance / mean precision)",
+            "prior mean": f"= {listed(self.mean)}",
+            "mean precision": stated(self.mean_precision),
+            "structure": f"= {structure.code}: volume {words[structure.volume]}, shape {words[structure.shape]}, "
+            f"orientation {words[structure.orientation]}",
+        }
+        deviations = listed(np.sqrt(np.diag(self.typical_covariance)))
+        if self.lkj_eta:
+            lines["covariances"] = f"~ LKJ({self.lkj_eta:g}) correlations, LogNormal(log median, 1) standard deviations"
+            lines["median deviations"] = f"= {deviations}"
+        else:
+            lines["covariances"] = "~ InverseWishart(degrees of freedom, degrees of freedom x typical), in parts"
+            lines["degrees of freedom"] = stated(self.degrees_of_freedom)
+            learnt = f"~ Wishart({self.typical_degrees:g}), whose mean has" if self.typical_degrees else "= fixed, with"
+            lines["typical covariance"] = f"{learnt} standard deviations {deviations}"
+        if self.resolution.any():
+            lines["rounding steps"] = f"= {listed(self.resolution)}"
+        return "\n".join(f"{name:<19}{text}" for name, text in lines.items())
+
+
+def _number_or_gamma(name: str, value: Any) -> float | Gamma:
+    if isinstance(value, tuple | list | np.ndarray):
+        if np.shape(value) != (2,):
+            raise ValueError(f"{name} must be a number, or the (shape, rate) of a gamma hyperprior; got {value!r}.")
+        return Gamma(check_number(f"The shape in {name}", value[0]), check_number(f"The rate in {name}", value[1]))
+    return check_number(name, value)
+
+
+def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance in the user's units, with far outliers drawn in so that they do not set the prior."""
+    low, high = np.nanquantile(data.columns, [0.05, 0.95], axis=1, keepdims=True)
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    columns = np.clip(data.columns, low - reach, high + reach)
+    mean = np.nanmean(columns, axis=1)
+    columns -= mean[:, None]
+    observed = np.sqrt((~np.isnan(columns)).sum(axis=1))
+    np.nan_to_num(columns, copy=False)
+    covariance = columns @ columns.T / np.outer(observed, observed)
+    covariance += np.diag(1e-9 * np.diag(covariance))
+    return data.center + data.scale * mean, covariance * np.outer(data.scale, data.scale)
+
+
+def _given_scale(value: Any, d: int) -> np.ndarray:
+    """`covariance_prior` as a matrix. As in scikit-learn, a number or a vector stands for a diagonal."""
+    if np.isscalar(value):
+        value = check_number("covariance_prior", value) * np.eye(d)
+    elif all(np.isscalar(entry) for entry in np.atleast_1d(np.asarray(value, dtype=object))):
+        value = np.diag(check_array("covariance_prior", value, (d,)))
+    return check_positive_definite("covariance_prior", value, d)
+
+
+def _needed_resolution(data: Data, scale: np.ndarray, degrees: float) -> np.ndarray:
+    """The rounding step of each column in which a fixed prior alone would let tied rows form a spike."""
+    resolution = data.resolution.copy()
+    for j in np.flatnonzero(resolution):
+        ties = np.unique(data.columns[j], return_counts=True, equal_nan=False)[1].max()
+        resolution[j] *= scale[j, j] / (degrees + ties) < resolution[j] ** 2 / 12
+    return resolution
+
+
+def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) -> Priors:
+    """Check the estimator's prior arguments, and set from the data those left at None."""
+    d, family = len(data.names), _kinds(structure)[0]
+    weights = check_choice(
+        "weight_concentration_prior_type", options["weight_concentration_prior_type"], CONCENTRATIONS
+    )
+    lkj = check_choice("covariance_prior_type", options["covariance_prior_type"], COVARIANCE_PRIORS) == "lkj"
+    if lkj and family != FULL and d > 1:
+        raise ValueError(
+            f"covariance_prior_type='lkj' is a prior on free correlations, which {structure.code} does not have. "
+            "Use EEE, VEE, EVV or VVV, or covariance_prior_type='wishart'."
+        )
+    concentration, pull = options["weight_concentration_prior"], options["mean_precision_prior"]
+    degrees, scale = options["degrees_of_freedom_prior"], options["covariance_prior"]
+    mean, covariance = _moments(data)
+    if options["mean_prior"] is not None:
+        mean = check_array("mean_prior", options["mean_prior"], (d,))
+    if degrees is not None:
+        if lkj:
+            raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
+        degrees = check_number("degrees_of_freedom_prior", degrees, d - 1 if family == FULL else 0)
+    typical, typical_degrees, resolution = _CLUSTER_SHARE * covariance, 0.0, data.resolution
+    if lkj:
+        degrees = d + 1.0  # Only the sampler's proposals use it.
+        typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, d)))
+    elif scale is None:
+        typical_degrees = d + 0.0 if family == FULL else 1.0
+    else:
+        degrees, scale = degrees or d + 2.0, _given_scale(scale, d)
+        typical, resolution = scale / degrees, _needed_resolution(data, scale, degrees)
+    return Priors(
+        covariance_type=structure.code,
+        n_components=int(options["n_components"]),
+        weights=weights,
+        concentration=_number_or_gamma(
+            "weight_concentration_prior", CONCENTRATIONS[weights] if concentration is None else concentration
+        ),
+        mean_precision=_MEAN_PRECISION if pull is None else _number_or_gamma("mean_precision_prior", pull),
+        degrees_of_freedom=degrees or default_degrees(family, d),
+        mean=mean,
+        typical_covariance=typical,
+        typical_degrees=typical_degrees,
+        lkj_eta=check_number("lkj_eta", options["lkj_eta"]) * lkj,
+        resolution=resolution,
+        names=tuple(data.names),
+        center=data.center,
+        scale=data.scale,
+    )

@@ -1,0 +1,112 @@
+"""The records that the compiled Bayesian code passes around.
+
+Every structure writes a covariance as ``volume * axes @ inverse(form) @ axes.T``. The form has determinant one and is
+the identity, diagonal or full. The axes are a rotation, and are the identity unless shape and orientation are shared
+differently (EVE, VVE, EEV, VEV). Each part is either shared by all components or is a component's own.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.int64]
+
+IDENTITY, DIAGONAL, FULL = 0, 1, 2
+FIXED_AXES, SHARED_AXES, OWN_AXES = 0, 1, 2
+CONCENTRATION, MEAN_PRECISION, DEGREES = 0, 1, 2
+
+
+class Prior(NamedTuple):
+    """A fully stated model on the scale of the prepared data. All fields are values, so one compilation serves all.
+
+    Attributes
+    ----------
+    slots, truncation : int
+        Components that have parameters, and components among which the weight is divided. They differ only in ADVI,
+        which integrates the empty ones out.
+    d : int
+        Columns.
+    family, rotation : int
+        The kind of form, and who owns the axes.
+    own_volume, own_form : bool
+        Whether each component has its own.
+    process : bool
+        Stick-breaking weights of a Dirichlet process, or else a symmetric Dirichlet distribution.
+    eta : float
+        The LKJ parameter, or 0 for the Wishart family.
+    center_degrees : float
+        Degrees of freedom of the Wishart hyperprior on the typical covariance, or 0 where that is fixed.
+    degrees_floor : float
+        Learnt degrees of freedom are this plus a gamma variable.
+    hyper : (3, 3) array
+        For the concentration, mean precision and degrees of freedom: the value, then the shape and rate of a gamma
+        hyperprior. A shape of 0 fixes the value.
+    mean : (d,) array
+        The prior mean of the component means.
+    center : (d, d) array
+        The typical covariance or its prior mean, in the family of the form (so along ``frame`` where axes rotate).
+    frame : (d, d) array
+        The axes from which angles are measured.
+    rounding : (d,) array
+        The variance of each column's rounding error.
+    """
+
+    slots: int
+    truncation: int
+    d: int
+    family: int
+    rotation: int
+    own_volume: bool
+    own_form: bool
+    process: bool
+    eta: float
+    center_degrees: float
+    degrees_floor: float
+    hyper: Floats
+    mean: Floats
+    center: Floats
+    frame: Floats
+    rounding: Floats
+
+
+class State(NamedTuple):
+    """One value of every parameter. A shared part is repeated in every slot.
+
+    Attributes
+    ----------
+    logits : (sticks,) array
+        The logit of each stick's share of what the sticks before it left.
+    means : (slots, d) array
+    log_volumes : (slots,) array
+    forms, axes : (slots, d, d) arrays
+    center : (d, d) array
+        The typical covariance. The inverse-Wishart scale is this times the degrees of freedom.
+    hyper : (3,) array
+        Concentration, mean precision and degrees of freedom.
+    """
+
+    logits: Floats
+    means: Floats
+    log_volumes: Floats
+    forms: Floats
+    axes: Floats
+    center: Floats
+    hyper: Floats
+
+
+class Groups(NamedTuple):
+    """Sufficient statistics of the rows in each slot.
+
+    Attributes
+    ----------
+    sizes : (slots,) array
+    means : (slots, d) array
+    scatters : (slots, d, d) array
+        About the slot's own mean.
+    """
+
+    sizes: Floats
+    means: Floats
+    scatters: Floats

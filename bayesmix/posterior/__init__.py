@@ -1,0 +1,1 @@
+"""Plain functions of posterior draws: alignment, predictions, partitions and diagnostics."""

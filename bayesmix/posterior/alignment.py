@@ -1,0 +1,90 @@
+"""Undoing label switching, by matching whole components to common pivots.
+
+This is the relabelling of Stephens (1997, section 3.3): each draw is permuted to minimise the Kullback-Leibler
+divergence of its weighted components from the pivots, and the pivots are then refitted to the draws.
+"""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from bayesmix.posterior.records import Draws
+
+type Pivots = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def modal_count(draws: Draws) -> int:
+    """The most frequent number of clusters."""
+    return int(np.bincount(draws.counts).argmax())
+
+
+def _permuted(draws: Draws, order: np.ndarray) -> Draws:
+    return draws.take(np.arange(len(order))[:, None], order)
+
+
+def _pivots(clusters: Draws) -> Pivots:
+    """The weighted Gaussians closest to aligned draws, by decreasing weight."""
+    weights = clusters.weights.mean(axis=0)
+    shares = clusters.weights / clusters.weights.sum(axis=0)
+    means = np.einsum("sk,ski->ki", shares, clusters.means)
+    gaps = clusters.means - means
+    covariances = np.einsum("sk,skij->kij", shares, clusters.covariances)
+    covariances += np.einsum("ski,skj->kij", shares[..., None] * gaps, gaps)
+    order = np.argsort(-weights, kind="stable")
+    return weights[order], means[order], covariances[order]
+
+
+def _orders(draws: Draws, pivots: Pivots) -> np.ndarray:
+    """For each draw, the components that match the pivots, then the others in the order they had."""
+    weights, means, covariances = pivots
+    weights, components = np.clip(weights, 1e-12, 1 - 1e-12), draws.weights.shape[1]
+    deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
+    units = deviations[:, :, None] * deviations[:, None, :]
+    precisions = np.linalg.pinv(covariances / units, hermitian=True) / units
+    log_dets = np.linalg.slogdet(covariances / units)[1] + 2 * np.log(deviations).sum(axis=1)
+    costs = np.einsum("jab,skab->sjk", precisions, draws.covariances, optimize=True)
+    for j, (mean, precision) in enumerate(zip(means, precisions, strict=True)):
+        gaps = draws.means - mean
+        costs[:, j] += (gaps @ precision * gaps).sum(axis=-1) + log_dets[j] - log_dets.mean() - 2 * np.log(weights[j])
+    own = draws.weights[:, None, :]
+    costs = own * costs / 2 - (1 - own) * np.log1p(-weights)[:, None]
+    # A draw with surplus clusters leaves some out. There the cost is per unit of weight, or the lightest would be kept.
+    surplus = (draws.counts > len(weights))[:, None, None]
+    costs = np.nan_to_num(np.where(surplus, costs / np.maximum(own, 1e-300), costs), nan=1e100, posinf=1e100)
+    orders = np.empty(draws.weights.shape, np.int64)
+    for cost, count, order in zip(costs, draws.counts, orders, strict=True):
+        places, chosen = linear_sum_assignment(cost[:, :count])
+        rank = np.arange(components) + components
+        rank[chosen] = places
+        if count < len(weights):
+            rank[count : len(weights)] = np.setdiff1d(np.arange(len(weights)), places)
+        order[:] = np.argsort(rank)
+    return orders
+
+
+def align(draws: Draws, count: int) -> Draws:
+    """Permute each draw's components so that a position means the same cluster in every draw with ``count`` clusters.
+
+    Those clusters come first, by decreasing mean weight. Other draws are matched to them as far as their own count
+    allows. Surplus components follow by decreasing weight.
+    """
+    draws = _permuted(draws, np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
+    chosen = np.flatnonzero(draws.counts == count)
+    sample = draws.take(chosen, slice(count)).thinned(500)
+    pivots, orders = _pivots(sample.take([len(sample.weights) // 2])), None
+    for _ in range(20):
+        orders, before = _orders(sample, pivots), orders
+        pivots = _pivots(_permuted(sample, orders))
+        if np.array_equal(orders, before):
+            break
+    draws = _permuted(draws, _orders(draws, pivots))
+    order = np.arange(draws.weights.shape[1])
+    order[:count] = np.argsort(-draws.weights[chosen, :count].mean(axis=0), kind="stable")
+    return draws.take(slice(None), order)
+
+
+def given_count(draws: Draws, count: int) -> Draws:
+    """The clusters of the draws that have ``count`` of them, aligned. ``draws`` are aligned on their modal count."""
+    if not (chosen := draws.counts == count).any():
+        raise ValueError(f"No draw has n_clusters={count}. Choose one of {np.unique(draws.counts).tolist()}.")
+    subset = draws.take(chosen)
+    return (subset if count == modal_count(draws) else align(subset, count)).take(slice(None), slice(count))

@@ -1,0 +1,31 @@
+"""The posterior predictive distribution of missing cells."""
+
+import numpy as np
+
+from bayesmix.posterior.predictive import Predictor
+
+
+def impute_cells(predictor: Predictor, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
+    """The mean and equal-tailed bounds of every cell of ``values`` (n, d), as (3, n, d). Observed cells are kept."""
+    out, absent = np.stack([values] * 3), np.isnan(values)
+    patterns, pattern_of = np.unique(absent, axis=0, return_inverse=True)
+    means, factors = predictor.means, predictor.factors
+    precisions, draw = factors.mT @ factors, np.arange(len(means))[:, None]
+    for number, gaps in enumerate(patterns):
+        if not gaps.any():
+            continue
+        covariances = np.linalg.inv(precisions[..., gaps, :][..., gaps])
+        slopes = -covariances @ precisions[..., gaps, :][..., ~gaps]
+        deviations = np.sqrt(np.abs(np.diagonal(covariances, axis1=2, axis2=3)))
+        members = np.flatnonzero(pattern_of == number)
+        for rows in np.array_split(members, 1 + len(members) * means.size // 2**22):
+            shares = predictor.evaluate(values[rows], True)[1]
+            centres = means[:, :, None, gaps] + (values[rows][:, ~gaps] - means[:, :, None, ~gaps]) @ slopes.mT
+            levels = shares.cumsum(axis=1)
+            labels = (levels < levels[:, -1:] * rng.random((len(means), 1, len(rows)))).sum(axis=1)
+            cells = centres[draw, labels, np.arange(len(rows))]
+            cells += deviations[draw, labels] * rng.standard_normal(cells.shape)
+            place = np.ix_(rows, gaps)
+            out[0][place] = np.einsum("skr,skrj->rj", shares, centres) / len(means)
+            out[1][place], out[2][place] = np.quantile(cells, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    return out
