@@ -1,6 +1,7 @@
 """Checks of the user's arguments, and the limits beyond which a fit is refused."""
 
 import math
+import os
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -81,7 +82,10 @@ def worker_count(n_jobs: Any) -> int:
     """The workers that `n_jobs` asks for, as in scikit-learn: None is one unless joblib is configured, -1 is all."""
     if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0 (-1 uses every core); got {n_jobs!r}.")
-    return joblib.effective_n_jobs(n_jobs)
+    workers = joblib.effective_n_jobs(n_jobs)
+    # Inside a joblib or Dask worker this variable holds the process's share of the cores.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(workers, max(int(share), 1)) if n_jobs is not None and n_jobs < 0 and share.isdigit() else workers
 
 
 def available_memory() -> float:

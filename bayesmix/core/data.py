@@ -11,7 +11,8 @@ from bayesmix.core.structures import Structure, resolve
 from bayesmix.core.tables import Table, listed, read_table, read_weights
 
 _SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
-_FARTHEST = 1e9  # In typical deviations. Beyond this, centring costs the other rows too many of their digits.
+_REMOTE = 15.0  # In typical deviations, so about ten standard deviations of a Gaussian.
+_FARTHEST = 1e9  # Beyond this, centring costs the other rows too many of their digits.
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,12 @@ class Data:
         The step to which each column is rounded, in the user's units; 0 where it is continuous.
     deviations : (d,) array
         The columns' standard deviations in the user's units.
+    typical : (d,) array
+        A typical distance from each column's median, which outliers do not inflate, in the user's units.
     singular : str
         Why the columns' covariance matrix is singular, with the remedy; empty if it is not.
+    remote : str
+        A sentence on a far outlier; empty if there is none.
     weights : (n,) array, or an empty one for ones
     """
 
@@ -45,8 +50,10 @@ class Data:
     missing: bool
     resolution: np.ndarray
     deviations: np.ndarray
+    typical: np.ndarray
     named: bool = False
     singular: str = ""
+    remote: str = ""
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
@@ -89,7 +96,7 @@ def prepare(
     scale = common_scale(deviations, structure)
     columns -= center[:, None]
     columns /= scale[:, None]
-    _check_reach(columns, counted, typical / scale, table)
+    remote = _find_outlier(columns, counted, typical / scale, table)
     singular = _find_singularity(columns[:, counted], typical / scale, table.names)
     if singular and not (allow_singular or structure.diagonal):
         raise ValueError(singular)
@@ -103,8 +110,10 @@ def prepare(
         missing,
         resolution.copy(),
         deviations.copy(),
+        typical.copy(),
         table.named,
         singular,
+        remote,
         weights,
     )
 
@@ -192,14 +201,25 @@ def _resolution(levels: np.ndarray, counts: np.ndarray) -> float:
     return step
 
 
-def _check_reach(columns: np.ndarray, counted: Any, typical: np.ndarray, table: Table) -> None:
+def _find_outlier(columns: np.ndarray, counted: Any, typical: np.ndarray, table: Table) -> str:
+    """Name the farthest cell if it stands almost alone, and refuse one that is too far to compute with."""
+    message, farthest = "", _REMOTE
     for j, column in enumerate(columns):
-        if np.nanmax(column[counted]) - np.nanmin(column[counted]) > _FARTHEST * typical[j]:
-            row = np.arange(len(column))[counted][np.nanargmax(np.abs(column[counted]))]
+        values = column[counted]
+        if np.nanmax(values) - np.nanmin(values) <= farthest * typical[j]:
+            continue
+        distances = np.abs(values - np.nanmedian(_thin(values))) / typical[j]
+        place = np.nanargmax(np.nan_to_num(distances))
+        row, distance = np.arange(len(column))[counted][place], distances[place]
+        cell = f"Column {table.names[j]!r} is {table.values[row, j]:g} in row {table.labels[row]}"
+        if distance > _FARTHEST:
             raise ValueError(
-                f"Column {table.names[j]!r} is {table.values[row, j]:g} in row {table.labels[row]}, an outlier too far "
-                "from the other values to fit beside them. If it is a code for a missing cell, make it NaN."
+                f"{cell}, an outlier too far from the other values to fit beside them. "
+                "If it is a code for a missing cell, make it NaN."
             )
+        if distance > farthest and (distances > distance / 2).sum() <= min(3, len(values) / 10):
+            message, farthest = f"{cell}, a far outlier.", distance
+    return message
 
 
 def _find_singularity(columns: np.ndarray, typical: np.ndarray, names: list[str]) -> str:

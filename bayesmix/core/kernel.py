@@ -13,7 +13,8 @@ means : (K, d) array
 factors : (K, d, d) array
     Lower triangular, with precision ``F.T @ F``: the inverse of the covariance's Cholesky factor.
 diagonal : bool
-    Whether to read only the factors' diagonals and fill only the scatters' diagonals, at O(d) a row.
+    Whether to read only the factors' diagonals and fill only the scatters' diagonals, at O(d) a row. The factors
+    may then be just their diagonals, as (K, d, 1), and the scatters come back in the same shape.
 missing : bool
     Whether `columns` may hold NaN.
 """
@@ -74,12 +75,12 @@ def _score(
     scores: np.ndarray,
 ) -> None:
     """Write ``constant - |F x - F mean|^2 / 2`` to ``scores[k]``, for the data from line `top` of the block."""
-    d = factors.shape[1]
+    _, d, width = factors.shape
     for row in range(0, padded, WIDTH):
         distance = splat(0.0)
         if diagonal:
             for i in range(d):
-                z = fma(splat(factors[k, i, i]), load(block, top + i, row), splat(centres[k, i]))
+                z = fma(splat(factors[k, i, min(i, width - 1)]), load(block, top + i, row), splat(centres[k, i]))
                 distance = fma(z, z, distance)
         else:
             if d % 2:
@@ -187,18 +188,20 @@ def sweep(
     Returns the log-likelihood, the classification log-likelihood (each row under its best component alone), and the
     counts, sums and scatters.
     """
-    gaussians, d = means.shape
+    gaussians, d, width = factors.shape
     components, height = len(log_weights), (d + 3) // 4 * 4
     block = _workspace(height * (gaussians + 1 if missing else 1))
     scores, weighted = _workspace(components + 1), _workspace(d)
-    counts, sums, scatters = np.zeros(components), np.zeros((gaussians, d)), np.zeros((gaussians, d, d))
+    counts, sums, scatters = np.zeros(components), np.zeros((gaussians, d)), np.zeros((gaussians, d, width))
     products = np.zeros((gaussians * d, 1 if diagonal else height))
     constants, centres = np.zeros(gaussians), np.zeros((gaussians, d))
     for k in range(gaussians):
         constants[k] = log_weights[k] - d * HALF_LOG_2PI
         for i in range(d):
-            constants[k] += math.log(factors[k, i, i])
-            for j in range(i if diagonal else 0, i + 1):
+            pivot = factors[k, i, min(i, width - 1)]
+            constants[k] += math.log(pivot)
+            centres[k, i] = -pivot * means[k, i]
+            for j in range(0 if diagonal else i):
                 centres[k, i] -= factors[k, i, j] * means[k, j]
     precisions = precisions_of(factors) if missing and not diagonal else factors
     corrections = _workspace(gaussians) if missing else scores
@@ -269,7 +272,7 @@ def sweep(
     for k in range(gaussians):
         for i in range(d if counts[k] != 0 else 0):
             if diagonal:
-                scatters[k, i, i] += products[k * d + i, 0]
+                scatters[k, i, min(i, width - 1)] += products[k * d + i, 0]
             for j in range(0 if diagonal else i + 1):
                 scatters[k, i, j] += products[k * d + i, j] - sums[k, i] * means[k, j]
                 scatters[k, j, i] = scatters[k, i, j]

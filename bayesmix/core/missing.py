@@ -111,6 +111,7 @@ def fill_block(
     """
     heads, following, patterns = groups
     components, d = means.shape
+    last = precisions.shape[2] - 1
     cells, pull = np.empty(d, np.int64), np.zeros(d)
     inverse = np.zeros((1, 1) if diagonal else (d, d))
     for pattern in range(patterns):
@@ -119,7 +120,7 @@ def fill_block(
             if diagonal:
                 correction = 0.0
                 for a in range(count):
-                    correction += HALF_LOG_2PI - math.log(precisions[k, cells[a], cells[a]])
+                    correction += HALF_LOG_2PI - math.log(precisions[k, cells[a], min(cells[a], last)])
             else:
                 correction = _invert_part(precisions, k, cells, count, inverse)
             coupled = 0 if diagonal else count
@@ -151,7 +152,7 @@ def add_conditional_covariances(
 ) -> None:
     """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out."""
     heads, following, patterns = groups
-    components, d, _ = scatters.shape
+    components, d, width = scatters.shape
     cells = np.empty(d, np.int64)
     inverse = np.zeros((1, 1) if diagonal else (d, d))
     for pattern in range(patterns):
@@ -168,7 +169,8 @@ def add_conditional_covariances(
             for a in range(count):
                 i = cells[a]
                 if diagonal:
-                    scatters[k, i, i] += weight / (precisions[k, i, i] * precisions[k, i, i])
+                    j = min(i, width - 1)
+                    scatters[k, i, j] += weight / (precisions[k, i, j] * precisions[k, i, j])
                 else:
                     for b in range(count):
                         scatters[k, i, cells[b]] += weight * inverse[a, b]

@@ -30,11 +30,16 @@ def as_pandas(X: Any) -> Any:
     """A Series or another library's data frame as a DataFrame; anything else unchanged."""
     if isinstance(X, pd.Series):
         return X.to_frame()
-    if isinstance(X, dict):
+    if isinstance(X, dict) and not sparse.issparse(X):
         return pd.DataFrame(X)
     if hasattr(X, "columns") and hasattr(X, "to_pandas"):
         return X.to_pandas()
     return X
+
+
+def is_dask(X: Any) -> bool:
+    """Whether `X` is a Dask array, DataFrame or Series."""
+    return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
 def has_names(X: Any) -> bool:
@@ -56,6 +61,8 @@ def match_columns(X: Any, names: list[str]) -> Any:
 def read_table(X: Any) -> Table:
     """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column."""
     X = as_pandas(X)
+    if is_dask(X):
+        raise TypeError("This needs rows in memory, not a Dask collection. Call .compute() on it or on a sample of it.")
     if sparse.issparse(X):
         raise TypeError("Sparse input is not supported: a Gaussian mixture needs dense data. Use X.toarray().")
     if not isinstance(X, pd.DataFrame):
@@ -123,18 +130,10 @@ def _numbers(column: pd.Series, name: str) -> np.ndarray:
     return numbers
 
 
-def read_weights(sample_weight: Any, labels: pd.Index) -> np.ndarray:
-    """Frequency weights (n,) for the rows with these labels, or an empty array for none."""
+def read_weights(sample_weight: Any, labels: pd.Index, partial: bool = False) -> np.ndarray:
+    """Frequency weights (n,) for the labelled rows, or an empty array for none. `partial` data may have all zeros."""
     if sample_weight is None:
         return np.zeros(0)
-    if (
-        isinstance(sample_weight, pd.Series)
-        and labels.is_unique
-        and len(sample_weight) == len(labels)
-        and not isinstance(labels, pd.RangeIndex)
-        and labels.isin(sample_weight.index).all()
-    ):
-        sample_weight = sample_weight.loc[labels]
     try:
         weights = np.array(np.asarray(sample_weight), dtype=float)
     except (TypeError, ValueError):
@@ -144,6 +143,6 @@ def read_weights(sample_weight: Any, labels: pd.Index) -> np.ndarray:
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = bad.argmax()
         raise ValueError(f"sample_weight must be finite and not negative, but is {weights[row]} in row {labels[row]}.")
-    if not weights.any():
+    if not (partial or weights.any()):
         raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
     return weights

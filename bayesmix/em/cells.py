@@ -1,0 +1,142 @@
+"""A cell is one structure with one count of components. Its starts race on the sample, and the best on all rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from bayesmix.core.parallel import Mapper, threads
+from bayesmix.core.structures import Structure
+from bayesmix.em.loop import launch
+from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, ROUNDING_VARIANCE, THIN, convert, unpack
+from bayesmix.em.moves import soften
+from bayesmix.em.problem import Mode, Problem
+from bayesmix.em.race import Race, Solution, run_alone, run_together
+from bayesmix.em.rows import Request, Rows
+
+REASONS = {
+    NEAR_EMPTY: "a component was left with too few rows",
+    COLLAPSED: "a component collapsed to a singular covariance",
+    THIN: "a component became thinner than the data's resolution",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A model and what has been found for it.
+
+    Attributes
+    ----------
+    solutions : list of Solution
+        The best few distinct ones, best first.
+    n_starts, n_best_starts : int
+        The starts tried, and those that were seen to reach the best solution.
+    thinnest : float
+        The highest objective of a run that was given up as thinner than the resolution.
+    """
+
+    structure: Structure
+    k: int
+    mode: Mode = "plain"
+    solutions: list[Solution] = field(default_factory=list)
+    n_starts: int = 0
+    n_best_starts: int = 0
+    thinnest: float = -np.inf
+
+    @property
+    def best(self) -> Solution:
+        """The best solution."""
+        return self.solutions[0]
+
+    @property
+    def sound(self) -> bool:
+        """Whether the cell has a sound solution."""
+        return bool(self.solutions) and self.best.sound
+
+
+def softened(problem: Problem, starts: np.ndarray, k: int) -> np.ndarray:
+    """A copy of packed starts that is safely positive definite."""
+    starts = np.array(starts)
+    soften(starts, k, 0.5 / problem.sample.count, 100 * problem.floors + ROUNDING_VARIANCE * problem.steps)
+    return starts
+
+
+def enter(problem: Problem, cell: Cell, starts: np.ndarray, rows: Rows) -> Race:
+    """A race of packed starts on the problem's sample or on all its rows."""
+    starts = convert(starts, problem.d, cell.structure.diagonal)
+    model = problem.model(cell.structure, cell.k, cell.mode, rows)
+    if rows is problem.rows:
+        return Race(launch(starts, model), model, problem.tol, problem.max_iter)
+    # The sample's optimum is only a start for all rows, so it is not worth finding closely.
+    return Race(launch(starts, model), model, SAMPLE_TOL, 200)
+
+
+SAMPLE_TOL = 1e-4
+
+
+def absorb(cell: Cell, races: Sequence[Race]) -> Cell:
+    """The cell with the results of races on the sample."""
+    gap = max(0.01, 10 * races[0].tolerance * races[0].model.n)
+    new = [solution for race in races for solution in race.solutions()]
+    ranked = sorted(cell.solutions + new, key=lambda solution: solution.rank, reverse=True)
+    distinct = ranked[:1]
+    for solution in ranked[1:]:
+        if len(distinct) < 3 and not solution.failed and not abs(distinct[-1].objective - solution.objective) < gap:
+            distinct.append(solution)
+    level = [solution for solution in new if solution.sound and ranked[0].objective - solution.objective < gap]
+    earlier = cell.n_best_starts if cell.sound and ranked[0].objective - cell.best.objective < gap else 0
+    return replace(
+        cell,
+        solutions=distinct,
+        n_starts=cell.n_starts + sum(len(race.runs.numbers) for race in races),
+        n_best_starts=earlier + len(level),
+        thinnest=max(cell.thinnest, *(race.thinnest() for race in races)),
+    )
+
+
+def hold(
+    problem: Problem, races: list[Race], mapper: Mapper, n_jobs: int | None, advance: Callable[[], None] = lambda: None
+) -> list[Race]:
+    """Hold races on all rows: side by side if the rows are few, and otherwise with the rows divided."""
+    if problem.rows.whole is None:
+        with threads(n_jobs) as over_rows:
+            run_together(races, problem.rows, over_rows, advance)
+        return races
+    held = []
+    for race in mapper(partial(run_alone, rows=problem.rows), races):
+        held.append(race)
+        advance()
+    return held
+
+
+def final(problem: Problem, cell: Cell, tolerance: float, count: int = 3) -> Race:
+    """A race on all rows that goes on from the cell's best solutions."""
+    model = problem.model(cell.structure, cell.k, cell.mode, problem.rows)
+    solutions = cell.solutions[:count]
+    starts, axes = np.array([s.moments for s in solutions]), np.array([s.axes for s in solutions])
+    return Race(launch(starts, model, axes), model, tolerance, problem.max_iter, heats=FINAL_HEATS)
+
+
+FINAL_HEATS = [(7, 1)]
+
+
+def conclude(cell: Cell, race: Race) -> Cell:
+    """The cell with the result of its race on all rows."""
+    return replace(cell, solutions=race.solutions()[:1], thinnest=race.thinnest())
+
+
+def is_coarse(problem: Problem, cell: Cell) -> bool:
+    """Whether some column's rounding is coarse beside the spread within this cell's components."""
+    if not cell.sound:
+        return bool(problem.steps.any())
+    weights, _, variances = unpack(convert(cell.best.mixture, problem.d, True), cell.k, problem.d)
+    return bool((4 * problem.steps > weights[: cell.k] @ variances[:, :, 0]).any())
+
+
+def unblurred(problem: Problem, cell: Cell) -> Cell:
+    """The cell with the likelihood of the rows as they are, in place of the bound that a blurred fit maximises."""
+    weights, means, covariances = unpack(cell.best.mixture, cell.k, problem.d)
+    request = Request.of(weights, means, covariances, problem.log_widths)
+    log_likelihood, classification, *_ = problem.rows.statistics([request])[0]
+    return replace(cell, solutions=[cell.best._replace(log_likelihood=log_likelihood, classification=classification)])

@@ -1,0 +1,275 @@
+"""`GaussianMixture`: one covariance structure and one count of components, fitted by EM."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
+from bayesmix.core.data import Data
+from bayesmix.core.parallel import workers
+from bayesmix.core.progress import progress_bar
+from bayesmix.core.structures import resolve, shaped
+from bayesmix.core.tables import is_dask, read_table
+from bayesmix.em.cells import REASONS, Cell, softened
+from bayesmix.em.fitted import FittedMixture, Parameters, criteria
+from bayesmix.em.model import COLLAPSED, SOUND, convert, pack, unpack
+from bayesmix.em.problem import Problem, read_rows
+from bayesmix.em.single import fit_cell, start_from_labels, start_from_parameters
+from bayesmix.em.starts import METHODS
+
+_WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
+
+
+class GaussianMixture(FittedMixture):
+    """A Gaussian mixture fitted by maximum likelihood, or at the posterior mode.
+
+    Missing cells (NaN) are taken as missing at random. Components are numbered by decreasing weight.
+
+    Parameters
+    ----------
+    n_components : int
+    covariance_type : str
+        One of mclust's codes (EII, VII, EEI, VEI, EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV, VVV; E or V for one
+        column), or "spherical", "diag", "tied" or "full".
+    n_init : int
+        The number of starts.
+    tol : float
+        A run stops when two accelerated cycles in a row each add less than this to the mean log-likelihood.
+    max_iter : int
+        The most passes over the data that a run may make.
+    noise : bool or float
+        Whether to add a uniform component, whose rows are labelled -1. A number sets its volume.
+    prior : None, "conjugate", ConjugatePrior or dict
+        A prior makes EM find the posterior mode, which exists where the likelihood is unbounded.
+    reg_covar : float
+        A variance added to every column within each component, in the user's units.
+    init_params : str
+        "auto" mixes several kinds of start. The others are "hierarchical", "kmeans", and "k-means++", for which
+        "random" and "random_from_data" also stand.
+    weights_init, means_init, precisions_init : arrays, optional
+        A start, in scikit-learn's shapes; with a code, the precisions are (K, d, d).
+    labels_init : (n,) array, optional
+        A start from the rows' groups. NaN and -1 mark rows of no group; with `noise`, -1 marks noise.
+    warm_start : bool
+        Whether a second `fit` starts from the first one's result.
+    random_state : None, int, Generator or RandomState
+    n_jobs : int or None
+        Threads, or workers of a configured joblib backend; -1 uses every core. The result does not depend on it.
+    verbose : int
+        Whether to show a progress bar over the starts.
+
+    Attributes
+    ----------
+    weights_, means_, covariances_
+        As in scikit-learn. With a code, `covariances_` is (K, d, d).
+    full_covariances_ : (K, d, d) array
+        The covariances as matrices, whatever the `covariance_type`.
+    structure_ : str
+        The structure's code.
+    noise_weight_ : float
+        What `weights_` lack of one.
+    noise_center_, noise_widths_ : (d,) arrays, or empty ones
+        The noise component's box. Its density, one over the box's volume, also applies outside it.
+    log_likelihood_, n_parameters_, n_samples_, criteria_
+        The total log-likelihood, the free parameters, the rows' total weight, and a dict of "bic", "aic" and "icl".
+    converged_, status_, notes_
+        Whether a sound optimum was reached; "ok" or why not; and the sentences that `fit` gave as warnings.
+    n_iter_, n_starts_, n_best_starts_
+        The winning start's passes over all rows, the starts tried, and those that reached the same optimum.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        covariance_type: str = "full",
+        *,
+        n_init: int = 10,
+        tol: float = 1e-7,
+        max_iter: int = 1000,
+        noise: bool | float = False,
+        prior: Any = None,
+        reg_covar: float = 0.0,
+        init_params: str = "auto",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        labels_init: Any = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.noise = noise
+        self.prior = prior
+        self.reg_covar = reg_covar
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.labels_init = labels_init
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture.
+
+        Parameters
+        ----------
+        X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
+        y : ignored
+        sample_weight : (n,) array, optional
+            Frequency weights: a weight of 3 equals three copies of the row.
+        """
+        if y is not None and isinstance(X, np.ndarray) and X.ndim == 1:
+            raise ValueError(
+                "fit(X, y) got a 1-D X and a y, but y is never used. To cluster both, pass np.column_stack([X, y]); "
+                "to cluster X alone, leave y out."
+            )
+        self._fit(X, sample_weight)
+        for note in self.notes_:
+            warnings.warn(note, UserWarning if self.converged_ else ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any = None, also: Parameters | None = None) -> Self:
+        """As `fit`, with no warnings, and with one more start from the parameters in `also`."""
+        earlier = self._parameters() if self.warm_start and hasattr(self, "weights_") else None
+        self._forget()
+        k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
+        check_choice("init_params", self.init_params, METHODS)
+        worker_count(self.n_jobs)
+        rng = generator(self.random_state)
+        data, rows = read_rows(X, self.covariance_type, sample_weight, k)
+        cell = Cell(resolve(self.covariance_type, len(data.names)), k)
+        options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
+        problem = Problem(data, rows, k, not cell.structure.diagonal, rng, **options)
+        problem.check_memory(n_init if k > 1 else 1, k)
+        starts = self._given_starts(problem, cell, X, earlier, rng)
+        on_sample = starts is None and k > 1 and (n_init > 1 or rows.count > _WORTH_A_SAMPLE)
+        if starts is None:
+            starts = self._own_starts(problem, cell, rng)
+        if also is not None:
+            starts = np.concatenate([convert(_packed(also, data), problem.d, cell.structure.diagonal), starts])
+        with workers(self.n_jobs) as mapper, progress_bar("EM starts", len(starts), bool(self.verbose)) as advance:
+
+            def counted(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+                for result in mapper(function, items):
+                    advance()
+                    yield result
+
+            cell, verdict = fit_cell(problem, cell, starts, on_sample, counted, self.n_jobs)
+        return self._adopt(problem, cell, verdict)
+
+    def _own_starts(self, problem: Problem, cell: Cell, rng: np.random.Generator) -> np.ndarray:
+        count = 1 if cell.k == 1 or self.init_params == "hierarchical" else self.n_init
+        starts = problem.starts().make(cell.k, count, cell.structure.diagonal, rng, self.init_params)
+        return softened(problem, starts, cell.k)
+
+    def _given_starts(
+        self, problem: Problem, cell: Cell, X: Any, earlier: Parameters | None, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        data, noise = problem.data, len(problem.log_widths) > 0
+        if earlier is not None:
+            weights, means, _ = earlier
+            if means.shape != (cell.k, problem.d) or len(weights) != cell.k + noise:
+                raise ValueError("warm_start needs the same columns, n_components and noise as the earlier fit.")
+            return _packed(earlier, data)
+        given = {name: getattr(self, name) for name in ("weights_init", "means_init", "precisions_init")}
+        starts = None
+        if self.labels_init is not None:
+            if is_dask(X) or self.means_init is not None:
+                raise ValueError("labels_init cannot be used with means_init or with a Dask collection.")
+            starts = start_from_labels(self.labels_init, data, read_table(X).values, cell.k, noise)
+            starts = softened(problem, starts, cell.k)
+        if all(value is None for value in given.values()):
+            return starts
+        default = self._own_starts(problem, cell, rng) if starts is None else starts
+        return start_from_parameters(problem, cell, given, self.covariance_type, default)
+
+    def _adopt(self, problem: Problem, cell: Cell, verdict: int = SOUND) -> Self:
+        """Take a fitted cell's best solution, in the user's units. `verdict` is that of plain maximum likelihood."""
+        data, best, k, d = problem.data, cell.best, cell.k, problem.d
+        weights, means, covariances = unpack(convert(best.mixture, d, False), k, d)
+        self._remember_columns(data)
+        self.structure_ = cell.structure.code
+        self.means_ = data.center + data.scale * means
+        self.full_covariances_ = (covariances + covariances.mT) / 2 * np.outer(data.scale, data.scale)
+        noisy = len(problem.log_widths)
+        self.noise_weight_ = float(weights[k:].sum())
+        self.noise_widths_ = np.exp(problem.log_widths) * data.scale[:noisy]
+        self.noise_center_ = data.center[:noisy] + data.scale[:noisy] * problem.noise_center
+        self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.rows.n
+        self.n_parameters_ = n_parameters(problem, cell)
+        self.criteria_ = cell_criteria(problem, cell)
+        self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)
+        self.status_, self.notes_ = _assess(problem, cell, verdict)
+        self.converged_ = self.status_ == "ok"
+        self.weights_ = weights[:k]  # Last, since it marks the estimator as fitted.
+        return self._reorder(np.lexsort([means[:, 0], -weights[:k]]))
+
+    def _reorder(self, order: np.ndarray) -> Self:
+        self.weights_, self.means_ = self.weights_[order], self.means_[order]
+        self.full_covariances_ = self.full_covariances_[order]
+        self.covariances_ = shaped(self.full_covariances_, self.covariance_type)
+        return self
+
+
+def _packed(parameters: Parameters, data: Data) -> np.ndarray:
+    """Parameters in the user's units as one packed start."""
+    weights, means, covariances = parameters
+    return pack(weights, (means - data.center) / data.scale, covariances / np.outer(data.scale, data.scale))[None]
+
+
+def n_parameters(problem: Problem, cell: Cell) -> int:
+    """A cell's free parameters. Noise adds its weight and its volume."""
+    return cell.structure.n_parameters(cell.k, problem.d) + 2 * (len(problem.log_widths) > 0)
+
+
+def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
+    """The criteria of a cell's best solution, in the user's units."""
+    log_likelihood, classification = map(problem.log_likelihood, (cell.best.log_likelihood, cell.best.classification))
+    return criteria(log_likelihood, classification, n_parameters(problem, cell), problem.rows.n)
+
+
+def _assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
+    """A fit's status, and what the user should know of it."""
+    data, best, status, notes = problem.data, cell.best, "ok", []
+    if cell.mode == "forced" or not best.sound:
+        status = REASONS[best.verdict or verdict or COLLAPSED]
+        notes.append(
+            f"In every start {status}, so this is not a sound fit. "
+            "Use fewer components, a simpler covariance_type or prior='conjugate'."
+        )
+    elif not best.converged:
+        status = f"not converged in {best.passes} passes"
+        notes.append(f"EM did not converge in max_iter={problem.max_iter} passes. Raise max_iter.")
+    if cell.mode == "blurred":
+        notes.append(
+            "The data are rounded too coarsely to show how thin a component is, so each value was spread over its "
+            "rounding step. No variance is below a twelfth of the squared step."
+        )
+    if data.singular and (problem.full or "collinear" in data.singular):
+        notes.append(data.singular)
+    smallest = best.mixture[: cell.k, 0].min() * problem.rows.n
+    if data.remote and not len(problem.log_widths):
+        notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
+    elif (
+        status == "ok"
+        and cell.k > 1
+        and smallest < problem.model(cell.structure, cell.k, "plain", problem.rows).min_count
+    ):
+        notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")
+    if problem.rows.n < 1.001:
+        notes.append(
+            "sample_weight sums to 1 or less, but weights count as repeated rows: the criteria are meaningless."
+        )
+    return status, notes

@@ -1,0 +1,84 @@
+"""Fit a grid of structures and counts, in which each cell also starts from its neighbours' solutions.
+
+The work goes in rounds. Within a round the cells depend only on earlier rounds, so the result does not depend on the
+number of workers.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bayesmix.core.parallel import Mapper
+from bayesmix.em.cells import Cell, absorb, conclude, enter, final, hold, softened
+from bayesmix.em.model import convert
+from bayesmix.em.moves import merges, splits
+from bayesmix.em.problem import Problem
+from bayesmix.em.race import run_alone
+
+ROUNDS = 3
+HEATS = [(4, 3), (13, 1)]
+MERGES = 2
+SPLITS = 9
+OTHERS = 4
+MARGIN = 0.0
+
+
+def _contest(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:
+    cell, starts = entry
+    race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
+    race.heats = HEATS
+    if cell.sound:
+        race.bar = cell.best.objective - MARGIN
+    return absorb(cell, [run_alone(race, problem.sample)])
+
+
+def _likeness(first: Cell, second: Cell) -> int:
+    return sum(a != b for a, b in zip(first.structure.code, second.structure.code, strict=True))
+
+
+def _neighbours(problem: Problem, cell: Cell, improved: list[Cell]) -> list[np.ndarray]:
+    """Starts from the cells that the last round improved: one count up or down, and the most similar structures."""
+    d, starts = problem.d, []
+    for other in improved:
+        if other.structure is cell.structure and other.k == cell.k - 1:
+            starts.append(splits(other.best.moments, other.k, problem.variances)[:SPLITS])
+        elif other.structure is cell.structure and other.k == cell.k + 1:
+            starts.append(merges(other.best.moments, other.k, d, MERGES))
+    peers = sorted((c for c in improved if c.k == cell.k and c is not cell), key=partial(_likeness, cell))
+    return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:OTHERS]]
+
+
+def fit_grid(
+    problem: Problem,
+    cells: list[Cell],
+    n_init: int,
+    rng: np.random.Generator,
+    mapper: Mapper,
+    n_jobs: int | None,
+    advance: Callable[[int], None],
+) -> list[Cell]:
+    """Fit the cells. Progress advances by `ROUNDS + 1` for each."""
+    source = problem.starts()
+    counts = sorted({cell.k for cell in cells})
+    pool = {k: source.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
+    cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
+    for turn in range(ROUNDS):
+        advance(len(cells) - len(entries))
+        improved = []
+        results = mapper(partial(_contest, problem), [(cells[number], starts) for number, starts in entries.items()])
+        for number, new in zip(entries, results, strict=True):
+            old, cells[number] = cells[number], new
+            if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.rows.n):
+                improved.append(new)
+            advance(1)
+        entries = {}
+        for number, cell in enumerate(cells if turn + 1 < ROUNDS else []):
+            if cell.k > 1 and (starts := _neighbours(problem, cell, improved)):
+                entries[number] = np.concatenate(starts)
+    open_cells = [] if problem.sample is problem.rows else [n for n, cell in enumerate(cells) if not cell.best.failed]
+    advance(len(cells) - len(open_cells))
+    races = [final(problem, cells[number], problem.tol) for number in open_cells]
+    for number, race in zip(open_cells, hold(problem, races, mapper, n_jobs, partial(advance, 1)), strict=True):
+        cells[number] = conclude(cells[number], race)
+    return cells

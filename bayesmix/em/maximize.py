@@ -1,0 +1,252 @@
+"""The M-step for covariances, composed from a structure's volume, shape and orientation.
+
+It minimises ``sum_k n_k log|C_k| + tr(W_k inv(C_k))`` over the covariances ``C_k`` that the structure allows, given
+counts ``n_k`` and scatters ``W_k`` (Celeux and Govaert 1995). Diagonal matrices are held as (K, d, 1).
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.linalg import cholesky, eigh, invert_lower, matmul
+
+IDENTITY, EQUAL, VARYING = 0, 1, 2
+CHOICES = {"I": IDENTITY, "E": EQUAL, "V": VARYING}
+
+_MAX_ROUNDS = 200
+_MAX_SWEEPS = 20
+_SETTLED = 1e-7  # A relative change of the volumes. The objective's error is its square.
+
+
+@compiled
+def _fit_spectra(spectra: np.ndarray, counts: np.ndarray, volume: int, shape: int) -> np.ndarray:
+    """The variances (K, d) along given axes, from the scatters (K, d) along those axes."""
+    components, d = spectra.shape
+    variances, volumes, common = np.zeros((components, d)), np.zeros(components), np.zeros(d)
+    n = shared = 0.0
+    for k in range(components):
+        n += counts[k]
+        volumes[k] = 1.0
+    if shape == VARYING:
+        for k in range(components if volume == EQUAL else 0):
+            log_determinant = 0.0
+            for j in range(d):
+                log_determinant += math.log(spectra[k, j])
+            volumes[k] = math.exp(log_determinant / d)
+            shared += volumes[k] / n
+        for k in range(components):
+            multiple = shared / volumes[k] if volume == EQUAL else 1 / counts[k]
+            for j in range(d):
+                variances[k, j] = multiple * spectra[k, j]
+        return variances
+    # One shape for all: alternate between it and the volumes.
+    for _ in range(_MAX_ROUNDS):
+        common.fill(0.0)
+        for k in range(components):
+            multiple = 1 / (volumes[k] * n)
+            for j in range(d):
+                common[j] += multiple * spectra[k, j]
+        if shape == IDENTITY:
+            mean = 0.0
+            for j in range(d):
+                mean += common[j] / d
+            common.fill(mean)
+        change = 0.0
+        for k in range(components if volume == VARYING else 0):
+            trace = 0.0
+            for j in range(d):
+                trace += spectra[k, j] / common[j]
+            change += abs(trace / (d * counts[k] * volumes[k]) - 1)
+            volumes[k] = trace / (d * counts[k])
+        if shape == IDENTITY or not change > _SETTLED:
+            break
+    for k in range(components):
+        for j in range(d):
+            variances[k, j] = volumes[k] * common[j]
+    return variances
+
+
+@internal
+def _pool(scatters: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    """``sum_k scatters[k] / divisors[k]``."""
+    components, d, _ = scatters.shape
+    pooled = np.zeros((d, d))
+    for k in range(components):
+        multiple = 1 / divisors[k]
+        for i in range(d):
+            for j in range(d):
+                pooled[i, j] += multiple * scatters[k, i, j]
+    return pooled
+
+
+@internal
+def _proportional(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np.ndarray) -> None:
+    """EEE and VEE: one matrix, times each component's volume."""
+    components, d, _ = scatters.shape
+    volumes, n = np.zeros(components), 0.0
+    for k in range(components):
+        n += counts[k]
+    volumes.fill(n)
+    common = _pool(scatters, volumes)
+    for _ in range(_MAX_ROUNDS if volume == VARYING else 0):
+        factor, precision, change = invert_lower(cholesky(common)), np.zeros((d, d)), 0.0
+        for m in range(d):
+            for i in range(m + 1):
+                for j in range(m + 1):
+                    precision[i, j] += factor[m, i] * factor[m, j]
+        for k in range(components):
+            trace = 0.0
+            for i in range(d):
+                for j in range(d):
+                    trace += precision[i, j] * scatters[k, i, j]
+            change += abs(n * trace / (d * counts[k] * volumes[k]) - 1)
+            volumes[k] = n * trace / (d * counts[k])
+        common = _pool(scatters, volumes)
+        if not change > _SETTLED:
+            break
+    for k in range(components):
+        for i in range(d):
+            for j in range(d):
+                out[k, i, j] = volumes[k] / n * common[i, j]
+
+
+@internal
+def _free(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np.ndarray) -> None:
+    """EVV and VVV: each scatter, rescaled. Its Cholesky pivots stand in for the eigenvalues, having their product."""
+    components, d, _ = scatters.shape
+    pivots = np.zeros((components, d))
+    pivots.fill(1.0)
+    for k in range(components if volume == EQUAL else 0):
+        lower = cholesky(scatters[k])
+        for j in range(d):
+            pivots[k, j] = lower[j, j] * lower[j, j]
+    variances = _fit_spectra(pivots, counts, volume, VARYING)
+    for k in range(components):
+        multiple = variances[k, 0] / pivots[k, 0]
+        for i in range(d):
+            for j in range(d):
+                out[k, i, j] = multiple * scatters[k, i, j]
+
+
+@internal
+def _transposed(a: np.ndarray) -> np.ndarray:
+    out = np.zeros((len(a), len(a)))
+    for i in range(len(a)):
+        for j in range(len(a)):
+            out[i, j] = a[j, i]
+    return out
+
+
+@compiled
+def _put(source: np.ndarray, target: np.ndarray, k: int) -> None:
+    for i in range(len(source)):
+        for j in range(len(source)):
+            target[k, i, j] = source[i, j]
+
+
+@internal
+def _rotate(turned: np.ndarray, variances: np.ndarray, axes: np.ndarray) -> float:
+    """One sweep of plane rotations of the common axes, each exact given the variances (after Flury and Gautschi 1986).
+
+    `turned` holds the scatters in the axes' coordinates. Returns the objective's fall.
+    """
+    components, d, _ = turned.shape
+    fall = 0.0
+    for p in range(d - 1):
+        for q in range(p + 1, d):
+            # Turning by t changes the objective by a (cos 2t - 1) + b sin 2t.
+            a = b = 0.0
+            for k in range(components):
+                contrast = (variances[k, q] - variances[k, p]) / (variances[k, p] * variances[k, q])
+                a += contrast * (turned[k, p, p] - turned[k, q, q]) / 2
+                b += contrast * turned[k, p, q]
+            radius = math.sqrt(a * a + b * b)
+            if not radius - a > 0:
+                continue
+            fall += b * b / (radius - a)
+            tangent = -b / (radius - a)
+            cosine = 1 / math.sqrt(1 + tangent * tangent)
+            sine = tangent * cosine
+            for k in range(components):
+                for m in range(d):
+                    u, v = turned[k, p, m], turned[k, q, m]
+                    turned[k, p, m], turned[k, q, m] = cosine * u + sine * v, cosine * v - sine * u
+                for m in range(d):
+                    u, v = turned[k, m, p], turned[k, m, q]
+                    turned[k, m, p], turned[k, m, q] = cosine * u + sine * v, cosine * v - sine * u
+            for m in range(d):
+                u, v = axes[0, m, p], axes[0, m, q]
+                axes[0, m, p], axes[0, m, q] = cosine * u + sine * v, cosine * v - sine * u
+    return fall
+
+
+@internal
+def _oriented(
+    scatters: np.ndarray, counts: np.ndarray, volume: int, shape: int, axes: np.ndarray, out: np.ndarray
+) -> None:
+    """EEV, VEV (own axes, one shape) and EVE, VVE (common axes, own shapes), improving on the given `axes`."""
+    components, d, _ = scatters.shape
+    own = shape == EQUAL
+    size = 0.0
+    for j in range(d):
+        size += abs(axes[0, 0, j])
+    if not size > 0:
+        vectors = eigh(_pool(scatters, counts))[1]
+        for k in range(len(axes)):
+            _put(vectors, axes, k)
+    spectra, n = np.zeros((components, d)), 0.0
+    for k in range(components):
+        n += counts[k]
+        frame = axes[k if own else 0]
+        turned = matmul(_transposed(frame), matmul(scatters[k], frame))
+        if own:  # In the last step's axes the scatter is nearly diagonal, which saves most of Jacobi's sweeps.
+            values, vectors = eigh(turned)
+            _put(matmul(frame, vectors), axes, k)
+            for j in range(d):
+                turned[j, j] = values[j]
+        _put(turned, out, k)
+    settled, sweeps = own, 0
+    while True:
+        for k in range(components):
+            for j in range(d):
+                spectra[k, j] = out[k, j, j]
+        variances = _fit_spectra(spectra, counts, volume, shape)
+        if settled or sweeps == _MAX_SWEEPS:
+            break
+        settled, sweeps = not _rotate(out, variances, axes) > 1e-8 * n, sweeps + 1
+    for k in range(components):
+        frame = axes[k if own else 0]
+        for i in range(d):
+            for j in range(i + 1):
+                value = 0.0
+                for m in range(d):
+                    value += frame[i, m] * variances[k, m] * frame[j, m]
+                out[k, i, j] = out[k, j, i] = value
+
+
+@compiled
+def fit_covariances(
+    scatters: np.ndarray, counts: np.ndarray, volume: int, shape: int, orientation: int, axes: np.ndarray
+) -> np.ndarray:
+    """The best covariances of a structure, in the shape of `scatters`. Where none exist they are not positive definite.
+
+    Parameters
+    ----------
+    scatters : (K, d, d) array, or (K, d, 1) for a diagonal structure
+    counts : (K,) array
+    volume, shape, orientation : IDENTITY, EQUAL or VARYING
+    axes : (K, d, d) array for EEV and VEV, (1, d, d) for EVE and VVE, otherwise unused
+        The last step's orientations, or zeros at first. They are updated in place.
+    """
+    components, d, width = scatters.shape
+    if orientation == IDENTITY:
+        return _fit_spectra(scatters.reshape((components, d)), counts, volume, shape).reshape((components, d, 1))
+    out = np.zeros((components, d, width))
+    if shape != orientation:
+        _oriented(scatters, counts, volume, shape, axes, out)
+    elif shape == EQUAL:
+        _proportional(scatters, counts, volume, out)
+    else:
+        _free(scatters, counts, volume, out)
+    return out

@@ -1,0 +1,133 @@
+"""Rows in a Dask array or DataFrame. Statistics are added across partitions; only samples reach the client.
+
+Nothing is persisted, so every pass reads its partitions afresh unless the user has persisted them. That is what lets
+the data exceed the workers' memory, and lets Dask recompute the share of a worker that dies.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+
+from bayesmix.core.data import Data, prepare
+from bayesmix.core.parallel import Mapper, serial
+from bayesmix.core.structures import Structure
+from bayesmix.core.tables import Table, read_table, read_weights
+from bayesmix.em.rows import Part, Rows
+
+_SURVEYED = 50_000  # Rows gathered for the checks of the data
+_FAN_IN = 16
+
+
+class PartitionedRows(Rows):
+    """Rows whose parts are delayed."""
+
+    def __init__(self, parts: list[Any], count: int, n: float, missing: bool) -> None:
+        self.parts, self.count, self.n, self.missing, self.whole = parts, count, n, missing, None
+
+    def reduce[T](self, function: Callable[[Part], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
+        """As `Rows.reduce`, on Dask's current scheduler."""
+        shared = dask.delayed(function, traverse=False, pure=False)
+        results = [dask.delayed(_apply, pure=False)(shared, part) for part in self.parts]
+        while len(results) > 1:
+            groups = [results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN)]
+            results = [dask.delayed(reduce, pure=False)(combine, group) for group in groups]
+        return results[0].compute()
+
+
+def _apply[T](function: Callable[[Part], T], part: Part) -> T:
+    return function(part)
+
+
+def _by_rows(X: Any) -> Any:
+    """The collection with whole rows in each partition."""
+    if not isinstance(X, dask.array.Array):
+        return X.to_frame() if X.ndim == 1 else X
+    if X.ndim not in (1, 2):
+        raise ValueError(f"The data must be a table of rows and columns; got {X.ndim} dimensions.")
+    return X[:, None] if X.ndim == 1 else X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+
+
+def partitions(X: Any, sample_weight: Any) -> list[tuple[Any, Any]]:
+    """Each partition of `X` with its weights, delayed."""
+    X = _by_rows(X)
+    parts = list(np.ravel(X.to_delayed())) if isinstance(X, dask.array.Array) else X.to_delayed()
+    if sample_weight is None:
+        return [(part, None) for part in parts]
+    if isinstance(X, dask.array.Array) and not np.isnan(X.shape[0]) and np.shape(sample_weight) == X.shape[:1]:
+        sample_weight = dask.array.asarray(sample_weight).rechunk(X.chunks[:1])
+    if not dask.is_dask_collection(sample_weight) or sample_weight.npartitions != len(parts):
+        raise ValueError("sample_weight must be a Dask array or Series with the same partitions as the data.")
+    return list(zip(parts, sample_weight.to_delayed(), strict=True))
+
+
+def _informative(part: Any, sample_weight: Any) -> tuple[Table, np.ndarray]:
+    """A partition's rows that have weight and an observed cell, with their weights."""
+    table = read_table(part)
+    weights = np.ones(len(part)) if sample_weight is None else read_weights(sample_weight, table.labels, partial=True)
+    useful = (weights > 0) & ~np.isnan(table.values).all(axis=1)
+    if useful.all():
+        return table, weights
+    return table._replace(values=table.values[useful], labels=table.labels[useful]), weights[useful]
+
+
+def _survey(part: Any, sample_weight: Any, size: int) -> tuple[Table, np.ndarray, int, float, bool] | None:
+    """A random sample that also has each column's extremes, so that no constant column or outlier is misjudged."""
+    if not len(part):
+        return None
+    table, weights = _informative(part, sample_weight)
+    values, n = table.values, len(weights)
+    rows = [np.random.default_rng(0).choice(n, min(n, size), replace=False)]
+    absent = np.isnan(values)
+    for column in values.T[~absent.all(axis=0)]:
+        rows.append(np.array([np.nanargmin(column), np.nanargmax(column)]))
+    kept = np.unique(np.concatenate(rows))
+    sample = table._replace(values=values[kept], labels=table.labels[kept])
+    return sample, weights[kept], n, float(weights.sum()), bool(absent.any())
+
+
+def _scaled(part: Any, sample_weight: Any, center: np.ndarray, scale: np.ndarray) -> Part:
+    table, weights = _informative(part, sample_weight)
+    columns = np.array(table.values.T, order="C")
+    columns -= center[:, None]
+    columns /= scale[:, None]
+    return Part(columns, weights, bool(np.isnan(columns).any()), 0, len(weights))
+
+
+def read_partitions(X: Any, structure: Structure | str, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
+    """The checked description of a Dask collection, made from a sample, and its rows."""
+    parts = partitions(X, sample_weight)
+    size = -(-_SURVEYED // len(parts))
+    surveys = dask.compute(*(dask.delayed(_survey)(*part, size) for part in parts))
+    filled = [(part, survey) for part, survey in zip(parts, surveys, strict=True) if survey and survey[2]]
+    if not filled:
+        raise ValueError("The data have no rows.")
+    tables, weights, counts, totals, missing = zip(*(survey for _, survey in filled), strict=True)
+    numbered = [(number, survey[0]) for number, survey in enumerate(surveys) if survey and survey[2]]
+    labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
+    table = tables[0]._replace(values=np.vstack([t.values for t in tables]), labels=labels[0].append(labels[1:]))
+    data = prepare(table, structure, None if sample_weight is None else np.concatenate(weights), **options)
+    scaled = [dask.delayed(_scaled)(*part, data.center, data.scale) for part, _ in filled]
+    return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing))
+
+
+def _unless_empty(function: Callable[[Any], np.ndarray], empty: np.ndarray, part: Any) -> np.ndarray:
+    return function(part) if len(part) else empty
+
+
+def map_rows(X: Any, function: Callable[[Any], np.ndarray], empty: np.ndarray) -> Any:
+    """A lazy Dask array of `function` of each partition. `empty` is its result for no rows."""
+    X, guarded = _by_rows(X), partial(_unless_empty, function, empty)
+    if not isinstance(X, dask.array.Array):
+        return X.map_partitions(guarded, meta=empty)
+    chunks = X.chunks[:1] + empty.shape[1:]
+    return X.map_blocks(guarded, meta=empty, chunks=chunks, drop_axis=[1] if empty.ndim == 1 else None)
+
+
+def add_over(X: Any, sample_weight: Any, function: Callable[[Any, Any], np.ndarray]) -> np.ndarray:
+    """The sum of ``function(partition, weights)`` over the partitions that have rows."""
+    guarded = dask.delayed(lambda part, weights: function(part, weights) if len(part) else 0.0)
+    return reduce(np.add, dask.compute(*(guarded(*part) for part in partitions(X, sample_weight))))

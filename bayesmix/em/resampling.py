@@ -1,0 +1,282 @@
+"""EM's own uncertainty by the bootstrap: intervals, cluster stability and a test for the number of components."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from bayesmix.core.arguments import check_components, check_integer, check_number, generator
+from bayesmix.core.parallel import workers
+from bayesmix.core.progress import progress_bar
+from bayesmix.core.tables import read_table, read_weights
+from bayesmix.em.estimator import GaussianMixture
+
+_NO_START = dict.fromkeys(["weights_init", "means_init", "precisions_init", "labels_init"])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap:
+    """Refits to resampled rows, with their components numbered as in `fit`.
+
+    Attributes
+    ----------
+    fit : GaussianMixture
+    replicates : list of GaussianMixture
+        The refits that converged.
+    jaccard : (replicates, K) array
+        Each cluster's Jaccard similarity to the closest cluster of each replicate.
+    failures : dict
+        How many replicates failed, by reason.
+    """
+
+    fit: GaussianMixture
+    replicates: list[GaussianMixture]
+    jaccard: np.ndarray
+    failures: dict[str, int]
+    _fitted_rows: tuple[np.ndarray, pd.Index] = field(kw_only=True)
+
+    @property
+    def n_failed(self) -> int:
+        """The number of replicates that failed, and so are in no interval."""
+        return sum(self.failures.values())
+
+    def parameters(self, ci_prob: float = 0.95) -> pd.DataFrame:
+        """Percentile intervals, a line for each weight, mean, variance and covariance.
+
+        The columns are `parameter`, `cluster`, `column`, `estimate`, `se`, `lower` and `upper`.
+        """
+        names, clusters = self.fit._column_names(), range(len(self.fit.weights_))
+        first, second = np.triu_indices(len(names), 1)
+        pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
+        kinds = {"weight": [""], "mean": names, "variance": names, "covariance": pairs}
+        keys = [(kind, k, column) for kind, columns in kinds.items() for k in clusters for column in columns]
+
+        def flat(fit: GaussianMixture) -> np.ndarray:
+            matrices = fit.full_covariances_
+            parts = fit.weights_, fit.means_, np.diagonal(matrices, axis1=1, axis2=2), matrices[:, first, second]
+            return np.concatenate([part.ravel() for part in parts])
+
+        draws = np.array([flat(replicate) for replicate in self.replicates])
+        lower, upper = np.quantile(draws, _tails(ci_prob), axis=0)
+        table = pd.DataFrame(keys, columns=["parameter", "cluster", "column"])
+        return table.assign(estimate=flat(self.fit), se=draws.std(axis=0, ddof=1), lower=lower, upper=upper)
+
+    def membership(self, X: Any = None, ci_prob: float = 0.95) -> pd.DataFrame:
+        """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
+        values, labels = self._fitted_rows if X is None else self.fit._rows(X)
+        tails, estimates = _tails(ci_prob), self.fit.predict_proba(values)
+        densities = [replicate._density() for replicate in self.replicates]
+        n, components = estimates.shape
+        size, blocks = max(2**23 // (len(densities) * components), 1), []
+        for first in range(0, n, size):
+            draws = np.array([density.probabilities(values[first : first + size]) for density in densities])
+            blocks.append([draws.mean(axis=0), *np.quantile(draws, tails, axis=0)])
+        mean, lower, upper = (np.concatenate(parts).ravel() for parts in zip(*blocks, strict=True))
+        clusters = np.tile(self.fit._labels(np.eye(components)), n)
+        table = pd.DataFrame({"row": labels.to_flat_index().repeat(components), "cluster": clusters})
+        return table.assign(estimate=estimates.ravel(), mean=mean, lower=lower, upper=upper)
+
+    def assign(self, X: Any = None, threshold: float = 0.8, ci_prob: float = 0.95) -> np.ndarray:
+        """Each row's cluster, or -1 unless its whole membership interval is at or above `threshold`, (n,)."""
+        check_number("threshold", threshold, 0, 1, closed=True)
+        table = self.membership(X, ci_prob)
+        estimate, lower = (
+            table[name].to_numpy().reshape(-1, table["cluster"].nunique()) for name in ("estimate", "lower")
+        )
+        return np.where(
+            lower[np.arange(len(lower)), estimate.argmax(axis=1)] >= threshold, self.fit._labels(estimate), -1
+        )
+
+    def stability(self) -> pd.DataFrame:
+        """Each cluster's mean `jaccard` similarity, and how often it `dissolved` or was `recovered`.
+
+        A cluster dissolves at a similarity of at most 0.5 and is recovered above 0.75 (Hennig 2007).
+        """
+        similarities = pd.DataFrame(self.jaccard).rename_axis(columns="cluster")
+        present = similarities.count()
+        shares = {
+            "dissolved": (similarities <= 0.5).sum() / present,
+            "recovered": (similarities > 0.75).sum() / present,
+        }
+        return pd.DataFrame({"jaccard": similarities.mean(), **shares})
+
+    def __repr__(self) -> str:
+        failed = "".join(f"; {count} failed: {reason}" for reason, count in self.failures.items())
+        return f"Bootstrap of {len(self.replicates)} replicates{failed}\n\n{self.stability().round(3)}"
+
+
+def _tails(ci_prob: float) -> list[float]:
+    return [(1 - check_number("ci_prob", ci_prob, 0, 1)) / 2, (1 + ci_prob) / 2]
+
+
+def _refit(
+    template: GaussianMixture, values: np.ndarray, weights: Any, rng: np.random.Generator, also: Any = None
+) -> GaussianMixture | str:
+    """A converged fit from fresh starts, and from the parameters in `also`, or why there is none."""
+    try:
+        fit = clone(template).set_params(random_state=int(rng.integers(2**31)))._fit(values, weights, also)
+    except ValueError as error:  # A resample can make a column constant.
+        return str(error)
+    return fit if fit.converged_ else fit.status_
+
+
+def _resample(
+    fit: GaussianMixture, template: GaussianMixture, values: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> tuple[GaussianMixture, np.ndarray] | str:
+    counts = rng.multinomial(round(weights.sum()), weights / weights.sum())
+    values, counts = values[counts > 0], counts[counts > 0]
+    if isinstance(refit := _refit(template, values, counts, rng, fit._parameters()), str):
+        return refit
+    k, old, new = len(fit.weights_), fit.predict_proba(values), refit.predict_proba(values)
+    order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
+    refit._reorder(order)
+    shared = np.zeros((old.shape[1], new.shape[1]))
+    np.add.at(shared, (old.argmax(axis=1), new.argmax(axis=1)), 1)
+    either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
+    return refit, np.where(shared.any(axis=1), (shared / np.maximum(either, 1))[:, :k].max(axis=1), np.nan)[:k]
+
+
+def _replicate(
+    task: Any, count: int, description: str, rng: np.random.Generator, n_jobs: int | None, progress: bool
+) -> tuple[list[Any], dict[str, int]]:
+    """The results of `count` tasks with their own generators, and the failures by reason."""
+    results = []
+    with workers(n_jobs) as mapper, progress_bar(description, count, progress) as advance:
+        for result in mapper(task, rng.spawn(count)):
+            results.append(result)
+            advance()
+    failures = dict(Counter(result for result in results if isinstance(result, str)).most_common())
+    if (failed := sum(failures.values())) > 0.1 * count:
+        message = f"{failed} of {count} bootstrap replicates failed, most often because {next(iter(failures))}."
+        if count - failed < 2:
+            raise ValueError(message)
+        warnings.warn(f"{message} The results describe only the others.", stacklevel=3)
+    return [result for result in results if not isinstance(result, str)], failures
+
+
+def bootstrap(
+    fit: GaussianMixture,
+    X: Any,
+    n_replicates: int = 500,
+    *,
+    sample_weight: Any = None,
+    n_init: int = 3,
+    random_state: Any = None,
+    n_jobs: int | None = -1,
+    progress: bool = True,
+) -> Bootstrap:
+    """Refit a mixture to rows drawn with replacement (O'Hagan et al. 2019).
+
+    Parameters
+    ----------
+    fit : GaussianMixture
+    X, sample_weight
+        What it was fitted to.
+    n_replicates : int
+    n_init : int
+        Fresh starts for each replicate, beside the start from `fit`. Without them a replicate could not leave the
+        fit's own optimum, and clusters would look more stable than they are.
+    """
+    if not isinstance(fit, GaussianMixture):
+        raise ValueError(f"bootstrap needs a fitted GaussianMixture, such as select(X).best; got {type(fit).__name__}.")
+    check_is_fitted(fit)
+    check_integer("n_replicates", n_replicates, 2)
+    values, labels = fit._rows(X)
+    weights = np.ones(len(values)) if sample_weight is None else read_weights(sample_weight, labels)
+    settings = {"n_init": check_integer("n_init", n_init), "n_jobs": 1, "verbose": 0, "warm_start": False}
+    template = clone(fit).set_params(random_state=None, **settings, **_NO_START)
+    task = partial(_resample, fit, template, values, weights)
+    results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
+    replicates, jaccard = zip(*results, strict=True)
+    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, _fitted_rows=(np.array(values), labels))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RatioTest:
+    """The result of `bootstrap_lrt`.
+
+    Attributes
+    ----------
+    n_components : int
+        The first count that was not rejected, or the last that could be tested against.
+    table : DataFrame
+        A row for each test: `null`, `alternative`, `statistic`, `p_value`, `n_replicates` and `n_failed`.
+    reason : str
+        Why the tests stopped.
+    """
+
+    n_components: int
+    table: pd.DataFrame
+    reason: str
+
+    def __repr__(self) -> str:
+        title = f"Bootstrap likelihood-ratio test: {self.n_components} component(s), since {self.reason}"
+        return f"{title}\n\n{self.table.round(4).to_string(index=False)}"
+
+
+def _simulate(
+    null: GaussianMixture, templates: list[GaussianMixture], absent: np.ndarray, rng: np.random.Generator
+) -> float | str:
+    values = np.where(absent, np.nan, null.sample(len(absent), rng)[0])
+    likelihoods = []
+    for template in templates:
+        if isinstance(fit := _refit(template, values, None, rng), str):
+            return fit
+        likelihoods.append(fit.log_likelihood_)
+    return max(2 * (likelihoods[1] - likelihoods[0]), 0.0)
+
+
+def bootstrap_lrt(
+    X: Any,
+    covariance_type: str = "full",
+    max_components: int = 9,
+    n_replicates: int = 199,
+    *,
+    level: float = 0.05,
+    sample_weight: Any = None,
+    random_state: Any = None,
+    n_jobs: int | None = -1,
+    progress: bool = True,
+    **options: Any,
+) -> RatioTest:
+    """Test one component against two, two against three, and so on, until a test does not reject (McLachlan 1987).
+
+    Each test simulates data from the smaller mixture, with the same missing cells, and fits both mixtures to them just
+    as to `X`. `options` go to `GaussianMixture`. Weights must be whole numbers.
+    """
+    if check_components(max_components) < 2:
+        raise ValueError("max_components must be at least 2.")
+    if 1 / (check_integer("n_replicates", n_replicates, 2) + 1) > check_number("level", level, 0, 1):
+        raise ValueError(f"n_replicates={n_replicates} is too few for any p-value to reach level={level}.")
+    table, rng = read_table(X), generator(random_state)
+    weights = read_weights(sample_weight, table.labels)
+    if (weights % 1).any():
+        raise ValueError("sample_weight must hold whole numbers here, since data of the same size are simulated.")
+    absent = np.isnan(table.values).repeat(weights.astype(int) if len(weights) else 1, axis=0)
+    templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
+    null = clone(templates[0]).set_params(random_state=rng)._fit(X, sample_weight)
+    if not null.converged_:
+        raise ValueError(" ".join(null.notes_))
+    records, reason = [], f"max_components is {max_components}"
+    for k in range(1, max_components):
+        if isinstance(alternative := _refit(templates[k], table.values, sample_weight, rng), str):
+            reason = f"{k + 1} could not be fitted ({alternative})"
+            break
+        statistic = max(2 * (alternative.log_likelihood_ - null.log_likelihood_), 0.0)
+        task = partial(_simulate, null, templates[k - 1 : k + 1], absent)
+        ratios, failures = _replicate(task, n_replicates, f"{k} against {k + 1}", rng, n_jobs, progress)
+        p_value = (1 + sum(ratio >= statistic for ratio in ratios)) / (1 + len(ratios))
+        records.append((k, k + 1, statistic, p_value, len(ratios), sum(failures.values())))
+        if p_value > level:
+            reason = f"{k + 1} do not fit better at level {level:g}"
+            break
+        null = alternative
+    columns = ["null", "alternative", "statistic", "p_value", "n_replicates", "n_failed"]
+    return RatioTest(len(null.weights_), pd.DataFrame(records, columns=columns), reason)

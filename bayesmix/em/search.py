@@ -1,0 +1,214 @@
+"""`select`: fit every structure with every count of components, and choose by an information criterion."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
+from bayesmix.core.data import count_distinct
+from bayesmix.core.parallel import workers
+from bayesmix.core.progress import progress_bar
+from bayesmix.core.structures import CODES, resolve
+from bayesmix.em.cells import REASONS, Cell, is_coarse, unblurred
+from bayesmix.em.estimator import GaussianMixture, cell_criteria, n_parameters
+from bayesmix.em.grid import ROUNDS, fit_grid
+from bayesmix.em.model import THIN
+from bayesmix.em.problem import Problem, read_rows
+from bayesmix.em.summary import Summary
+
+CRITERIA = ("bic", "icl", "aic")
+_COLUMNS = ["covariance_type", "n_components", "log_likelihood", "n_parameters", "bic", "aic", "icl", "status"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Search:
+    """The result of `select`.
+
+    Attributes
+    ----------
+    best : GaussianMixture
+    table : DataFrame
+        A row for each cell. A failed cell has NaN criteria and its reason in `status`; the others have "ok".
+    criterion : str
+    notes : list of str
+        What the user should know of the search, beyond `best.notes_`.
+    """
+
+    best: GaussianMixture
+    table: pd.DataFrame
+    criterion: str
+    notes: list[str] = field(default_factory=list)
+    _models: dict[tuple[str, int], GaussianMixture] = field(default_factory=dict)
+
+    def model(self, covariance_type: str, n_components: int) -> GaussianMixture:
+        """The fitted estimator of one cell."""
+        key = resolve(covariance_type, self.best.n_features_in_).code, n_components
+        if key not in self._models:
+            status = self.table.set_index(_COLUMNS[:2])["status"].get(key, "it was not in the search")
+            raise ValueError(f"There is no fit of {key[0]} with {n_components} components: {status}.")
+        return self._models[key]
+
+    def wide(self, criterion: str | None = None) -> pd.DataFrame:
+        """A criterion (lower is better) with a row for each count and a column for each structure."""
+        name = check_choice("criterion", criterion or self.criterion, CRITERIA)
+        wide = self.table.pivot(index="n_components", columns="covariance_type", values=name)
+        return wide[self.table["covariance_type"].unique()].rename_axis(columns=f"{name.upper()} (lower is better)")
+
+    def top(self, n: int = 3, criterion: str | None = None) -> pd.DataFrame:
+        """The best `n` cells, with each one's `difference` from the first."""
+        name = check_choice("criterion", criterion or self.criterion, CRITERIA)
+        top = self.table.dropna(subset=name).sort_values(name, kind="stable").head(check_integer("n", n))
+        return top.drop(columns="status").assign(difference=top[name] - top[name].min()).reset_index(drop=True)
+
+    def summary(self) -> Summary:
+        """The choice in words, above the best three cells."""
+        failed, k = int((self.table["status"] != "ok").sum()), len(self.best.weights_)
+        lines = [
+            f"Best by {self.criterion.upper()} (lower is better): {self.best.structure_} with {k} "
+            f"component{'s' * (k > 1)}",
+            f"{len(self.table)} models tried" + (f"; {failed} failed, see table['status']" if failed else ""),
+            *self.notes,
+            *self.best.notes_,
+        ]
+        top = self.top()
+        return Summary(lines, top.set_axis(pd.RangeIndex(1, len(top) + 1)))
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def select(
+    X: Any,
+    n_components: int | Iterable[int] = range(1, 10),
+    covariance_types: str | Iterable[str] | None = None,
+    criterion: str = "bic",
+    random_state: Any = None,
+    *,
+    sample_weight: Any = None,
+    noise: bool | float = False,
+    prior: Any = None,
+    n_init: int = 5,
+    tol: float = 1e-6,
+    max_iter: int = 1000,
+    n_jobs: int | None = -1,
+    progress: bool = True,
+) -> Search:
+    """Fit a grid of Gaussian mixtures by EM and choose the best, as mclust does (Scrucca et al. 2016).
+
+    Parameters
+    ----------
+    X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
+    n_components : int or iterable of int
+        The counts to try.
+    covariance_types : str or iterable of str, optional
+        By default all 14 structures, or E and V for one column.
+    criterion : {"bic", "icl", "aic"}
+    n_init : int
+        Fresh starts for each cell, which also starts from the solutions of neighbouring cells.
+    progress : bool
+        Whether to show a progress bar in a terminal or notebook.
+    random_state, sample_weight, noise, prior, tol, max_iter, n_jobs
+        As for `GaussianMixture`.
+    """
+    counts = sorted({check_components(k) for k in _listed("n_components", n_components)})
+    types = CODES if covariance_types is None else _listed("covariance_types", covariance_types)
+    check_choice("criterion", criterion, CRITERIA)
+    check_integer("n_init", n_init)
+    worker_count(n_jobs)
+    rng = generator(random_state)
+    # One scale for all columns suits every structure, so the rows are held once.
+    data, rows = read_rows(X, "EII", sample_weight, counts[0])
+    structures = list(dict.fromkeys(resolve(name, len(data.names)) for name in types))
+    allowed = [s for s in structures if s.diagonal or prior or not data.singular]
+    if not allowed:
+        raise ValueError(data.singular)
+    options: dict[str, Any] = {"noise": noise, "prior": prior, "tol": tol, "max_iter": max_iter}
+    problem = Problem(data, rows, counts[-1], not all(s.diagonal for s in allowed), rng, **options)
+    assert problem.sample.whole is not None
+    distinct = count_distinct(problem.sample.whole.columns, counts[-1])
+    refused = {(s.code, k): f"only {distinct} distinct rows" for s in structures for k in counts if k > distinct}
+    refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in counts}
+    cells = [Cell(s, k) for s in allowed for k in counts if k <= distinct]
+    problem.check_memory(len(cells) + 20, counts[-1])
+
+    with workers(n_jobs) as mapper, progress_bar("EM search", (ROUNDS + 1) * len(cells), progress) as advance:
+        cells = fit_grid(problem, cells, n_init, rng, mapper, n_jobs, advance)
+        leader = min(cells, key=lambda cell: _value(problem, cell, criterion))
+        thin = [cell for cell in cells if cell.thinnest > (cell.best.objective if cell.sound else -np.inf)]
+        thin += [cell for cell in cells if cell.best.verdict == THIN and cell.thinnest == -np.inf]
+        if thin and is_coarse(problem, leader):
+            blurred = [Cell(cell.structure, cell.k, "blurred") for cell in thin]
+            blurred = fit_grid(problem, blurred, n_init, rng, mapper, n_jobs, lambda steps: None)
+            # A blurred fit competes by its lower bound, which a spike cannot inflate, and enters only as the winner.
+            rival = min(blurred, key=lambda cell: _value(problem, cell, criterion))
+            if _value(problem, rival, criterion) < _value(problem, leader, criterion):
+                rival = unblurred(problem, rival)
+                cells = [rival if (cell.structure, cell.k) == (rival.structure, rival.k) else cell for cell in cells]
+
+    fitted = {(cell.structure.code, cell.k): cell for cell in cells}
+    records, models = [], {}
+    for structure in structures:
+        for k in counts:
+            key = structure.code, k
+            cell = fitted.get(key, Cell(structure, k))
+            record = {"n_parameters": n_parameters(problem, cell), "status": refused.get(key) or _status(cell)}
+            if cell.sound:
+                record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
+            if record["status"] == "ok":
+                record |= cell_criteria(problem, cell)
+                estimator = GaussianMixture(k, structure.code, random_state=random_state, n_jobs=n_jobs, **options)
+                models[key] = estimator._adopt(problem, cell)
+            records.append({"covariance_type": structure.code, "n_components": k, **record})
+    table = pd.DataFrame(records, columns=_COLUMNS)
+    if not models:
+        raise ValueError(
+            f"No model could be fitted; most often {table['status'].mode()[0]}. "
+            f"{data.remote} Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
+        )
+    best = models[min(models, key=lambda key: round(models[key].criteria_[criterion], 7))]
+    search = Search(best, table, criterion, _notes(problem, cells, best, criterion, counts), models)
+    for note in best.notes_ if problem.full or not data.singular else dict.fromkeys([*best.notes_, data.singular]):
+        warnings.warn(note, stacklevel=2)
+    for note in search.notes:
+        if note.startswith("EM did not"):
+            warnings.warn(note, ConvergenceWarning, stacklevel=2)
+    return search
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    values = [value] if isinstance(value, str | Integral) or not isinstance(value, Iterable) else list(value)
+    if not values:
+        raise ValueError(f"{name} is empty.")
+    return values
+
+
+def _status(cell: Cell) -> str:
+    if not cell.sound:
+        return REASONS[cell.best.verdict]
+    return "ok" if cell.best.converged else f"not converged in {cell.best.passes} passes"
+
+
+def _value(problem: Problem, cell: Cell, criterion: str) -> float:
+    return cell_criteria(problem, cell)[criterion] if cell.sound else np.inf
+
+
+def _notes(problem: Problem, cells: list[Cell], best: GaussianMixture, criterion: str, counts: list[int]) -> list[str]:
+    notes = []
+    leader = min(cells, key=lambda cell: _value(problem, cell, criterion))
+    if _value(problem, leader, criterion) < best.criteria_[criterion] - 1e-6:
+        notes.append(
+            f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
+            "Raise max_iter."
+        )
+    if len(best.weights_) == counts[-1] > counts[0]:
+        notes.append("The best count is the largest that was tried, so a larger one may be better.")
+    return notes
