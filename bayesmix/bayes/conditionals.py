@@ -247,7 +247,7 @@ def update_degrees(prior: Prior, state: State, groups: Groups, rng: np.random.Ge
 
 @internal
 def update_covariances(prior: Prior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
-    """One pass over everything that the covariances depend on. ``force`` takes every proposal, to leave a poor start."""
+    """One pass over the covariances and their hyperparameters. ``force`` accepts all, to leave a poor start."""
     if prior.rotation != FIXED_AXES:
         update_axes(prior, state, groups, rng)
         swap_axes(prior, state, groups, rng)

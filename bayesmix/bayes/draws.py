@@ -3,12 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from bayesmix.bayes.coordinates import to_mixtures
 from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.posterior.alignment import align, modal_count
 from bayesmix.posterior.records import Draws
+
+_DIMENSIONS = {
+    "weights": ("component",),
+    "sizes": ("component",),
+    "means": ("component", "column"),
+    "covariances": ("component", "column", "column_bis"),
+}
 
 
 class Run(NamedTuple):
@@ -28,6 +37,11 @@ class Run(NamedTuple):
     stats: dict[str, np.ndarray]
 
 
+def log_jacobian(columns: np.ndarray, scale: np.ndarray) -> float:
+    """What to add to the log-likelihood of standardised ``columns`` (d, n) to state it in the user's units."""
+    return -float((~np.isnan(columns)).sum(axis=1) @ np.log(scale))
+
+
 def mixtures_of(priors: Priors, prior: Prior, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
     """Weights, means and covariances in the user's units, and hyperparameters, for ``vectors`` (draws, size)."""
     log_weights, means, covariances, hyper = to_mixtures(prior, vectors)
@@ -35,15 +49,34 @@ def mixtures_of(priors: Priors, prior: Prior, vectors: np.ndarray) -> tuple[np.n
     return np.exp(log_weights), priors.center + priors.scale * means, covariances, hyper
 
 
-def posterior_of(priors: Priors, run: Run) -> dict[str, np.ndarray]:
-    """The posterior variables, each (chains, draws, ...), with components aligned on the most probable count."""
+def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
+    """The draws with named dimensions, and with components aligned on the most probable count."""
     shape = run.sizes.shape[:2]
     vectors = run.vectors.reshape(-1, run.vectors.shape[-1])
     weights, means, covariances, hyper = mixtures_of(priors, priors.record(), vectors)
     draws = Draws(weights, means, covariances, run.sizes.reshape(len(vectors), -1))
-    draws = align(draws, modal_count(draws))
-    variables = draws._asdict() | {"n_clusters": draws.counts, "parameters": vectors}
+    if aligned:
+        draws = align(draws, modal_count(draws))
+    variables = draws._asdict() | {"n_clusters": draws.counts}
     for column, (name, value) in enumerate(priors.hyperparameters.items()):
         if isinstance(value, Gamma):
             variables[name] = hyper[:, column]
-    return {name: values.reshape(*shape, *values.shape[1:]) for name, values in variables.items()}
+    coords = {"chain": range(shape[0]), "draw": range(shape[1]), "component": range(priors.n_components)}
+    return xr.Dataset(
+        {
+            name: (("chain", "draw", *_DIMENSIONS.get(name, ())), values.reshape(*shape, *values.shape[1:]))
+            for name, values in variables.items()
+        },
+        coords | {"column": list(priors.names), "column_bis": list(priors.names)},
+    )
+
+
+def tree_of(priors: Priors, run: Run, values: np.ndarray, index: pd.Index) -> xr.DataTree:
+    """The ArviZ tree of a run on the rows ``values`` (n, d)."""
+    posterior = variables_of(priors, run)
+    coords = {"row": index.to_flat_index().rename("row"), "column": list(priors.names)}
+    groups = {"posterior": posterior, "observed_data": xr.Dataset({"x": (("row", "column"), values)}, coords)}
+    if run.stats:
+        stats = {name: (("chain", "draw"), stat) for name, stat in run.stats.items()}
+        groups["sample_stats"] = xr.Dataset(stats, {"chain": posterior["chain"], "draw": posterior["draw"]})
+    return xr.DataTree.from_dict(groups)

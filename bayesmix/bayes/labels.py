@@ -107,9 +107,9 @@ def tally(prior: Prior, rows: Floats, labels: Integers) -> Groups:
 def sweep_labels(prior: Prior, state: State, rows: Floats, labels: Integers, rng: np.random.Generator) -> None:
     """One Gibbs pass over the labels with the weights and means integrated out.
 
-    Only the covariances are held fixed, so the pass is the same for every structure, and a row can found a cluster in an
-    empty slot wherever it lies (compare algorithm 8 of Neal 2000). Empty slots first enter by an upper bound on their
-    weight, and are evaluated only when that bound is drawn.
+    Only the covariances are held fixed, so the pass is the same for every structure, and a row can found a cluster in
+    an empty slot wherever it lies (compare algorithm 8 of Neal 2000). Empty slots first enter by an upper bound on
+    their weight, and are evaluated only when that bound is drawn.
     """
     slots, d, pull = prior.slots, prior.d, state.hyper[MEAN_PRECISION]
     width = 1 if is_diagonal(prior) else d

@@ -5,56 +5,21 @@ the likelihood, each giving its value and gradient from compiled code that all m
 compiles nothing.
 """
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
-from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op
-from pytensor.link.vm import VMLinker
 
 from bayesmix.bayes.coordinates import layout_of, to_vector
 from bayesmix.bayes.density import log_likelihood, log_prior
-from bayesmix.bayes.draws import mixtures_of
+from bayesmix.bayes.draws import log_jacobian, mixtures_of
+from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state, draw_from_prior
 from bayesmix.posterior.predictive import simulate
-
-# The work is inside the Ops, so the few nodes between them run in Python and are never compiled.
-INTERPRETED = Mode(VMLinker(use_cloop=False, c_thunks=False, allow_gc=False), "fast_compile")
-
-
-class Call(Op):
-    """An Op around a function of arrays whose outputs are float arrays of known shapes."""
-
-    def __init__(self, function: Callable[..., Sequence[Any]], *shapes: tuple[int, ...]) -> None:
-        self.function, self.shapes = function, shapes
-
-    def make_node(self, *inputs: Any) -> Apply:
-        outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
-        return Apply(self, [pt.as_tensor_variable(value) for value in inputs], outputs)
-
-    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
-        for storage, value in zip(output_storage, self.function(*inputs), strict=True):
-            storage[0] = np.asarray(value, dtype=float)
-
-
-class LogDensity(Call):
-    """A scalar function of a vector, and of constants after it, that returns its gradient in the same pass."""
-
-    def __init__(self, function: Callable[..., Sequence[Any]], size: int) -> None:
-        super().__init__(function, (), (size,))
-
-    def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        if not isinstance(cotangents[1].type, DisconnectedType):
-            raise NotImplementedError("The mixture has no second derivatives.")
-        rest = [grad_not_implemented(self, position, value) for position, value in enumerate(inputs) if position]
-        return [cotangents[0] * outputs[1], *rest]
 
 
 def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]:
@@ -63,9 +28,8 @@ def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]
 
 def _standardise(priors: Priors, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's columns; and whether cells are missing, with the log Jacobian back to the user's units."""
-    absent = np.isnan(values)
     columns = np.ascontiguousarray(((values - priors.center) / priors.scale).T)
-    return columns, np.array([absent.any(), -(~absent).sum(axis=0) @ np.log(priors.scale)])
+    return columns, np.array([np.isnan(values).any(), log_jacobian(columns, priors.scale)])
 
 
 def _likelihood(prior: Prior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray) -> tuple[float, np.ndarray]:

@@ -4,9 +4,10 @@ Threads work alike in scripts, notebooks and spawned processes, and share the da
 the GIL. Each chain has its own random stream, so a seed gives the same draws for any number of workers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from itertools import count
 from threading import Event, Lock
 from typing import Any
 
@@ -14,13 +15,16 @@ import numpy as np
 import pymc as pm
 
 from bayesmix.bayes.density import log_likelihood
-from bayesmix.bayes.draws import Run
+from bayesmix.bayes.draws import Run, log_jacobian
 from bayesmix.bayes.jump import jump
 from bayesmix.bayes.metric import ClusterMetric
-from bayesmix.bayes.model import INTERPRETED
+from bayesmix.bayes.model import build_model
+from bayesmix.bayes.ops import INTERPRETED
+from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
-from bayesmix.bayes.starts import rows_of
+from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
+from bayesmix.core.progress import progress_bar
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4
@@ -109,3 +113,37 @@ def run_chains(
     stats["acceptance_rate"], stats["step_size"] = stats.pop("mean_tree_accept"), stats.pop("step_size_bar")
     stats["n_steps"] = stats.pop("tree_size")
     return Run(np.stack([run.vectors for run in runs]), np.stack([run.sizes for run in runs]), stats)
+
+
+def sample_nuts(
+    priors: Priors,
+    data: Data,
+    values: np.ndarray,
+    *,
+    chains: int,
+    tune: int,
+    draws: int,
+    target_accept: float,
+    workers: int,
+    progress: bool,
+    rng: np.random.Generator,
+) -> Iterator[Run]:
+    """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
+
+    Each run treats those before it as warm-up, and makes three times as many sweeps between draws.
+    """
+    prior, model, started = priors.record(), build_model(priors, values), []
+    for number, stream in enumerate(rng.spawn(chains)):
+        start = settle(prior, data, chain_labels(priors, data, number, chains, stream), stream)
+        started.append(Chain(model, prior, data, start, target_accept, stream))
+    # A sweep of small data costs far less than the Python around a NUTS transition.
+    sweeps = int(np.clip(1000 // data.columns.shape[1], 1, 4))
+    for extension in count():
+        title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
+        with progress_bar(title, chains * (tune + draws), progress) as advance:
+            run = run_chains(started, tune, draws, sweeps, workers, advance)
+        run.stats["log_likelihood"] += log_jacobian(data.columns, data.scale)
+        run.stats["last_size"] = run.sizes[..., -1]
+        run.stats["sweeps"] = np.full((chains, draws), sweeps)
+        yield run
+        sweeps, tune = 3 * sweeps, min(tune, max(200, tune // 4))

@@ -218,19 +218,24 @@ def _needed_resolution(data: Data, scale: np.ndarray, degrees: float) -> np.ndar
     return resolution
 
 
+def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
+    """The kind of weight prior and its concentration, from the estimator's arguments."""
+    name = "weight_concentration_prior"
+    weights = check_choice(f"{name}_type", options[f"{name}_type"], CONCENTRATIONS)
+    return weights, CONCENTRATIONS[weights] if options[name] is None else _number_or_gamma(name, options[name])
+
+
 def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) -> Priors:
     """Check the estimator's prior arguments, and set from the data those left at None."""
     d, family = len(data.names), _kinds(structure)[0]
-    weights = check_choice(
-        "weight_concentration_prior_type", options["weight_concentration_prior_type"], CONCENTRATIONS
-    )
+    weights, concentration = resolve_concentration(options)
     lkj = check_choice("covariance_prior_type", options["covariance_prior_type"], COVARIANCE_PRIORS) == "lkj"
     if lkj and family != FULL and d > 1:
         raise ValueError(
             f"covariance_prior_type='lkj' is a prior on free correlations, which {structure.code} does not have. "
             "Use EEE, VEE, EVV or VVV, or covariance_prior_type='wishart'."
         )
-    concentration, pull = options["weight_concentration_prior"], options["mean_precision_prior"]
+    pull = options["mean_precision_prior"]
     degrees, scale = options["degrees_of_freedom_prior"], options["covariance_prior"]
     mean, covariance = _moments(data)
     if options["mean_prior"] is not None:
@@ -252,9 +257,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         covariance_type=structure.code,
         n_components=int(options["n_components"]),
         weights=weights,
-        concentration=_number_or_gamma(
-            "weight_concentration_prior", CONCENTRATIONS[weights] if concentration is None else concentration
-        ),
+        concentration=concentration,
         mean_precision=_MEAN_PRECISION if pull is None else _number_or_gamma("mean_precision_prior", pull),
         degrees_of_freedom=degrees or default_degrees(family, d),
         mean=mean,

@@ -1,29 +1,21 @@
-"""Starting points: partitions from EM, and parameters drawn given them."""
+"""Starting points: partitions of the rows, and parameters drawn given them."""
+
+from dataclasses import replace
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
-from sklearn.metrics import pairwise_distances_argmin
 
-from bayesmix.bayes.coordinates import to_vector
-from bayesmix.bayes.jump import draw_given_labels
-from bayesmix.bayes.labels import draw_missing, tally
+from bayesmix.bayes.coordinates import to_state, to_vector
+from bayesmix.bayes.jump import draw_given_labels, jump
+from bayesmix.bayes.labels import draw_labels, draw_missing, tally
+from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state
+from bayesmix.core.data import Data
+from bayesmix.em.search import select
 
-
-def settle(
-    prior: Prior, columns: np.ndarray, missing: bool, labels: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """A vector drawn from near the posterior given the labels, and the slot sizes. The largest cluster comes first."""
-    labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels].astype(np.int64)
-    state, rows = blank_state(prior), rows_of(columns)
-    groups = tally(prior, rows, labels)
-    for step in range(40):
-        draw_given_labels(prior, state, groups, step < 10, rng)
-        if missing:
-            draw_missing(prior, state, columns, labels, rows, rng)
-            groups = tally(prior, rows, labels)
-    return to_vector(prior, state), groups.sizes
+_PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
+_PILOT_SWEEPS = 300
 
 
 def rows_of(columns: np.ndarray) -> np.ndarray:
@@ -31,9 +23,69 @@ def rows_of(columns: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.array(columns.T, order="C"), copy=False)
 
 
-def scattered_labels(columns: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def settle(prior: Prior, data: Data, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A vector drawn from near the posterior given the labels, and the slot sizes. The largest cluster comes first."""
+    labels = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels].astype(np.int64)
+    state, rows = blank_state(prior), rows_of(data.columns)
+    groups = tally(prior, rows, labels)
+    for step in range(40):
+        draw_given_labels(prior, state, groups, step < 10, rng)
+        if data.missing:
+            draw_missing(prior, state, data.columns, labels, rows, rng)
+            groups = tally(prior, rows, labels)
+    return to_vector(prior, state), groups.sizes
+
+
+def _pilot(data: Data, rng: np.random.Generator) -> np.ndarray:
+    n = data.columns.shape[1]
+    return data.columns if n <= _PILOT_ROWS else data.columns.take(rng.choice(n, _PILOT_ROWS, replace=False), axis=1)
+
+
+def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's nearest of ``count`` k-means++ seeds."""
-    rows = rows_of(columns)
-    return pairwise_distances_argmin(
-        rows, kmeans_plusplus(rows, min(count, len(rows)), random_state=int(rng.integers(2**31)))[0]
-    )
+    rows = rows_of(data.columns)
+    seeds = kmeans_plusplus(rows, min(count, len(rows)), random_state=int(rng.integers(2**31)))[0]
+    return (2 * rows @ seeds.T - (seeds**2).sum(axis=1)).argmax(axis=1)
+
+
+def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Generator) -> list[np.ndarray]:
+    """Labels drawn from EM's fit at each count that it can fit, best BIC first."""
+    code = priors.covariance_type
+    try:
+        search = select(_pilot(data, rng).T, counts, [code], random_state=int(rng.integers(2**31)), progress=False)
+    except ValueError:  # The prior can fit data on which plain EM is singular.
+        return []
+    found = []
+    for count in search.table.dropna(subset="bic").sort_values("bic")["n_components"][:3]:
+        levels = search.model(code, count).predict_proba(data.columns.T).cumsum(axis=1)
+        found.append((levels < levels[:, -1:] * rng.random((len(levels), 1))).sum(axis=1))
+    return found
+
+
+def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.random.Generator) -> np.ndarray:
+    """Where a chain starts.
+
+    If the count is inferred, the chains' counts run from one to ``n_components``, so that their agreement is evidence.
+    Otherwise each chain starts from its own run of EM.
+    """
+    count = priors.n_components
+    if priors.weights != "dirichlet_distribution":
+        count = round(count ** (chain / (chains - 1))) if chains > 1 else count
+    elif found := em_labels(priors, data, [count], rng):
+        return found[0]
+    return scattered_labels(data, count, rng)
+
+
+def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> list[np.ndarray]:
+    """Partitions for ADVI to compare: EM's at its three best counts, and the ends of two short jump chains."""
+    prior, most = priors.record(), priors.n_components
+    inferred = priors.weights != "dirichlet_distribution"
+    found = em_labels(priors, data, list(range(1 if inferred else most, most + 1)), rng)
+    pilot = replace(data, columns=_pilot(data, rng))
+    rows = rows_of(pilot.columns)
+    for count in (1 if inferred else most, most):
+        vector = settle(prior, pilot, scattered_labels(pilot, count, rng), rng)[0]
+        for _ in range(_PILOT_SWEEPS // 10):
+            vector = jump(prior, vector, pilot.columns, rows, data.missing, 10, rng)[0]
+        found.append(draw_labels(prior, to_state(prior, vector), data.columns, data.missing, rng))
+    return found

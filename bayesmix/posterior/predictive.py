@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import xarray as xr
 from joblib import Parallel, delayed
 
 from bayesmix.core.compiled import compiled
@@ -130,10 +131,16 @@ class Predictor:
 
 
 def simulate(
-    weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, n: int, rng: np.random.Generator
+    weights: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray,
+    n: int,
+    rng: np.random.Generator,
+    labels: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """``n`` rows from one mixture, and their components."""
-    labels = rng.choice(len(weights), n, p=weights / weights.sum())
+    """``n`` rows from one mixture, and their components, which are drawn unless given."""
+    if labels is None:
+        labels = rng.choice(len(weights), n, p=weights / weights.sum())
     rows = rng.standard_normal((n, means.shape[1]))
     for k in np.unique(labels):
         rows[labels == k] = means[k] + rows[labels == k] @ cholesky(np.array(covariances[k], order="C")).T
@@ -150,3 +157,15 @@ def predictive_rows(draws: Draws, n: int, rng: np.random.Generator) -> tuple[np.
             draws.weights[s], draws.means[s], draws.covariances[s], len(members), rng
         )
     return rows, labels
+
+
+def replicate(variables: xr.Dataset, n: int, rng: np.random.Generator, keep_sizes: bool = False) -> xr.Dataset:
+    """A table of ``n`` new rows for each draw in an ArviZ group, optionally with the component sizes of that draw."""
+    draws = Draws.of(variables)
+    tables = np.empty((len(draws.weights), n, draws.means.shape[-1]))
+    for s, table in enumerate(tables):
+        labels = rng.permutation(np.repeat(range(draws.sizes.shape[1]), draws.sizes[s])) if keep_sizes else None
+        table[:] = simulate(draws.weights[s], draws.means[s], draws.covariances[s], n, rng, labels)[0]
+    dims = ("chain", "draw", "row", "column")
+    tables = tables.reshape(*variables["weights"].shape[:2], *tables.shape[1:])
+    return xr.Dataset({"x": (dims, tables)}, {name: variables[name] for name in ("chain", "draw", "column")})

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 
 class Draws(NamedTuple):
@@ -40,3 +41,10 @@ class Draws(NamedTuple):
     def thinned(self, most: int) -> Self:
         """At most ``most`` draws, evenly spaced."""
         return self.take(np.linspace(0, len(self.weights) - 1, min(most, len(self.weights))).astype(int))
+
+
+def count_probabilities(counts: np.ndarray) -> pd.Series:
+    """The share of draws with each number of clusters, from the smallest drawn to the largest."""
+    tally = np.bincount(counts.ravel())[counts.min() :]
+    index = pd.Index(np.arange(counts.min(), counts.max() + 1), name="n_clusters")
+    return pd.Series(tally / counts.size, index, name="probability")

@@ -6,7 +6,9 @@ from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.core.structures import CODES
 
 LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
-MODELS = [(code, "fixed") for code in CODES] + [(code, "learnt") for code in CODES] + [(code, "lkj") for code in LKJ_CODES]
+MODELS = (
+    [(code, "fixed") for code in CODES] + [(code, "learnt") for code in CODES] + [(code, "lkj") for code in LKJ_CODES]
+)
 
 
 def small_priors(code, kind="fixed", d=3, slots=4, weights="dirichlet_process", concentration=0.7, resolution=0.0):

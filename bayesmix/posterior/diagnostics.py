@@ -1,0 +1,191 @@
+"""Whether a fit can be trusted, in plain words.
+
+R-hat and effective sample sizes are ArviZ's rank-normalised ones (Vehtari, Gelman, Simpson, Carpenter and Buerkner
+2021). They are taken on the count, on the log-likelihood, and on the aligned parameters of the clusters in the draws
+with the most probable count. Empty components hold draws from the prior and are not looked at.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+
+MAX_RHAT = 1.05
+MIN_ESS = 200  # For the count and the log-likelihood.
+MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
+MAX_DIVERGING = 0.01
+MAX_AT_TRUNCATION = 0.05
+MAX_PARETO_K = 0.7
+_ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
+
+
+@dataclass(repr=False)
+class Diagnosis:
+    """The verdict on a fit. Print it.
+
+    Attributes
+    ----------
+    table : DataFrame
+        For NUTS, R-hat and effective sample sizes by quantity. For ADVI, one line per start.
+    problems : list of str
+        Each says what is wrong and what to do. The fit has converged if there are none.
+    notes : list of str
+    slow_mixing : bool
+        Whether longer chains could mend a problem.
+    """
+
+    table: pd.DataFrame
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    slow_mixing: bool = False
+
+    @property
+    def converged(self) -> bool:
+        """Whether every check passed."""
+        return not self.problems
+
+    def __repr__(self) -> str:
+        verdict = "Converged." if self.converged else "NOT converged: do not rely on this fit."
+        return "\n".join([verdict, *(f"- {line}" for line in self.problems + self.notes)])
+
+
+def _measure(values: np.ndarray) -> tuple[float, float]:
+    """R-hat and bulk ESS of (chains, draws). What never varies is known exactly; what cannot be judged is NaN."""
+    if not np.isfinite(values).all() or len(values) < 2 or values.shape[1] < 4:
+        return np.nan, np.nan
+    if np.ptp(values) == 0:
+        return 1.0, float(values.size)
+    values = values.astype(float)
+    # Folding a count about its median can leave it constant, so that R-hat is the unfolded one.
+    method = "z_scale" if np.array_equal(values, np.rint(values)) else "rank"
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(array_stats.rhat(values, method=method)), float(array_stats.ess(values, method="bulk"))
+
+
+def cluster_parameters(
+    weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, names: list[str], pairs: bool
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each scalar parameter's name and draws, from arrays whose component axis follows two leading axes."""
+    for k in range(weights.shape[2]):
+        yield f"weights[{k}]", weights[:, :, k]
+        for i, name in enumerate(names):
+            yield f"means[{k}, {name}]", means[:, :, k, i]
+            for j in range(i, len(names) if pairs else i + 1):
+                yield f"covariances[{k}, {name}, {names[j]}]", covariances[:, :, k, i, j]
+
+
+def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> dict[str, tuple[float, float]]:
+    """Measures of the clusters' parameters, from equally many of each chain's draws with this count."""
+    kept = [np.flatnonzero(chain == count) for chain in counts]
+    fewest = min(map(len, kept))
+    draws = np.array([chain[np.linspace(0, len(chain) - 1, fewest).astype(int)] for chain in kept])
+    chains, names = np.arange(len(counts))[:, None], list(posterior["column"].to_numpy())
+    weights, means, covariances = (
+        posterior[name].to_numpy()[chains, draws, :count] for name in ("weights", "means", "covariances")
+    )
+    scalars = cluster_parameters(weights, means, covariances, names, len(names) <= _ALL_COVARIANCES_UP_TO)
+    # A lone cluster's weight is one less a surplus that is mostly lost to rounding.
+    return {name: _measure(values) for name, values in scalars if count > 1 or name != "weights[0]"}
+
+
+def _truncation(tree: xr.DataTree, weights: str) -> list[str]:
+    counts, slots = tree["posterior"]["n_clusters"].to_numpy(), tree["posterior"].sizes["component"]
+    if weights == "dirichlet_distribution" or slots == 1:
+        return []
+    full = counts >= slots
+    if weights == "dirichlet_process" and "sample_stats" in tree:
+        full = full | (tree["sample_stats"]["last_size"].to_numpy() > 2)
+    if full.mean() <= MAX_AT_TRUNCATION:
+        return []
+    return [
+        f"The truncation is too low: {full.mean():.0%} of draws reach the last of the {slots} components, so the count "
+        f"is cut off. Raise n_components, for example to {2 * slots}."
+    ]
+
+
+def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray, count: int) -> list[str]:
+    """The problems that more sampling could mend."""
+    if len(counts) < 2:
+        return ["One chain cannot show that the sampler has converged. Use chains=4."]
+    wanted = np.where(table.index.isin(["n_clusters", "log_likelihood"]), MIN_ESS, MIN_PARAMETER_ESS)
+    apart, few = ~(table["r_hat"] <= MAX_RHAT), ~(table["ess_bulk"] >= wanted)
+    shares = (counts == count).mean(axis=1)
+    if shares.min() >= 0.95:  # A few brief excursions have a tiny effective size, but leave the answer in no doubt.
+        apart["n_clusters"] = few["n_clusters"] = False
+    problems = []
+    if np.ptp(shares) > 0.5 or table["r_hat"].max() > 1.5:
+        found = ", ".join(str(np.bincount(chain).argmax()) for chain in counts)
+        levels = ", ".join(f"{level:.1f}" for level in log_likelihood.mean(axis=1))
+        problems.append(
+            f"The chains are in different modes: their usual counts are {found} and their mean log-likelihoods "
+            f"{levels}. Raise tune and draws, or try a structure with fewer parameters or fewer columns."
+        )
+    elif table.isna().any(axis=None):
+        name = table.index[table.isna().any(axis=1)][0]
+        problems.append(f"R-hat cannot be computed for {name}: its draws are too few or not finite. Raise draws.")
+    elif apart.any():
+        name = table["r_hat"][apart].idxmax()
+        problems.append(
+            f"The chains disagree: R-hat is {table['r_hat'][name]:.2f} for {name} (at most {MAX_RHAT} wanted). "
+            "Raise tune and draws."
+        )
+    elif few.any():
+        name = table["ess_bulk"][few].idxmin()
+        problems.append(
+            f"Too few effective draws: {table['ess_bulk'][name]:.0f} for {name} "
+            f"(at least {wanted[table.index.get_loc(name)]} wanted). Raise draws."
+        )
+    return problems
+
+
+def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
+    """Judge a NUTS fit with the given kind of weight prior."""
+    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"]
+    counts, log_likelihood = posterior["n_clusters"].to_numpy(), stats["log_likelihood"].to_numpy()
+    count = int(np.bincount(counts.ravel()).argmax())
+    measures = {"n_clusters": _measure(counts), "log_likelihood": _measure(log_likelihood)}
+    measures |= _parameter_table(posterior, counts, count)
+    table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
+    problems = _mixing(table, counts, log_likelihood, count)
+    result = Diagnosis(table, problems + _truncation(tree, weights), slow_mixing=bool(problems) and len(counts) > 1)
+    diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
+    if diverging.mean() > MAX_DIVERGING:
+        result.slow_mixing = True
+        result.problems.append(
+            f"{diverging.sum()} of {diverging.size} NUTS transitions diverged. Raise target_accept, say to 0.95."
+        )
+    result.notes.append(
+        f"{len(counts)} chains of {counts.shape[1]} draws, {diverging.sum()} divergent. Count: R-hat "
+        f"{table['r_hat'].iloc[0]:.3f}, ESS {table['ess_bulk'].iloc[0]:.0f}. Log-likelihood: R-hat "
+        f"{table['r_hat'].iloc[1]:.3f}, ESS {table['ess_bulk'].iloc[1]:.0f}. Cluster parameters: largest R-hat "
+        f"{parameters['r_hat'].max():.3f}, smallest ESS {parameters['ess_bulk'].min():.0f}."
+    )
+    return result
+
+
+def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
+    """Judge an ADVI fit. Convergence is of the optimiser, and does not make the approximation exact."""
+    record = tree["variational"].to_dataset()
+    table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
+    result = Diagnosis(table, _truncation(tree, weights))
+    path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
+    if not (table["settled"].all() and np.isfinite(path[-1])):
+        result.problems.insert(
+            0, "The ELBO was still rising when ADVI stopped. Raise max_iter, or use inference='nuts'."
+        )
+    if not all(np.isfinite(tree["posterior"][name]).all() for name in ("weights", "means", "covariances")):
+        result.problems.insert(0, "Some draws are not finite. Use inference='nuts'.")
+    result.notes += [
+        "ADVI is approximate: its intervals tend to be too narrow and its count too sure. Confirm with NUTS.",
+        f"Best of {len(table)} starts: ELBO {table['elbo'].iloc[0]:.1f} after {int(record['step'][-1])} steps.",
+        f"Pareto k is {pareto_k:.2f}: "
+        + (
+            "the approximation is close."
+            if pareto_k <= MAX_PARETO_K
+            else f"above {MAX_PARETO_K}, so it misses part of the posterior's spread."
+        ),
+    ]
+    return result

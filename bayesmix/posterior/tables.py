@@ -1,0 +1,58 @@
+"""Posterior summaries as labelled tables."""
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.posterior.records import Draws
+
+
+class ApproximateFrame(pd.DataFrame):
+    """A DataFrame of ADVI results, which says so when it is shown."""
+
+    NOTE = "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
+
+    @property
+    def _constructor(self) -> type:
+        return ApproximateFrame
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.NOTE}"
+
+    def _repr_html_(self) -> str:
+        return f"{super()._repr_html_()}<p>{self.NOTE}</p>"
+
+
+def membership_table(intervals: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    """One line per row and cluster, from the mean and bounds (3, clusters, rows)."""
+    clusters, rows = intervals.shape[1:]
+    columns = {"row": index.to_flat_index().repeat(clusters), "cluster": np.tile(np.arange(clusters), rows)}
+    return pd.DataFrame(columns | dict(zip(("mean", "lower", "upper"), intervals.mT.reshape(3, -1), strict=True)))
+
+
+def parameter_table(clusters: Draws, names: list[str], ci_prob: float) -> pd.DataFrame:
+    """The posterior mean, standard deviation and equal-tailed interval of each cluster's parameters.
+
+    Covariances are given as standard deviations and correlations, which are easier to read.
+    """
+    deviations = np.sqrt(np.diagonal(clusters.covariances, axis1=2, axis2=3))
+    first, second = np.triu_indices(len(names), 1)
+    correlations = clusters.covariances[..., first, second] / deviations[..., first] / deviations[..., second]
+    labels = [("weight", ""), ("size", ""), *((kind, name) for kind in ("mean", "sd") for name in names)]
+    parts = [clusters.weights[..., None], clusters.sizes[..., None], clusters.means, deviations]
+    if correlations.any():
+        labels += [("correlation", f"{names[i]}, {names[j]}") for i, j in zip(first, second, strict=True)]
+        parts.append(correlations)
+    values = np.concatenate(parts, axis=2).reshape(len(deviations), -1)
+    lower, upper = np.quantile(values, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    index = [(k, *label) for k in range(deviations.shape[1]) for label in labels]
+    return pd.DataFrame(
+        {"mean": values.mean(axis=0), "sd": values.std(axis=0), "lower": lower, "upper": upper},
+        pd.MultiIndex.from_tuples(index, names=["cluster", "parameter", "column"]),
+    )
+
+
+def cell_table(cells: np.ndarray, absent: np.ndarray, index: pd.Index, names: list[str]) -> pd.DataFrame:
+    """One line per missing cell, from the mean and bounds (3, rows, d) of every cell."""
+    rows, columns = np.nonzero(absent)
+    labels = {"row": index.to_flat_index()[rows], "column": np.array(names)[columns]}
+    return pd.DataFrame(labels | dict(zip(("mean", "lower", "upper"), cells[:, rows, columns], strict=True)))

@@ -1,0 +1,116 @@
+"""The jump step against enumeration, and against the joint distribution that it must leave unchanged."""
+
+import itertools
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from bayes_support import MODELS, small_priors
+from scipy.special import betaln, gammaln, logsumexp, multigammaln, softmax
+
+from bayesmix.bayes.coordinates import to_mixtures, to_vector
+from bayesmix.bayes.jump import jump
+from bayesmix.bayes.starts import rows_of
+from bayesmix.bayes.state import draw_from_prior
+from bayesmix.posterior.predictive import simulate
+
+
+def log_marginal(priors, rows):
+    """The normal-inverse-Wishart evidence of one cluster (Murphy 2007, equation 266)."""
+    (n, d), degrees, pull = rows.shape, priors.degrees_of_freedom, priors.mean_precision
+    if not n:
+        return 0.0
+    scale, gap, centred = degrees * priors.typical_covariance, rows.mean(0) - priors.mean, rows - rows.mean(0)
+    updated = scale + centred.T @ centred + pull * n / (pull + n) * np.outer(gap, gap)
+    return (
+        multigammaln((degrees + n) / 2, d)
+        - multigammaln(degrees / 2, d)
+        + degrees / 2 * np.linalg.slogdet(scale)[1]
+        - (degrees + n) / 2 * np.linalg.slogdet(updated)[1]
+        + d / 2 * np.log(pull / (pull + n))
+    )
+
+
+def features(labels):
+    """Indicators of the count, of each pair sharing a cluster, and of the first row's slot."""
+    counts = (np.diff(np.sort(labels), axis=1) > 0).sum(axis=1) + 1
+    first, second = np.triu_indices(labels.shape[1], 1)
+    return np.c_[counts[:, None] == [1, 2, 3, 4], labels[:, first] == labels[:, second], labels[:, :1] == range(4)]
+
+
+@pytest.mark.parametrize("weights", ["dirichlet_process", "sparse_dirichlet"])
+def test_labels_follow_the_enumerated_posterior(weights):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(8, 2)) + np.repeat([[0, 0], [3, 1]], 4, axis=0)
+    priors = small_priors("VVV", d=2, weights=weights, concentration=0.5)
+    every = np.array(list(itertools.product(range(4), repeat=8)))
+    subsets = np.array([log_marginal(priors, rows[(code >> np.arange(8)) & 1 == 1]) for code in range(256)])
+    members = every[:, None, :] == np.arange(4)[:, None]
+    sizes = members.sum(axis=2)
+    if weights == "dirichlet_process":
+        log_prior = betaln(1 + sizes, 0.5 + 8 - sizes.cumsum(axis=1))[:, :3].sum(axis=1)
+    else:
+        log_prior = gammaln(0.5 + sizes).sum(axis=1)
+    exact = softmax(log_prior + subsets[members @ 2 ** np.arange(8)].sum(axis=1)) @ features(every)
+
+    prior, columns, drawn = priors.record(), rows.T.copy(), []
+    vector = to_vector(prior, draw_from_prior(prior, rng))
+    for _ in range(12_000):
+        vector, _, labels = jump(prior, vector, columns, rows, False, 1, rng)
+        drawn.append(labels)
+    found = features(np.array(drawn[100:])).T.astype(float)
+    errors = array_stats.mcse(found[:, None, :])
+    assert errors.max() < 0.01
+    assert np.abs((found.mean(axis=1) - exact) / errors).max() < 4.5
+
+
+def statistics(prior, vector, rows, labels):
+    """Functions of the parameters, the labels and the data together."""
+    log_weights, means, covariances, hyper = (part[0] for part in to_mixtures(prior, vector[None]))
+    own, gaps = covariances[labels], rows - means[labels]
+    distances = np.einsum("ni,ni->n", gaps, np.linalg.solve(own, gaps[..., None])[..., 0])
+    values, first = np.log(np.linalg.eigvalsh(own[0])), own[0]
+    return np.r_[
+        len(set(labels)),
+        labels[0] == labels[1],
+        labels[0],
+        np.exp(logsumexp(2 * log_weights)),
+        np.log(hyper),
+        values,
+        np.log(first[0, 0]),
+        np.abs(first[0, -1]) / np.sqrt(first[0, 0] * first[-1, -1]),
+        np.log(np.linalg.det(covariances)).std(),
+        np.log(distances[1:]).mean(),
+        np.arctan(means[labels[0], 0]),
+        np.tanh(vector[-1]),
+    ]
+
+
+def drift(step, priors, n, replicates, rng):
+    """The largest z-score of the change that ``step`` makes to exact posterior draws (Geweke 2004)."""
+    prior, changes = priors.record(), []
+    for _ in range(replicates):
+        vector = to_vector(prior, draw_from_prior(prior, rng))
+        log_weights, means, covariances, _ = (part[0] for part in to_mixtures(prior, vector[None]))
+        rows, labels = simulate(np.exp(log_weights), means, covariances, n, rng)
+        columns = rows.T.copy()
+        columns[: prior.d - 1, 0] = np.nan
+        moved, new_labels = step(prior, vector, columns, rng)
+        changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
+    changes = np.array(changes)
+    varying = changes.std(axis=0) > 1e-6
+    return np.abs(changes.mean(axis=0)[varying] / changes.std(axis=0)[varying]).max() * replicates**0.5
+
+
+def jumps(prior, vector, columns, rng):
+    moved, _, labels = jump(prior, vector, columns, rows_of(columns), True, 8, rng)
+    return moved, labels
+
+
+@pytest.mark.parametrize("replicates", [400, pytest.param(8000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("code", "kind"), MODELS)
+def test_jump_keeps_the_joint_distribution(code, kind, replicates):
+    number = MODELS.index((code, kind))
+    priors = small_priors(code, kind, weights=["dirichlet_process", "sparse_dirichlet"][number % 3 == 0])
+    # Some 500 statistics in all, so a bound of 4.5 fails a right sampler once in 300 runs.
+    assert drift(jumps, priors, 10, replicates, np.random.default_rng(number)) < 4.5
