@@ -125,6 +125,8 @@ def _why_not_measured(name: str, scan: NumberColumn) -> str | None:
         return "constant"
     if not whole:
         return None
+    if scan.text.str.fullmatch("0[0-9]+").any():
+        return ID
     earliest, latest = (1000, 2500) if _YEAR_NAME.fullmatch(words) else (1900, 2100)
     if values.between(earliest, latest).all():
         return "a year"

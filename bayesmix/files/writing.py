@@ -2,9 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
@@ -43,7 +44,13 @@ def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     return safe.set_axis(as_text(pd.Series(frame.columns)), axis=1)
 
 
-def write_csv(frame: pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
-    """Write the columns of a table, without its index, as UTF-8 that is safe to open in a spreadsheet."""
-    with atomic_path(path, overwrite) as temporary:
-        spreadsheet_safe(frame).to_csv(temporary, index=False, encoding="utf-8")
+def stream_csv(blocks: Iterable[pd.DataFrame], file: TextIO) -> None:
+    """Write blocks of rows under one header, without their index, in a form that is safe to open in a spreadsheet."""
+    for number, block in enumerate(blocks):
+        spreadsheet_safe(block).to_csv(file, index=False, header=number == 0, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike, overwrite: bool = False) -> None:
+    """As `stream_csv`, to a UTF-8 file that appears whole or not at all."""
+    with atomic_path(path, overwrite) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        stream_csv([table] if isinstance(table, pd.DataFrame) else table, file)
