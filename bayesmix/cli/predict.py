@@ -1,0 +1,59 @@
+"""``bayesmix predict``: the memberships of new rows under saved fits."""
+
+import io
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from bayesmix.cli.folder import FITS
+from bayesmix.cli.memberships import membership_blocks
+from bayesmix.cli.source import open_source
+from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
+from bayesmix.core.tables import listed
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.files.fits import load
+from bayesmix.files.writing import stream_csv, write_csv
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.out and arguments.out.is_file() and not arguments.overwrite:
+        raise ValueError(f"{arguments.out} exists. Choose another --out, or replace it with --overwrite.")
+    fits = _load(arguments.fit, arguments.jobs)
+    first = next(iter(fits.values()))
+    names = list(getattr(first, "feature_names_in_", []))
+    if not names and not arguments.columns:
+        raise ValueError(
+            f"The fit was made without column names. Name its {first.n_features_in_} columns in order with --columns."
+        )
+    source = open_source(arguments, columns=arguments.columns or names)
+    if len(source.columns) != first.n_features_in_:
+        raise ValueError(f"The fit has {first.n_features_in_} columns, but these are {listed(source.columns)}.")
+    if sorted(source.columns) == sorted(names) and source.columns != names:
+        raise ValueError(f"--columns must follow the fit's order, {listed(names)}. Leave it out to match by name.")
+    for line in source.describe():
+        tell(line)
+    blocks = membership_blocks(source, fits, arguments.ci_prob, density=True)
+    if arguments.out:
+        write_csv(blocks, arguments.out, arguments.overwrite)
+        tell(f"Wrote {arguments.out}")
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        with reader_may_leave():
+            stream_csv(blocks, sys.stdout)
+    if all(fit.converged_ for fit in fits.values()):
+        return OK
+    tell("The saved fit did NOT converge, so do not rely on these results.")
+    return NOT_CONVERGED
+
+
+def _load(path: Path, n_jobs: int) -> dict[str, Any]:
+    """The fit in a file, or the fits in a folder of results, under the keys "em" and "bayes"."""
+    paths = [path / name for name in FITS.values() if (path / name).exists()] if path.is_dir() else [path]
+    if not paths:
+        raise ValueError(f"The folder {path} holds no saved fit ({' or '.join(FITS.values())}).")
+    fits = [load(path).set_params(n_jobs=n_jobs) for path in paths]
+    if len({tuple(fit._column_names()) for fit in fits}) > 1:
+        raise ValueError(f"The fits in {path} have different columns. Give the file of one of them.")
+    return {"em" if isinstance(fit, GaussianMixture) else "bayes": fit for fit in fits}
