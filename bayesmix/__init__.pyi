@@ -1,5 +1,10 @@
 from . import datasets as datasets
+from . import plots as plots
 from .bayes.estimator import BayesianGaussianMixture as BayesianGaussianMixture
+from .comparison.fits import compare as compare
+from .comparison.predictive import kfold as kfold
+from .comparison.predictive import loo as loo
+from .comparison.structures import compare_structures as compare_structures
 from .em.estimator import GaussianMixture as GaussianMixture
 from .em.prior import ConjugatePrior as ConjugatePrior
 from .em.resampling import bootstrap as bootstrap
@@ -7,5 +12,6 @@ from .em.resampling import bootstrap_lrt as bootstrap_lrt
 from .em.search import select as select
 from .files.fits import load as load
 from .files.fits import save as save
+from .report.page import write_report as write_report
 
 __version__: str

@@ -185,6 +185,7 @@ def _write_report(
             title=_title(arguments),
             notes=source.found.notes,
             left_out=source.found.left_out,
+            sample_weight=source.weights,
             ci_prob=arguments.ci_prob,
             seed=arguments.seed,
         )

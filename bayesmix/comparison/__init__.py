@@ -1,0 +1,1 @@
+"""Fits side by side: matched clusters, agreement, parameters and predictive fit."""

@@ -1,0 +1,217 @@
+"""Any clustering of the rows as one record, and the matching of clusters between records."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.core.tables import as_pandas, is_dask, match_columns, read_table
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.resampling import Bootstrap
+from bayesmix.em.search import Search
+from bayesmix.posterior.alignment import given_count
+from bayesmix.posterior.partitions import Partition
+from bayesmix.posterior.records import Draws
+
+type Mixture = GaussianMixture | BayesianGaussianMixture
+
+NOISE, UNLABELLED = -1, -2
+MAX_CLUSTERS = 5000  # Matching holds a cross-table of every pair of clusters.
+
+
+@dataclass(frozen=True, eq=False)
+class Clustering:
+    """The rows as one fit labels them.
+
+    Attributes
+    ----------
+    labels : (n,) array
+        Positions in `names`, or NOISE, or UNLABELLED.
+    names : list
+        What the fit itself calls its clusters.
+    probabilities : (n, clusters) array or None
+        With a last column for noise, if the fit has any.
+    model : estimator or None
+    bootstrap : Bootstrap or None
+    """
+
+    labels: np.ndarray
+    names: list[Any]
+    probabilities: np.ndarray | None = None
+    model: Any = None
+    bootstrap: Bootstrap | None = None
+
+    @property
+    def certainty(self) -> np.ndarray:
+        """The probability of each row's own label, (n,); NaN if the fit gives none."""
+        return np.full(len(self.labels), np.nan) if self.probabilities is None else self.probabilities.max(axis=1)
+
+
+def is_mixture(model: Any) -> bool:
+    """Whether this is one of bayesmix's two estimators."""
+    return isinstance(model, GaussianMixture | BayesianGaussianMixture)
+
+
+def unwrapped(fit: Any) -> Any:
+    """The estimator that a search chose or a bootstrap resampled; anything else unchanged."""
+    return fit.best if isinstance(fit, Search) else fit.fit if isinstance(fit, Bootstrap) else fit
+
+
+def cluster_count(fit: Mixture) -> int:
+    """EM's components, or the most probable number of clusters."""
+    return fit.n_clusters_ if isinstance(fit, BayesianGaussianMixture) else len(fit.weights_)
+
+
+def cluster_draws(fit: BayesianGaussianMixture) -> Draws:
+    """The clusters of the draws that have the most probable count."""
+    return given_count(Draws.of(fit.idata_["posterior"]), fit.n_clusters_)
+
+
+def method_of(model: Any) -> str:
+    """A few words on how a clustering was made."""
+    if isinstance(model, BayesianGaussianMixture):
+        return f"Bayesian {model.structure_}" + " by ADVI" * model.approximate_
+    if isinstance(model, GaussianMixture):
+        return f"{model.structure_}{' with noise' * bool(len(model.noise_widths_))} by EM"
+    return "labels" if model is None else type(model).__name__
+
+
+def caveat_of(model: Any) -> str:
+    """What must be said wherever a fit is shown, or nothing."""
+    caveats = {
+        "NOT converged": not getattr(model, "converged_", True),
+        "approximate": getattr(model, "approximate_", False),
+    }
+    return ", ".join(text for text, applies in caveats.items() if applies)
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """The user's rows with their labels. A DataFrame may keep columns that no fit uses."""
+    X = as_pandas(X)
+    if isinstance(X, pd.DataFrame) and not is_dask(X):
+        return X
+    return pd.DataFrame(read_table(X).values, copy=False)
+
+
+def read_labels(name: str, labels: Any, index: pd.Index) -> Clustering:
+    """Labels of any type, one for each row. -1 is noise, and a missing value leaves the row unlabelled."""
+    if isinstance(labels, pd.Series) and not labels.index.equals(index):
+        if labels.index.is_unique and index.isin(labels.index).all():
+            labels = labels.reindex(index)
+        elif not any(side.equals(pd.RangeIndex(len(side))) for side in (index, labels.index)):
+            raise ValueError(f"The index of {name!r} is not that of X. To match by position, pass its .to_numpy().")
+    if np.ndim(labels) != 1:
+        raise TypeError(
+            f"{name!r} must be a fit, an estimator, or one label for each row; got {type(labels).__name__}."
+        )
+    if len(labels) != len(index):
+        raise ValueError(f"{name!r} has {len(labels):,} labels, but X has {len(index):,} rows.")
+    labels = pd.Series(labels).convert_dtypes()
+    noise = labels.isin([NOISE]).to_numpy(dtype=bool)
+    codes, names = pd.factorize(labels.mask(noise), sort=True)
+    if len(names) > MAX_CLUSTERS:
+        raise ValueError(f"{name!r} has {len(names):,} different labels, and at most {MAX_CLUSTERS:,} can be compared.")
+    return Clustering(np.where(noise, NOISE, np.where(codes < 0, UNLABELLED, codes)), names.tolist())
+
+
+def read_mixture(fit: Mixture, X: Any, bootstrap: Bootstrap | None = None) -> Clustering:
+    """The labels and probabilities of a fitted mixture, without its surplus components."""
+    probabilities, count = fit.predict_proba(X), cluster_count(fit)
+    if isinstance(fit, BayesianGaussianMixture):
+        probabilities = probabilities[:, :count].copy()
+    labels = probabilities.argmax(axis=1)
+    return Clustering(np.where(labels == count, NOISE, labels), list(range(count)), probabilities, fit, bootstrap)
+
+
+def _is_fitted(estimator: Any) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def rows_for(estimator: Any, frame: pd.DataFrame) -> Any:
+    """The rows in the form in which a fitted scikit-learn estimator met them."""
+    if hasattr(estimator, "feature_names_in_"):
+        return match_columns(frame, list(estimator.feature_names_in_))
+    return frame.to_numpy()
+
+
+def _read_estimator(name: str, estimator: Any, frame: pd.DataFrame) -> Clustering:
+    """Another library's clusterer. If it cannot take missing cells, it labels the complete rows."""
+    fitted = _is_fitted(estimator)
+    rows = rows_for(estimator, frame) if fitted else frame
+    usable = ~np.asarray(pd.isna(rows)).any(axis=1)
+    # A pipeline's tags do not tell whether it takes missing cells, but those of its first step do.
+    usable |= get_tags(estimator.steps[0][1] if hasattr(estimator, "steps") else estimator).input_tags.allow_nan
+    if not usable.any():
+        raise ValueError(f"{name!r} cannot take missing cells, and no row is complete. Impute them first.")
+    rows, probabilities = rows[usable], None
+    if not fitted:
+        found = (estimator := clone(estimator)).fit_predict(rows)
+    elif hasattr(estimator, "predict"):
+        found = estimator.predict(rows)
+    else:
+        found = getattr(estimator[-1] if hasattr(estimator, "steps") else estimator, "labels_", [])
+        if len(found) == len(frame):
+            usable[:] = True
+        elif len(found) != len(rows):
+            raise ValueError(f"{name!r} was fitted to other rows and cannot label new ones. Pass it unfitted.")
+    own = read_labels(name, found, frame.index[usable])
+    labels = np.full(len(frame), UNLABELLED)
+    labels[usable] = own.labels
+    if hasattr(estimator, "predict_proba"):
+        probabilities = pd.DataFrame(estimator.predict_proba(rows), np.flatnonzero(usable))
+        probabilities = probabilities.reindex(range(len(frame))).to_numpy()
+    return Clustering(labels, own.names, probabilities, estimator)
+
+
+def read_clustering(name: str, fit: Any, frame: pd.DataFrame) -> Clustering:
+    """A mixture, search, bootstrap, partition, scikit-learn clusterer or labels. If unfitted, a copy is fitted."""
+    model = unwrapped(fit)
+    if is_mixture(model):
+        model = model if _is_fitted(model) else clone(model).fit(frame)
+        return read_mixture(model, frame, fit if isinstance(fit, Bootstrap) else None)
+    if hasattr(model, "fit_predict") and not isinstance(model, type):
+        return _read_estimator(name, model, frame)
+    return read_labels(name, fit.labels if isinstance(fit, Partition) else fit, frame.index)
+
+
+def shared_rows(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The cross-table of two labellings, without noise and unlabelled rows."""
+    both = (first >= 0) & (second >= 0)
+    return np.bincount(first[both] * shape[1] + second[both], minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def match(clusterings: list[Clustering]) -> list[np.ndarray]:
+    """A common number for each cluster of each clustering.
+
+    The first keeps its numbers. Each other one is paired with it so that most rows agree (Kuhn 1955). Clusters left
+    over are paired in the same way with those that earlier clusterings left over, and otherwise get new numbers.
+    """
+    numbers, used = [np.arange(len(clusterings[0].names))], len(clusterings[0].names)
+    for clustering in clusterings[1:]:
+        own = np.full(len(clustering.names), -1)
+        for earlier, theirs in zip(clusterings, numbers, strict=False):
+            shared = shared_rows(clustering.labels, earlier.labels, (len(own), len(theirs)))
+            shared[own >= 0], shared[:, np.isin(theirs, own)] = 0, 0
+            mine, other = linear_sum_assignment(shared, maximize=True)
+            paired = shared[mine, other] > 0
+            own[mine[paired]] = theirs[other[paired]]
+        new = own < 0
+        own[new], used = used + np.arange(new.sum()), used + int(new.sum())
+        numbers.append(own)
+    return numbers
+
+
+def renumbered(labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Labels under their common numbers."""
+    return np.append(numbers, [UNLABELLED, NOISE])[labels]

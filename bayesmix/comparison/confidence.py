@@ -1,0 +1,39 @@
+"""Rows of which EM is surer than the posterior allows."""
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.comparison.clusterings import Clustering, cluster_draws, shared_rows
+from bayesmix.posterior.predictive import Predictor
+
+
+def _counterparts(em: Clustering, bayes: Clustering) -> np.ndarray:
+    """Which Bayesian clusters stand for each EM cluster, (EM's, Bayesian) booleans.
+
+    One stands for another if either has most of its rows in the other. A cluster that one fit merely splits in two is
+    then no evidence of overconfidence.
+    """
+    shared = shared_rows(em.labels, bayes.labels, (len(em.names), len(bayes.names)))
+    return (shared > 0) & ((shared == shared.max(axis=0)) | (shared == shared.max(axis=1, keepdims=True)))
+
+
+def doubted_rows(
+    em: Clustering, bayes: Clustering, values: np.ndarray, sure: float, doubt: float, ci_prob: float
+) -> pd.DataFrame:
+    """By position, the rows that EM gives at least `sure` while the credible interval reaches below `doubt`.
+
+    The columns are the posterior `mean`, `lower` and `upper` of the probability of EM's cluster.
+    """
+    tail, rows = (1 - ci_prob) / 2, np.flatnonzero((em.certainty >= sure) & (em.labels >= 0))
+    members = _counterparts(em, bayes)[em.labels[rows]]
+    assert bayes.probabilities is not None
+    means = (bayes.probabilities[rows] * members).sum(axis=1)
+    # By Markov's inequality, no row with a higher mean can have that much of its posterior below `doubt`.
+    possible = means <= 1 - tail * (1 - doubt)
+    rows, members, means = rows[possible], members[possible], means[possible]
+    predictor, bounds = Predictor(cluster_draws(bayes.model)), np.empty((2, len(rows)))
+    for block in predictor.blocks(len(rows), True):
+        shares = np.einsum("skn,nk->sn", predictor.evaluate(values[rows[block]], True)[1], members[block])
+        bounds[:, block] = np.quantile(shares, [tail, 1 - tail], axis=0)
+    table = pd.DataFrame({"mean": means, "lower": bounds[0], "upper": bounds[1]}, rows)
+    return table[table["lower"] < doubt].sort_values("lower", kind="stable")

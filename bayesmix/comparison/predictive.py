@@ -1,0 +1,183 @@
+"""The expected log predictive density (elpd) of new rows, by PSIS-LOO and by k-fold cross-validation.
+
+Both follow Vehtari, Gelman and Gabry (2017), and are in the user's units. A row counts by its observed cells.
+"""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import arviz_stats
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDDataLOO
+from sklearn import mixture
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.comparison.clusterings import as_frame, caveat_of, is_mixture, rows_for, unwrapped
+from bayesmix.core.arguments import check_integer, generator
+from bayesmix.core.progress import progress_bar
+from bayesmix.core.tables import read_table
+
+_BLOCK_CELLS = 2**22  # Draws x rows that ArviZ sees at once.
+MIN_LOO_DRAWS = 25  # Fewer leave no tail to fit.
+
+
+def total_and_error(pointwise: np.ndarray) -> tuple[float, float]:
+    """The sum over the rows that are not NaN, and its standard error."""
+    values = pointwise[~np.isnan(pointwise)]
+    return float(values.sum()), math.sqrt(len(values) * values.var())
+
+
+def has_density(model: Any) -> bool:
+    """Whether `score_samples` is a log density in the user's units. scikit-learn's Bayesian mixture's is not."""
+    return is_mixture(model) or isinstance(model, mixture.GaussianMixture)
+
+
+def values_for(model: Any, frame: pd.DataFrame) -> np.ndarray:
+    """The columns that a fitted mixture uses, (n, d)."""
+    return model._rows(frame)[0] if is_mixture(model) else read_table(rows_for(model, frame)).values
+
+
+def was_fitted_to(model: Any, values: np.ndarray) -> bool:
+    """Whether these are the fitted rows, in any order and unweighted. scikit-learn keeps nothing to tell it by."""
+    if isinstance(model, BayesianGaussianMixture):
+        return np.array_equal(np.sort(values, axis=0), np.sort(model._rows(None)[0], axis=0), equal_nan=True)
+    return not is_mixture(model) or math.isclose(model.bic(values), model.bic(), rel_tol=1e-6, abs_tol=1e-3)
+
+
+def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
+    """Effective draws for each draw, from the log-likelihood. ArviZ's own would average over the empty components."""
+    if fit.approximate_:
+        return 1.0
+    draws = fit.idata_["sample_stats"]["log_likelihood"].to_numpy()
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(array_stats.ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
+
+
+def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bool) -> tuple[ELPDDataLOO, list[str]]:
+    """`loo` for the fitted rows in the order of ``values``, with NaN for those with no cell, and ArviZ's warnings."""
+    shape = fit.idata_["posterior"]["n_clusters"].shape
+    if (draws := math.prod(shape)) < MIN_LOO_DRAWS:
+        raise ValueError(f"PSIS-LOO needs at least {MIN_LOO_DRAWS} draws, and the fit has {draws}. Raise draws.")
+    rows, efficiency = np.flatnonzero(~np.isnan(values).all(axis=1)), _relative_efficiency(fit)
+    elpd, pareto_k = np.full((2, len(values)), np.nan)
+    blocks, effective = np.array_split(rows, math.ceil(len(rows) * draws / _BLOCK_CELLS)), 0.0
+    with (
+        warnings.catch_warnings(record=True, action="always") as caught,
+        np.errstate(all="ignore"),
+        progress_bar("PSIS-LOO", len(blocks), progress and len(blocks) > 1) as advance,
+    ):
+        for block in blocks:
+            densities = xr.DataArray(fit.log_likelihood_draws(values[block]).reshape(*shape, -1))
+            densities = densities.rename(dim_0="chain", dim_1="draw", dim_2="row")
+            tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"x": densities})})
+            part = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
+            elpd[block], pareto_k[block], effective = part.elpd_i, part.pareto_k, effective + part.p
+            advance()
+    total, error = total_and_error(elpd)
+    return ELPDDataLOO(
+        elpd=total,
+        se=error,
+        p=effective,
+        n_samples=draws,
+        n_data_points=len(rows),
+        scale="log",
+        warning=not (pareto_k[rows] <= part.good_k).all(),
+        good_k=part.good_k,
+        elpd_i=xr.DataArray(elpd, dims="row"),
+        pareto_k=xr.DataArray(pareto_k, dims="row"),
+    ), list(dict.fromkeys(str(warning.message) for warning in caught))
+
+
+def loo(fit: BayesianGaussianMixture, progress: bool = True) -> ELPDDataLOO:
+    """PSIS-LOO of a Bayesian fit, by ArviZ and with its warnings, over draws of every count.
+
+    ArviZ is given the rows in blocks, so memory never holds draws x rows. Rows with no observed cell are left out.
+    The result is ArviZ's own, and goes into ``arviz.compare``.
+    """
+    if not isinstance(fit, BayesianGaussianMixture):
+        raise TypeError(f"loo needs a BayesianGaussianMixture; got {type(fit).__name__}. For other fits use kfold.")
+    values, index = fit._rows(None)
+    observed = ~np.isnan(values).all(axis=1)
+    result, messages = pointwise_loo(fit, values[observed], progress)
+    for pointwise in (result.elpd_i, result.pareto_k):
+        pointwise.coords["row"] = index[observed]
+    if caveat := caveat_of(fit):
+        messages.append(f"This LOO estimate comes from a fit that is {caveat}.")
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    """The result of `kfold`.
+
+    Attributes
+    ----------
+    elpd, se : float
+        The summed log density of held-out rows (higher is better), and its standard error.
+    pointwise : Series
+        Each row's term; NaN where it has none.
+    folds, n_unconverged : int
+        The number of refits, and how many of them did not converge.
+    approximate : bool
+        Whether the refits were by ADVI.
+    """
+
+    elpd: float
+    se: float
+    pointwise: pd.Series
+    folds: int
+    n_unconverged: int
+    approximate: bool
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.folds}-fold elpd {self.elpd:.1f}, standard error {self.se:.1f} (higher is better)"
+            + "; approximate (ADVI)" * self.approximate
+            + f"; {self.n_unconverged} refit(s) did NOT converge" * (self.n_unconverged > 0)
+        )
+
+
+def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True) -> CrossValidation:
+    """Refit a mixture without each fold of the rows, and add up the log densities of the rows held out.
+
+    Parameters
+    ----------
+    fit : estimator or Search
+        Either of bayesmix's estimators, or scikit-learn's ``GaussianMixture``. It is copied and never changed.
+    X : (n, d) array or DataFrame
+    folds : int
+    random_state : None, int, Generator or RandomState
+        Sets the folds, and the seeds of the refits. The same seed gives the same folds for every fit.
+    """
+    model, frame, rng = unwrapped(fit), as_frame(X), generator(random_state)
+    if not has_density(model):
+        raise TypeError(f"kfold needs a Gaussian mixture with a predictive density; got {type(model).__name__}.")
+    values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
+    table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
+    fold_of = rng.permutation(len(values)) % check_integer("folds", folds, 2, len(values))
+    fold_of[np.isnan(values).all(axis=1) if is_mixture(model) else np.isnan(values).any(axis=1)] = -1
+    # Labels to start from belong to all rows, and would also tell the refit about those held out.
+    quiet = {"labels_init": None, "warm_start": False, "progress": False, "verbose": 0}
+    template = clone(model).set_params(**{name: quiet[name] for name in quiet.keys() & model.get_params().keys()})
+    pointwise, unconverged = np.full(len(values), np.nan), 0
+    with progress_bar("Cross-validation", folds, progress) as advance:
+        for fold, seed in enumerate(rng.integers(2**31, size=folds).tolist()):
+            if (held := fold_of == fold).any():
+                with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
+                    refit = clone(template).set_params(random_state=seed).fit(table[~held & (fold_of >= 0)])
+                pointwise[held], unconverged = refit.score_samples(table[held]), unconverged + (not refit.converged_)
+            advance()
+    if unconverged:
+        warnings.warn(f"{unconverged} of {folds} refits did not converge.", ConvergenceWarning, stacklevel=2)
+    approximate = getattr(model, "inference", "nuts") != "nuts"
+    terms = pd.Series(pointwise, frame.index, name="elpd")
+    return CrossValidation(*total_and_error(pointwise), terms, folds, unconverged, approximate)

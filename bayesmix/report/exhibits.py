@@ -1,0 +1,248 @@
+"""The report's figures and tables, each with the words that explain it."""
+
+import base64
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from io import BytesIO
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib import style
+from matplotlib.figure import Figure
+
+from bayesmix.comparison.clusterings import caveat_of, cluster_count
+from bayesmix.comparison.display import as_text, counted, joined, level, parameter_text, rounded, with_interval
+from bayesmix.comparison.fits import DOUBT, SURE
+from bayesmix.report import chains, choice, classes, densities, rows
+from bayesmix.report.analysis import BAYES, EM, Analysis
+from bayesmix.report.scene import separating_columns
+
+_ROWS_LISTED, _COLUMNS_LISTED = 12, 30
+# Text stays text, which the browser sets in whatever script the user's names need.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "bayesmix"}
+_HEADINGS = {
+    **{"covariance_type": "structure", "n_components": "components", "log_likelihood": "log-likelihood"},
+    **{"n_parameters": "parameters", "bic": "BIC", "aic": "AIC", "icl": "ICL", "ari": "adjusted Rand index"},
+    **{"elpd_loo": "elpd by LOO", "elpd_kfold": "elpd by 10 folds", "se_difference": "its standard error"},
+    **{"v_measure": "V-measure", "r_hat": "R-hat", "ess_bulk": "effective draws", "log_density": "log density"},
+}
+
+
+class Picture(NamedTuple):
+    """A figure as a data address, with its width in pixels."""
+
+    source: str
+    width: int
+    title: str
+    caption: str
+
+
+class Listing(NamedTuple):
+    """A table as escaped HTML. A `folded` one opens on a click."""
+
+    html: str
+    title: str
+    caption: str
+    folded: bool
+
+
+def _picture(draw: Callable[[], Figure], title: str, caption: str) -> Picture:
+    with style.context(["default", _SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = draw()
+        figure.savefig(image := BytesIO(), format="svg", dpi=150, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return Picture(source, round(100 * figure.get_figwidth()), title, caption)
+
+
+def _listing(table: pd.DataFrame, title: str, caption: str = "", folded: bool = False, index: bool = True) -> Listing:
+    text = as_text(table)
+    if (
+        index and text.columns.nlevels == 1 and text.columns.name is None
+    ):  # The index's names join the one heading line.
+        text, index = text.reset_index(allow_duplicates=True).map(str), False
+    return Listing(text.to_html(border=0, index=index, justify="unset"), title, caption, folded)
+
+
+def _marked(title: str, *fits: object) -> str:
+    caveats = ", ".join(dict.fromkeys(filter(None, map(caveat_of, fits))))
+    return f"{title} ({caveats})" if caveats else title
+
+
+def chain_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """What shows whether the Bayesian fit settled."""
+    if bayes := analysis.bayes:
+        caption = (
+            "The chains start from different numbers of clusters, and should overlap with no drift. An R-hat near 1 "
+            "says that they agree, and ESS is the number of independent draws that they are worth."
+        )
+        caption = "The ELBO should have stopped rising." if bayes.approximate_ else caption
+        yield _picture(partial(chains.trace, bayes), "Traces", caption)
+
+
+def pictures(analysis: Analysis) -> Iterator[Picture]:
+    """The figures, from the clusters to the checks of the model."""
+    main, bayes, search, X, ci_prob = analysis.main, analysis.bayes, analysis.search, analysis.drawn, analysis.ci_prob
+    several = cluster_count(main) > 1
+    yield _picture(
+        partial(classes.classification, main, X),
+        "The clusters",
+        "Each row has the colour of its most probable cluster.",
+    )
+    if bayes:
+        caption = "The share of posterior draws with each number of clusters."
+        yield _picture(partial(choice.n_clusters, bayes, em=analysis.em), "How many clusters", caption)
+    if search and len(search.table) > 1:
+        behind = search.top(len(search.table))["difference"]
+        within = max(100, round(behind.median(), -1))
+        caption = (
+            "The ring marks EM's choice. A structure's letters say whether the clusters' volume, shape and orientation "
+            "are Equal, Varying or the Identity."
+        )
+        draw = partial(choice.criteria, search, within=within if behind.max() > 2 * within else None)
+        yield _picture(draw, f"Every model by {search.criterion.upper()}", caption)
+    if bayes and analysis.em:
+        caption = "Matching clusters share a colour and a number."
+        yield _picture(partial(classes.side_by_side, analysis.comparison), "EM beside Bayes", caption)
+    if bayes:
+        caption = "The share of the population in each component. Those that the data do not need shrink to nothing."
+        yield _picture(partial(choice.weights, bayes, ci_prob=ci_prob), "Weights", caption)
+    if several:
+        caption = "Uncertainty is one less the probability of a row's own cluster."
+        yield _picture(partial(classes.uncertainty, main, X), "Where the clusters meet", caption)
+    if bayes and several:
+        draw = partial(rows.membership, bayes, analysis.frame, ci_prob=ci_prob, em=analysis.em)
+        caption = "A long line means that the data leave the probability itself in doubt."
+        yield _picture(draw, "The most uncertain rows", caption)
+        caption = "Dark squares are clear clusters, and paler bands are rows that move between them."
+        yield _picture(partial(rows.similarity, bayes, X, max_rows=400), "Rows that belong together", caption)
+    draw = partial(densities.density, main, X, separating_columns(main, 2), ci_prob=ci_prob)
+    yield _picture(draw, "The fitted density", "The whole mixture, with the data.")
+    caption = (
+        f"If the model fits, about {level(ci_prob)} of the dots lie in the band. A run of dots outside it is a feature "
+        "that the model misses."
+    )
+    yield _picture(partial(densities.predictive_check, main, X, ci_prob=ci_prob), "A check of the model", caption)
+
+
+def clusters(analysis: Analysis) -> Listing:
+    """The main fit's shares and means, with a column for each cluster."""
+    main, name = analysis.main, next(iter(analysis.comparison.fits))
+    text, count = parameter_text(analysis.comparison.parameters())[name], cluster_count(main)
+    columns = main._column_names()
+    if len(columns) > _COLUMNS_LISTED:
+        columns = [columns[j] for j in separating_columns(main, 10)]
+    lines = {"rows": [f"{size:,}" for size in analysis.comparison.overview["sizes"][name]]}
+    lines["weight"] = [text[k, "weight", ""] for k in range(count)]
+    lines |= {f"mean {column}": [text[k, "mean", column] for k in range(count)] for column in columns}
+    table = pd.DataFrame.from_dict(lines, orient="index", columns=[f"cluster {k}" for k in range(count)])
+    caption = "Maximum likelihood estimates."
+    if analysis.bayes:
+        caption = (
+            f"Posterior means with {level(analysis.ci_prob)} credible intervals, given {counted(count, 'cluster')}."
+        )
+    caption += " Only the columns that best separate the clusters are listed." * (len(columns) < main.n_features_in_)
+    return _listing(table.rename_axis(" "), _marked("The clusters", main), caption)
+
+
+def _uncertain_rows(analysis: Analysis) -> Listing:
+    own, values, main = analysis.clustering, analysis.frame_values, analysis.main
+    chosen = rows.most_uncertain(values, own.certainty, _ROWS_LISTED)
+    assert own.probabilities is not None
+    runner_up = main._labels(np.eye(own.probabilities.shape[1]))[np.argsort(-own.probabilities[chosen])[:, 1]]
+    bounds = np.full((len(chosen), 2), np.nan)
+    if analysis.bayes:
+        intervals = analysis.bayes.membership(values[chosen], analysis.ci_prob)[["lower", "upper"]].to_numpy()
+        bounds = intervals.reshape(len(chosen), -1, 2)[np.arange(len(chosen)), own.labels[chosen]]
+    texts = [with_interval(p, low, high, 0.5) for p, (low, high) in zip(own.certainty[chosen], bounds, strict=True)]
+    table = pd.DataFrame({"cluster": own.labels[chosen], "probability": texts, "next likeliest": runner_up})
+    if analysis.bayes and analysis.em:
+        table["EM's cluster"] = analysis.comparison.labels[EM].array[chosen]
+        table["EM's probability"] = [rounded(p, 0.5) for p in analysis.comparison._clusterings[EM].certainty[chosen]]
+    table["missing cells"] = [str(count or "") for count in np.isnan(values[chosen]).sum(axis=1)]
+    table.index = analysis.frame.index[chosen].to_flat_index().rename(analysis.frame.index.name or "row")
+    return _listing(table, _marked("The most uncertain rows", main))
+
+
+def _between_fits(analysis: Analysis) -> Iterator[Listing]:
+    comparison, fits = analysis.comparison, (analysis.bayes, analysis.em)
+    own = comparison.matching[EM].dropna().sort_values()
+    caption = f"The adjusted Rand index is {comparison.agreement['ari'].iloc[0]:.2f} (1 is full agreement)."
+    if list(own) != list(own.index):
+        caption += (
+            f" Throughout this report EM's clusters are numbered to match the Bayesian ones: its own {joined(own)} are "
+            f"{joined(own.index)} here."
+        )
+    table = comparison.crosstab(BAYES, EM).rename(index="Bayes {}".format, columns="EM {}".format)
+    table = table.rename(columns={"EM -1": "EM noise"}).rename_axis(index=" ", columns=None)
+    yield _listing(table, _marked("Rows by cluster under both methods", *fits), caption)
+    if len(doubted := comparison.overconfident()):
+        top = doubted.head(_ROWS_LISTED)
+        table = pd.DataFrame(
+            {"EM's cluster": top[EM]["cluster"].array, "EM's probability": top[EM]["probability"].array}
+        )
+        table["Bayesian probability"] = [with_interval(m, low, high, 0.5) for m, low, high in top[BAYES].to_numpy()]
+        table.index = top.index.to_flat_index().rename(top.index.name or "row")
+        caption = f"For {counted(len(doubted), 'row')} EM gives at least {SURE}, but the interval goes below {DOUBT}."
+        caption += f" These are the first {len(top)}." * (len(top) < len(doubted))
+        yield _listing(table, _marked("Where EM is overconfident", *fits), caption)
+    if not analysis.sampled:
+        caption = (
+            "elpd is the expected log density of new rows, and higher is better. A difference within two standard "
+            "errors is no evidence for either fit. BIC is on another scale and is not comparable with it."
+        )
+        table = comparison.predictive.drop(columns=["se_loo", "se_kfold", "p_loo", "high_pareto_k"], errors="ignore")
+        yield _listing(_plain(table), "Predictive fit", " ".join([caption, *comparison.notes]))
+
+
+def _plain(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of bayesmix's own as text, with headings for a reader who does not know its names."""
+    return as_text(table).rename(columns=_HEADINGS)
+
+
+def listings(analysis: Analysis) -> Iterator[Listing]:
+    """The tables, with the long ones last and folded."""
+    comparison, search = analysis.comparison, analysis.search
+    if cluster_count(analysis.main) > 1:
+        yield _uncertain_rows(analysis)
+    if analysis.bayes and analysis.em:
+        yield from _between_fits(analysis)
+    if comparison.recovery is not None:
+        yield _listing(_plain(comparison.recovery), "Against the known groups", "1 is perfect.")
+        name = next(iter(comparison.fits))
+        if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
+            table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
+            yield _listing(table.rename_axis(columns=None), _marked("Known groups by cluster", analysis.main))
+    if search:
+        title = f"The best models by {search.criterion.upper()}"
+        yield _listing(_plain(search.top(5)), title, "Lower is better for every criterion.", index=False)
+        wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)
+        caption = "By structure and number of components; lower is better. A blank is a model that could not be fitted."
+        yield _listing(wide, f"{search.criterion.upper()} of every model", caption, folded=True)
+    text, caption = parameter_text(comparison.parameters()), ""
+    if analysis.main.n_features_in_ > 10:
+        text, caption = text.query("parameter != 'correlation'"), "The correlations are too many to list."
+    yield _listing(text.rename(columns=comparison._shown), "All parameters", caption, folded=True)
+
+
+def convergence_table(analysis: Analysis) -> Iterator[Listing]:
+    """R-hat and effective draws of the worst quantities, or ADVI's starts."""
+    if bayes := analysis.bayes:
+        table = bayes.diagnose().table
+        if bayes.approximate_:
+            yield _listing(table, "ADVI's starts", folded=True)
+        else:
+            worst = table.sort_values("r_hat", ascending=False, na_position="first").head(10).rename_axis("quantity")
+            yield _listing(_plain(worst), "The quantities with the largest R-hat", folded=True)
+
+
+def columns(analysis: Analysis) -> Listing:
+    """The columns that were clustered on."""
+    table = pd.DataFrame(analysis.values, columns=analysis.main._column_names())
+    figures, spreads = table.agg(["mean", "std", "min", "max"]).T, table.std() / 2
+    text = figures.apply(lambda line: line.map(partial(rounded, spread=spreads[line.name])), axis=1)
+    text = text.rename(columns={"std": "sd"}).assign(missing=table.isna().sum()).rename_axis("column")
+    caption = "These figures count each row once, whatever its weight." * (analysis.drawn is not analysis.frame)
+    return _listing(text, "The columns used", caption, folded=len(text) > _COLUMNS_LISTED)

@@ -1,0 +1,225 @@
+"""The report's sentences: the answer, the diagnostics and the methods."""
+
+import platform
+from importlib.metadata import version
+from numbers import Integral
+
+import numpy as np
+
+from bayesmix import __version__
+from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.comparison.clusterings import cluster_count
+from bayesmix.comparison.display import counted, joined, level, percent
+from bayesmix.comparison.fits import DOUBT
+from bayesmix.core.structures import resolve
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search import Search
+from bayesmix.report.analysis import Analysis
+
+_WEIGHT_PRIORS = {
+    "dirichlet_process": "a truncated Dirichlet process",
+    "sparse_dirichlet": "a sparse Dirichlet distribution",
+    "dirichlet_distribution": "a Dirichlet distribution",
+}
+_LIBRARIES = {"NumPy": "numpy", "Numba": "numba", "scikit-learn": "scikit-learn"}
+
+
+def structure_words(code: str, d: int) -> str:
+    """What a structure says of the clusters, such as "differ in volume and share their shape and orientation"."""
+    structure = resolve(code, d)
+    letters = {"spread": structure.volume}
+    if d > 1:
+        letters = {"volume": structure.volume, "shape": structure.shape, "orientation": structure.orientation}
+    parts = (
+        []
+        if d == 1 or not structure.diagonal
+        else ["are spherical" if structure.shape == "I" else "lie along the axes"]
+    )
+    for letter, verb in {"V": "differ in", "E": "share their"}.items():
+        if aspects := [aspect for aspect in letters if letters[aspect] == letter]:
+            parts.append(f"{verb} {joined(aspects)}")
+    return joined(parts)
+
+
+def headline(analysis: Analysis) -> str:
+    """The answer in a few words."""
+    count, bayes = cluster_count(analysis.main), analysis.bayes
+    clusters = counted(count, "cluster")
+    if not analysis.main.converged_:
+        return "No reliable answer: the fit did not converge"
+    if bayes is None:
+        return f"The best model has {clusters}" if analysis.search else f"A model with {clusters}"
+    if bayes.priors_.weights == "dirichlet_distribution":
+        return f"A model with {clusters}" + " (approximate)" * bayes.approximate_
+    share = bayes.n_clusters_proba_.max()
+    text = f"{clusters}, with {percent(share)} probability"
+    if share < 0.5:
+        text = f"The number of clusters is uncertain: most probably {count}, at {percent(share)}"
+    return text + " (approximate)" * bayes.approximate_
+
+
+def alerts(analysis: Analysis) -> list[tuple[str, str]]:
+    """What the reader must see before the answer, each with its gravity."""
+    found = []
+    for name, fit in {"The Bayesian fit": analysis.bayes, "EM": analysis.em}.items():
+        if fit is not None and not fit.converged_:
+            found.append(
+                ("bad", f"{name} did NOT converge. Do not rely on its results; the diagnostics say what to do.")
+            )
+    if analysis.bayes and analysis.bayes.approximate_:
+        text = "The Bayesian fit is approximate (ADVI): its intervals tend to be too narrow and its count too sure."
+        found.append(("caution", text))
+    return found
+
+
+def _count_by_bayes(fit: BayesianGaussianMixture) -> str:
+    if fit.priors_.weights == "dirichlet_distribution":
+        return f"The Bayesian fit was given {counted(len(fit.weights_), 'component')} and does not choose the number."
+    (count, share), *others = fit.n_clusters_proba_.sort_values(ascending=False, kind="stable").items()
+    rivals = [f"{percent(p)} to {k}" for k, p in others[:3] if p >= 0.02]
+    return (
+        f"The Bayesian fit gives {joined([f'{percent(share)} probability to {counted(count, "cluster")}', *rivals])}."
+    )
+
+
+def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
+    count = cluster_count(fit)
+    model = counted(count, "cluster")
+    model += f" that {structure_words(fit.structure_, fit.n_features_in_)}" * (count > 1) + f" ({fit.structure_})"
+    model += f", and takes {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
+    if search is None:
+        return f"Maximum likelihood (EM) was given {model}."
+    name, ranked = search.criterion.upper(), search.top(len(search.table))
+    text = f"Maximum likelihood (EM), judged by {name}, picks {model}."
+    if len(rivals := ranked[ranked["n_components"] != count]):
+        rival = rivals.iloc[0]
+        verdict = "too little to decide" if rival["difference"] < 2 else "a modest lead"
+        verdict = "a clear lead" if rival["difference"] > 10 else verdict
+        text += (
+            f" The best other count, {rival['n_components']}, is {rival['difference']:.1f} {name} points behind: "
+            f"{verdict}."
+        )
+    return text
+
+
+def _agreement(analysis: Analysis) -> str:
+    comparison = analysis.comparison
+    rows, share, _ = comparison.agreement.iloc[0]
+    parts = [f"The two methods agree on {round(rows * share):,} of {counted(rows, 'row')}.", *comparison.splits()]
+    if "difference" in (scores := comparison.predictive) and analysis.main.converged_:
+        worse = scores.loc[scores["difference"].idxmin()]
+        if -worse["difference"] <= max(2 * worse["se_difference"], 4):
+            parts.append("Neither predicts new rows clearly better.")
+        else:
+            parts.append(f"{scores['difference'].idxmax()} predicts new rows better.")
+    return " ".join(parts)
+
+
+def _certainty(analysis: Analysis) -> str:
+    observed = ~np.isnan(analysis.frame_values).all(axis=1)
+    sure, by = (analysis.clustering.certainty[observed] >= DOUBT).sum(), "The Bayesian fit" if analysis.bayes else "EM"
+    text = f"{by} places {sure:,} of {counted(observed.sum(), 'row')} with at least {DOUBT:.0%} probability."
+    if empty := (~observed).sum():
+        text += f" For another {counted(empty, 'row')} nothing was measured, so the cluster is only a guess."
+    return text
+
+
+def answer(analysis: Analysis) -> list[str]:
+    """The findings in plain words."""
+    lines = [_count_by_bayes(analysis.bayes)] if analysis.bayes else []
+    if analysis.em:
+        lines.append(_count_by_em(analysis.em, analysis.search))
+    if analysis.em and analysis.bayes:
+        lines.append(_agreement(analysis))
+    if cluster_count(analysis.main) > 1:
+        lines.append(_certainty(analysis))
+    if (recovery := analysis.comparison.recovery) is not None:
+        scores = joined(f"{ari:.2f} for {name}" for name, ari in recovery["ari"].items())
+        lines.append(f"Against the known groups, the adjusted Rand index is {scores} (1 is perfect, 0 is chance).")
+    if analysis.sampled:
+        lines.append(
+            f"The fits use all {len(analysis.values):,} rows. Counts and lists of rows in this report are of a random "
+            f"{len(analysis.frame):,}."
+        )
+    return lines
+
+
+def diagnostics(analysis: Analysis) -> list[tuple[str, bool, list[str]]]:
+    """For each fit, its name, whether it converged, and the details."""
+    found = []
+    if analysis.bayes:
+        diagnosis = analysis.bayes.diagnose()
+        name = "Bayesian fit" + " (approximate)" * analysis.bayes.approximate_
+        found.append((name, analysis.bayes.converged_, diagnosis.problems + diagnosis.notes))
+    if em := analysis.em:
+        lines = [
+            f"{em.n_best_starts_} of {counted(em.n_starts_, 'start')} reached the best optimum of the chosen model."
+        ]
+        if search := analysis.search:
+            failed = (search.table["status"] != "ok").sum()
+            lines += [f"{len(search.table) - failed} of {counted(len(search.table), 'model')} could be fitted."]
+            lines += search.notes
+        found.append(("EM", em.converged_, lines + em.notes_))
+    return found
+
+
+def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
+    aim = "maximum likelihood" if not fit.prior else "their posterior mode under a conjugate prior"
+    text = f"Gaussian mixtures{' with a uniform noise component' * bool(len(fit.noise_widths_))} were fitted by {aim}, "
+    text += "using the EM algorithm from several starts" if fit.n_starts_ > 1 else "using the EM algorithm"
+    if search is None:
+        return f"{text}, with covariance structure {fit.structure_} and {counted(len(fit.weights_), 'component')}."
+    counts, structures = sorted(set(search.table["n_components"])), search.table["covariance_type"].nunique()
+    span = f"{counts[0]} to {counts[-1]}" if 2 < len(counts) == counts[-1] - counts[0] + 1 else joined(counts, "or")
+    return (
+        f"{text}, for {counted(structures, 'covariance structure')} (Celeux and Govaert 1995) and {span} components. "
+        f"The model with the lowest {search.criterion.upper()} was chosen."
+    )
+
+
+def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
+    chains, draws = fit.idata_["posterior"]["n_clusters"].shape
+    text = (
+        f"A Bayesian Gaussian mixture was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
+        f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
+    )
+    if fit.approximate_:
+        kind = "full-rank" if fit.inference == "fullrank_advi" else "mean-field"
+        text += f"The posterior was approximated by {kind} ADVI (Kucukelbir et al. 2017), with {draws:,} draws. "
+    else:
+        text += (
+            "The posterior was sampled by NUTS (Hoffman and Gelman 2014) alternating with Gibbs and split-merge moves, "
+            f"in {counted(chains, 'chain')} of {draws:,} draws after at least {fit.tune:,} tuning iterations. "
+        )
+    return text + (
+        "A cluster is a component that holds at least one row. Draws were aligned to undo label switching, and "
+        f"summaries of single clusters are conditional on the most probable number, {fit.n_clusters_}. Intervals are "
+        f"equal-tailed {level(ci_prob)} credible intervals."
+    )
+
+
+def methods(analysis: Analysis, seed: int | None) -> str:
+    """A paragraph for a paper, with the seeds and versions."""
+    n, d = analysis.values.shape
+    parts = [f"The data were {counted(n, 'row')} of {counted(d, 'column')}."]
+    if np.isnan(analysis.values).any():
+        parts.append("Missing cells were taken as missing at random and integrated out of the likelihood.")
+    if analysis.drawn is not analysis.frame:
+        parts.append("Each row counted as often as its weight.")
+    parts += [_em_methods(analysis.em, analysis.search)] if analysis.em else []
+    parts += [_bayes_methods(analysis.bayes, analysis.ci_prob)] if analysis.bayes else []
+    if {"elpd_loo", "elpd_kfold"} <= set(analysis.comparison.predictive):
+        parts.append(
+            "Predictive fit was estimated by PSIS-LOO (Vehtari, Gelman and Gabry 2017) for the Bayesian fit and by "
+            "10-fold cross-validation for EM."
+        )
+    seeds = {name: fit.random_state if seed is None else seed for name, fit in analysis.comparison.fits.items()}
+    seeds = {name: value if isinstance(value, Integral) else "not recorded" for name, value in seeds.items()}
+    stated = joined(
+        set(seeds.values()) if len(set(seeds.values())) == 1 else (f"{v} for {k}" for k, v in seeds.items())
+    )
+    libraries = ({"PyMC": "pymc", "ArviZ": "arviz"} if analysis.bayes else {}) | _LIBRARIES
+    versions = joined([f"Python {platform.python_version()}", *(f"{k} {version(v)}" for k, v in libraries.items())])
+    return " ".join(
+        [*parts, f"The random seed was {stated}. The software was bayesmix {__version__}, with {versions}."]
+    )
