@@ -28,7 +28,10 @@ from bayesmix.core.progress import progress_bar
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4
-_RELEARN_AT = (0.1, 0.25, 0.5, 0.75)  # Shares of tuning after which the mass matrix is renewed.
+_RELEARN_AT = (0.1, 0.3, 0.6)  # Shares of tuning after which the mass matrix is renewed.
+# Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
+# sweeps, and every second draw a transition.
+_SMALL = 1000
 _SKIPPED = {"diverging": False, "tree_size": 0, "mean_tree_accept": np.nan, "step_size_bar": np.nan}
 
 
@@ -46,6 +49,7 @@ class Chain:
     ) -> None:
         self.prior, self.data, self.rng, (self.vector, self.sizes) = prior, data, rng, start
         self.rows = rows_of(data.columns)
+        self.stride = 2 if data.columns.shape[1] <= _SMALL else 1
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
         self.nuts = pm.NUTS(
             model=model,
@@ -75,12 +79,13 @@ class Chain:
         stats: dict[str, list[Any]] = {name: [] for name in [*_SKIPPED, "log_likelihood"]}
         relearn = {0} | {int(share * tune) for share in _RELEARN_AT}
         for step in range(tune + draws):
-            with turn, np.errstate(all="ignore"):
-                if step in relearn:
-                    self.metric.learn(self.vector, self.sizes)
-                    self.nuts.step_adapt.reset()
-                self.nuts.tune = step < tune
-                report = self._glide()
+            if step in relearn:
+                self.metric.learn(self.vector, self.sizes)
+                self.nuts.step_adapt.reset()
+            self.nuts.tune, report = step < tune, _SKIPPED
+            if step % self.stride == 0:
+                with turn, np.errstate(all="ignore"):
+                    report = self._glide()
             self.vector, self.sizes, _ = jump(self.prior, self.vector, columns, self.rows, missing, sweeps, self.rng)
             if step >= tune:
                 vectors[step - tune], sizes[step - tune] = self.vector, self.sizes
@@ -136,8 +141,7 @@ def sample_nuts(
     for number, stream in enumerate(rng.spawn(chains)):
         start = settle(prior, data, chain_labels(priors, data, number, chains, stream), stream)
         started.append(Chain(model, prior, data, start, target_accept, stream))
-    # A sweep of small data costs far less than the Python around a NUTS transition.
-    sweeps = int(np.clip(1000 // data.columns.shape[1], 1, 4))
+    sweeps = int(np.clip(_SMALL // data.columns.shape[1], 1, 4))
     for extension in count():
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (tune + draws), progress) as advance:

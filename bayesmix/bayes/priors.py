@@ -23,9 +23,9 @@ class Gamma(NamedTuple):
 
 
 # docs/models.md gives the reasons for these defaults.
-CONCENTRATIONS = {"dirichlet_distribution": 4.0, "sparse_dirichlet": 0.001, "dirichlet_process": 0.01}
+CONCENTRATIONS = {"dirichlet_distribution": 4.0, "sparse_dirichlet": 0.002, "dirichlet_process": 0.02}
 COVARIANCE_PRIORS = ("wishart", "lkj")
-_MEAN_PRECISION = Gamma(0.5, 2.0)
+_MEAN_PRECISION_RATE = 200.0  # For each column.
 _CLUSTER_SHARE = 0.5  # Of the data's covariance: the prior guess at a cluster's.
 
 
@@ -258,7 +258,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         n_components=int(options["n_components"]),
         weights=weights,
         concentration=concentration,
-        mean_precision=_MEAN_PRECISION if pull is None else _number_or_gamma("mean_precision_prior", pull),
+        mean_precision=Gamma(1.0, _MEAN_PRECISION_RATE * d) if pull is None else _number_or_gamma("mean_precision_prior", pull),
         degrees_of_freedom=degrees or default_degrees(family, d),
         mean=mean,
         typical_covariance=typical,

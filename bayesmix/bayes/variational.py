@@ -123,7 +123,7 @@ def fit_advi(
             "share": ("start", shares),
             "settled": ("start", [start.fit.settled for start in starts]),
             "elbo_path": ("step", np.array(best.fit.path) + best.log_relabellings + shift),
-            "pareto_k": float(array_stats.pareto_khat(best.log_ratios[None], r_eff=1, tail="right", log_weights=True)),
+            "pareto_k": float(array_stats.pareto_khat(softmax(best.log_ratios)[None], r_eff=1, tail="right")),
         },
         coords={"step": best.fit.steps},
     )

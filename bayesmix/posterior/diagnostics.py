@@ -151,8 +151,8 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
     table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
     problems = _mixing(table, counts, log_likelihood, count)
     result = Diagnosis(table, problems + _truncation(tree, weights), slow_mixing=bool(problems) and len(counts) > 1)
-    diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
-    if diverging.mean() > MAX_DIVERGING:
+    diverging, parameters = stats["diverging"].to_numpy()[stats["n_steps"].to_numpy() > 0], table.iloc[2:]
+    if diverging.sum() > MAX_DIVERGING * diverging.size:
         result.slow_mixing = True
         result.problems.append(
             f"{diverging.sum()} of {diverging.size} NUTS transitions diverged. Raise target_accept, say to 0.95."
