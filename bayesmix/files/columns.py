@@ -217,7 +217,7 @@ def _describe_strays(table: Table, strays: dict[str, pd.Series], n_columns: int)
     places = ", ".join(f"{cell!r} in row {number}" for number, cell in cells.head().items())
     more = f", and {len(cells) - 5:,} more" if len(cells) > 5 else ""
     others = f" So has column {listed(list(strays)[1:])}." if len(strays) > 1 else ""
-    if cells.index.equals(table.cells.index[: len(cells)]) and n_columns == 1:
+    if cells.index.equals(table.cells.index[: len(cells)]):
         others += f" If row {cells.index[-1]} is the header, pass --header-row {cells.index[-1]}."
     return (
         f"Column {name!r} has cells that are not numbers: {places} of the file{more}.{others} Correct the cells, "

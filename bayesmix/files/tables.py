@@ -10,7 +10,6 @@ import gzip
 import io
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import batched, zip_longest
@@ -124,17 +123,22 @@ def _read_bytes(path: Path) -> bytes:
         raise ValueError(f"{path} is damaged or is not a gzip file ({error}).") from error
 
 
-def _read_text(raw: bytes, table: Table) -> None:
-    encodings = [table.options.encoding] if table.options.encoding else ["utf_8", "utf_16", "cp1252"]
-    decoded = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=10).best()
+def _decode(raw: bytes, table: Table) -> str:
+    if encoding := table.options.encoding:
+        return raw.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if decoded is None:
         raise ValueError(
-            f"The file is not text in {' or '.join(encodings)}. Give a CSV, TSV, Excel or Parquet file with its usual "
-            "extension, or name the text's --encoding."
+            "The file is not text in UTF-8, UTF-16 or Windows-1252. Give a CSV, TSV, Excel or Parquet file with its "
+            "usual extension, or name the text's --encoding."
         )
-    if decoded.encoding == "cp1252" and not table.options.encoding and not raw.isascii():
+    if decoded.encoding == "cp1252" and not raw.isascii():
         table.notes.append("Read the text as Windows-1252; if names look wrong, give its --encoding.")
-    stream = io.StringIO(str(decoded), newline=None)
+    return str(decoded)
+
+
+def _read_text(raw: bytes, table: Table) -> None:
+    stream = io.StringIO(_decode(raw, table), newline=None)
     table.delimiter = table.options.delimiter or _delimiter("".join(stream.readlines(200_000)))
     stream.seek(0)
     rows = csv.reader(stream, delimiter=table.delimiter, skipinitialspace=True, strict=True)
@@ -181,11 +185,23 @@ def _take_header(table: Table) -> None:
         table.cells.columns = [f"V{position + 1}" for position in range(table.cells.shape[1])]
         return
     names = grid.loc[header, filled.columns]
+    if table.delimiter == "," and not table.options.delimiter:
+        _refuse_two_delimiters(grid.loc[header:].head(100))
     if table.options.header_row is None:
         _refuse_numbers_as_names(table, names, header)
     if table.delimiter:
         _check_row_lengths(table, names, filled.loc[header + 1 :])
     _name_columns(table, as_text(names))
+
+
+def _refuse_two_delimiters(rows: pd.DataFrame) -> None:
+    """Decimal commas under names such as "Mass, g" also cut every row into equally many cells."""
+    for character, option in [(";", "';'"), ("\t", "tab")]:
+        if all(character in "".join(row.dropna()) for _, row in rows.iterrows()):
+            raise ValueError(
+                f"Every row holds both commas and {character!r}. Say which stands between cells: "
+                f"--delimiter {option} or --delimiter ,"
+            )
 
 
 def _refuse_numbers_as_names(table: Table, names: pd.Series, header: int) -> None:
@@ -205,20 +221,24 @@ def _check_row_lengths(table: Table, names: pd.Series, filled: pd.DataFrame) -> 
             f"Row {listed(long)} of the file has more cells than the header has names. Put quotation marks around "
             f"cells that hold a {table.delimiter!r}, add the missing name, or give the right --delimiter."
         )
+    lone = table.cells.iloc[:, 1:].isna().all(axis=1) & (names.notna().sum() > 1)
+    footer = table.cells.index[lone[::-1].cummin()[::-1]]
+    if 0 < footer.size < len(table.cells) and not looks_numeric(table.cells.loc[footer].iloc[:, 0]).any():
+        table.cells = table.cells.drop(footer)
+        table.notes.append(f"Passed over row {listed(footer)} of the file, a remark below the table.")
     short = table.cells.index[table.cells.loc[:, names.notna()].isna().any(axis=1)]
     if short.size:
         table.notes.append(f"Row {listed(short)} of the file ends early; the absent cells count as missing.")
 
 
 def _name_columns(table: Table, names: Iterable[str]) -> None:
-    seen: Counter[str] = Counter()
-    columns = []
+    columns: list[str] = []
     for position, padded in enumerate(names, start=1):
         name = " ".join(padded.split())
         if not name:
             table.unnamed.add(name := f"column {position}")
-        seen[name] += 1
-        columns.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-        if seen[name] > 1:
-            table.notes.append(f"The name {name!r} is repeated; column {position} is called {columns[-1]!r} here.")
+        if name in columns:
+            table.notes.append(f"The name {name!r} is repeated, so {f'{name} (column {position})'!r} stands for one.")
+            name = f"{name} (column {position})"
+        columns.append(name)
     table.cells.columns = columns

@@ -56,6 +56,7 @@ SPELLINGS = {
     "windows": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r"),
     "title": "Survey of 2024, second visit\n\n" + CLEAN,
+    "footnote": CLEAN + "\nSource: the survey\n",
     "padded title": "Survey;;\n;;\n" + EUROPEAN + ";;\n;;\n",
     "empty rows": CLEAN.replace("Bo", "\n  \n,,\nBo") + "\n\n",
     "padding": CLEAN.replace(",", " , "),
@@ -95,6 +96,7 @@ def test_workbook_with_notes_a_title_and_numbers_as_text(read):
     [
         (CLEAN.replace(",,", ",lost,"), "'depth'.*'lost' in row 4", {"missing": ["lost"]}),
         (CLEAN.replace("mass\n", "mass\n,cm,g\n"), "--skip-rows 2", {"skip_rows": [2]}),
+        ("# a, b, c\n" + CLEAN, "--header-row 2", {"header_row": 2}),
         (CLEAN + "Mean,1.1,4970\n", "Row 6 .* summary", {"skip_rows": [6]}),
         (CLEAN.replace(",,", ",NA,").replace(",", " "), "--delimiter", {"delimiter": " "}),
     ],
@@ -137,6 +139,17 @@ def test_an_ambiguous_mark_is_never_guessed(read):
     assert read(content, decimal=".").data["a"].tolist() == [1.234, 2.5, 9.1]
 
 
+def test_commas_in_names_and_numbers_are_not_taken_for_the_delimiter(read):
+    content = "Длина, mm;Mass, g\n1,5;2,5\n3,1;4,7\n".encode("cp1251")
+    with pytest.raises(ValueError, match="--delimiter ';'"):
+        read(content)
+    assert read(content, delimiter=";", encoding="cp1251").data["Длина, mm"].tolist() == [1.5, 3.1]
+
+
+def test_repeated_names_keep_both_columns(read):
+    assert list(read(CLEAN.replace("mass", "depth")).data) == ["depth", "depth (column 3)"]
+
+
 def test_a_file_without_a_header_loses_no_row(read):
     content = CLEAN.split("\n", 1)[1]
     with pytest.raises(ValueError, match="--header-row 0"):
@@ -172,6 +185,7 @@ def test_columns_that_are_not_measurements_are_left_out_with_a_reason(read):
         "Sample Number": (rng.integers(9, size=30), "an id"),
         "n": (np.tile(np.arange(1, 16), 2), "a row number"),
         "shuffled": (rng.permutation(30), "a row number"),
+        "tag": ([f"{n * n:04}" for n in range(30)], "an id"),
         "season": (rng.integers(2007, 2010, 30), "a year"),
         "Date Egg": (rng.integers(39000, 40000, 30), "a date"),
         "label": (rng.integers(3, size=30), "codes for groups"),
