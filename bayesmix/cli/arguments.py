@@ -116,6 +116,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--criterion", type=_name, choices=("bic", "icl", "aic"), default="bic", help="default: %(default)s")
     add("--noise", action="store_true", help="add a uniform component for outliers, labelled -1")
     add("--em-prior", action="store_true", help="regularise with a conjugate prior, where plain EM is singular")
+    add("--em-max-iter", type=_count, default=1000, metavar="N", help="the most passes of a run (default: %(default)s)")
     add("--weights", metavar="NAME", help="a column of frequency weights; needs --method em")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, for a folder of Parquet files")
 

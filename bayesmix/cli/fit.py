@@ -117,6 +117,7 @@ def _search(arguments: Namespace, source: Source) -> Search:
             sample_weight=source.weights,
             noise=arguments.noise,
             prior="conjugate" if arguments.em_prior else None,
+            max_iter=arguments.em_max_iter,
             n_jobs=arguments.jobs,
         )
     for warning in caught:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -57,12 +58,11 @@ def save(fit: "GaussianMixture | BayesianGaussianMixture", path: PathLike, overw
         kind, tree = "GaussianMixture", _em_tree(fit)
     else:
         kind, tree = "BayesianGaussianMixture", fit.idata_
-    tree = xr.DataTree.from_dict({name: _with_plain_labels(group) for name, group in tree.to_dict().items()})
-    tree.attrs[_HEADER] = json.dumps({"format": FORMAT_VERSION, "estimator": kind, "written_by": __version__})
+    groups = {name: _with_plain_labels(group) for name, group in tree.to_dict().items()}
+    header = {"format": FORMAT_VERSION, "estimator": kind, "written_by": __version__}
+    groups["/"] = groups["/"].assign_attrs({_HEADER: json.dumps(header)})
     with atomic_path(path, overwrite) as temporary, temporary.open("wb") as file:
-        # HDF5 writes to memory, because it does not recover cleanly from a full disk.
-        content = tree.to_netcdf(engine="h5netcdf")
-        file.write(content)
+        file.write(content := _netcdf(groups))
         file.write(f"\nbayesmix fit, format {FORMAT_VERSION}, sha256 {hashlib.sha256(content).hexdigest()}\n".encode())
 
 
@@ -86,6 +86,16 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
         return BayesianGaussianMixture.from_idata(tree)
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not hold a fit that bayesmix {__version__} can read ({error!r}).") from error
+
+
+def _netcdf(groups: dict[str, xr.Dataset]) -> memoryview:
+    """The groups as netCDF, made in memory because HDF5 does not recover cleanly from a full disk."""
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as root:
+        for name, group in groups.items():
+            # `to_netcdf` would ask any open Dask cluster for a lock on the buffer, which fails.
+            group.dump_to_store(xr.backends.H5NetCDFStore(root, group=name, mode="w"))
+    return buffer.getbuffer()
 
 
 def _unsealed(path: Path) -> memoryview:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesmix as bm
@@ -185,7 +186,9 @@ def test_a_folder_of_parquet_files_gives_the_single_files_result(table, tmp_path
     for number, first in enumerate(range(0, 80, 20)):
         table.iloc[first : first + 20].to_parquet(f"parts/part.{number}.parquet", index=False)
     assert main(["fit", "table.csv", "--out", "whole", *QUICK_EM]) == 0
-    assert main(["fit", "parts", "--out", "parted", *QUICK_EM[2:]]) == 0
+    local = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**local) as cluster:
+        assert main(["fit", "parts", "--out", "parted", "--scheduler", cluster.scheduler_address, *QUICK_EM[2:]]) == 0
     whole = pd.read_csv("whole/memberships.csv")
     pd.testing.assert_frame_equal(pd.read_csv("parted/memberships.csv"), whole, atol=1e-4)
     assert main(["predict", "whole", "parts", "--out", "scored.csv"]) == 0
