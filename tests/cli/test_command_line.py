@@ -186,8 +186,8 @@ def test_a_folder_of_parquet_files_gives_the_single_files_result(table, tmp_path
     for number, first in enumerate(range(0, 80, 20)):
         table.iloc[first : first + 20].to_parquet(f"parts/part.{number}.parquet", index=False)
     assert main(["fit", "table.csv", "--out", "whole", *QUICK_EM]) == 0
-    local = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**local) as cluster:
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, **loopback) as cluster:
         assert main(["fit", "parts", "--out", "parted", "--scheduler", cluster.scheduler_address, *QUICK_EM[2:]]) == 0
     whole = pd.read_csv("whole/memberships.csv")
     pd.testing.assert_frame_equal(pd.read_csv("parted/memberships.csv"), whole, atol=1e-4)

@@ -93,8 +93,8 @@ def test_arviz_opens_the_file(tmp_path, bayes):
 
 def test_a_loaded_fit_predicts_without_pymc(tmp_path, bayes):
     bm.save(bayes, tmp_path / "fit.nc")
-    code = "import sys, bayesmix; bayesmix.load('fit.nc').membership(); assert 'pytensor' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code.replace("'fit.nc'", "sys.argv[1]"), tmp_path / "fit.nc"], check=True)
+    code = "import sys, bayesmix; bayesmix.load(sys.argv[1]).membership(); assert 'pytensor' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "fit.nc"], check=True)
 
 
 @pytest.mark.parametrize("kind", INDEXES)
