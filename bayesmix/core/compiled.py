@@ -10,7 +10,7 @@ from numba.core import event
 from numba.core.types import unliteral
 from numba.extending import register_jitable
 
-NOTICE = "bayesmix is compiling for this machine. This can take a minute; later runs reuse the result."
+NOTICE = "bayesmix is compiling for this machine. This can take a few minutes; later runs reuse the result."
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 

@@ -56,6 +56,11 @@ class Data:
     remote: str = ""
     weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def collinear(self) -> bool:
+        """Whether the cause of `singular` is a linear relation, and not too few rows."""
+        return self.singular.startswith("Column")
+
 
 def prepare(
     X: Any,
@@ -126,12 +131,13 @@ def common_scale(deviations: np.ndarray, structure: Structure) -> np.ndarray:
 
 
 def count_distinct(columns: np.ndarray, enough: int) -> int:
-    """The number of distinct rows in `columns` (d, n), counted no further than `enough`."""
+    """The number of distinct rows with an observed cell in `columns` (d, n), counted no further than `enough`."""
     seen: set[bytes] = set()
     first, size = 0, 2 * enough
     while first < columns.shape[1] and len(seen) < enough:
         rows = pd.DataFrame(np.nan_to_num(columns[:, first : first + size].T, nan=np.inf) + 0.0)
         seen.update(row.tobytes() for row in (rows.drop_duplicates() if first else rows).to_numpy())
+        seen.discard(np.full(len(columns), np.inf).tobytes())
         first, size = first + size, _SAMPLE
     return min(len(seen), enough)
 
@@ -165,17 +171,19 @@ def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float
             "Change its units, or correct the extreme cell."
         )
     shares = weights if len(weights) else None
-    deviations = column - column[0]
+    levels, level = np.unique(_thin(column), return_inverse=True)
+    counts = np.bincount(level, None if shares is None else _thin(shares))
+    if len(column) <= _SAMPLE:  # Sums over sorted levels are the same to the last bit in any order of the rows.
+        column, shares = levels, counts.astype(float)
+    middle = levels[(len(levels) - 1) // 2]
+    deviations = column - middle
     shift = np.average(deviations, weights=shares)
     deviations -= shift
     deviation = math.sqrt(np.average(np.square(deviations, out=deviations), weights=shares))
-    levels, level = np.unique(_thin(column), return_inverse=True)
     if len(levels) == 1:
-        return column[0] + shift, deviation, 0.0, deviation
-    middle = levels[(len(levels) - 1) // 2]
-    typical = np.sort(np.abs(levels - middle))[max(len(levels) // 2, 1)]
-    counts = np.bincount(level, None if shares is None else _thin(shares))
-    return column[0] + shift, deviation, _resolution(levels, counts), typical
+        return middle + shift, deviation, 0.0, deviation
+    typical = np.sort(np.abs(levels - middle))[len(levels) // 2]
+    return middle + shift, deviation, _resolution(levels, counts), typical
 
 
 def _resolution(levels: np.ndarray, counts: np.ndarray) -> float:
@@ -186,7 +194,7 @@ def _resolution(levels: np.ndarray, counts: np.ndarray) -> float:
     """
     gaps = np.diff(levels)
     gaps = gaps[gaps > max(1e-9 * gaps.max() / len(gaps), 4 * np.spacing(np.abs(levels).max()))]
-    tied = counts.sum() >= 2 * len(levels)
+    tied = counts.sum() >= max(2 * len(levels), 20)
     step = 0.0
     if len(gaps) >= 5 or (tied and len(gaps)):
         near = gaps[gaps < 50 * gaps.min()]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 
 import numpy as np
 
@@ -54,6 +55,13 @@ class Cell:
         """Whether the cell has a sound solution."""
         return bool(self.solutions) and self.best.sound
 
+    @property
+    def went_thin(self) -> bool:
+        """Whether a run that became too thin was doing better than any sound one."""
+        return (
+            self.thinnest > self.best.objective if self.sound else self.thinnest > -np.inf or self.best.verdict == THIN
+        )
+
 
 def softened(problem: Problem, starts: np.ndarray, k: int) -> np.ndarray:
     """A copy of packed starts that is safely positive definite."""
@@ -69,30 +77,23 @@ def enter(problem: Problem, cell: Cell, starts: np.ndarray, rows: Rows) -> Race:
     if rows is problem.rows:
         return Race(launch(starts, model), model, problem.tol, problem.max_iter)
     # The sample's optimum is only a start for all rows, so it is not worth finding closely.
-    return Race(launch(starts, model), model, SAMPLE_TOL, 200)
-
-
-SAMPLE_TOL = 1e-4
+    return Race(launch(starts, model), model, 3e-5, 200)
 
 
 def absorb(cell: Cell, races: Sequence[Race]) -> Cell:
     """The cell with the results of races on the sample."""
-    gap = max(0.01, 10 * races[0].tolerance * races[0].model.n)
+    gap = max(0.05, 10 * races[0].tolerance * races[0].model.n)
     new = [solution for race in races for solution in race.solutions()]
     ranked = sorted(cell.solutions + new, key=lambda solution: solution.rank, reverse=True)
     distinct = ranked[:1]
     for solution in ranked[1:]:
         if len(distinct) < 3 and not solution.failed and not abs(distinct[-1].objective - solution.objective) < gap:
             distinct.append(solution)
-    level = [solution for solution in new if solution.sound and ranked[0].objective - solution.objective < gap]
+    level = [value for race in races for value in race.objectives() if ranked[0].objective - value < gap]
     earlier = cell.n_best_starts if cell.sound and ranked[0].objective - cell.best.objective < gap else 0
-    return replace(
-        cell,
-        solutions=distinct,
-        n_starts=cell.n_starts + sum(len(race.runs.numbers) for race in races),
-        n_best_starts=earlier + len(level),
-        thinnest=max(cell.thinnest, *(race.thinnest() for race in races)),
-    )
+    n_starts = cell.n_starts + sum(len(race.runs.numbers) for race in races)
+    thinnest = max(cell.thinnest, *(race.thinnest() for race in races))
+    return Cell(cell.structure, cell.k, cell.mode, distinct, n_starts, earlier + len(level), thinnest)
 
 
 def hold(
@@ -110,20 +111,30 @@ def hold(
     return held
 
 
-def final(problem: Problem, cell: Cell, tolerance: float, count: int = 3) -> Race:
+def _final(problem: Problem, cell: Cell, tolerance: float) -> Race:
     """A race on all rows that goes on from the cell's best solutions."""
     model = problem.model(cell.structure, cell.k, cell.mode, problem.rows)
-    solutions = cell.solutions[:count]
+    solutions = cell.solutions
     starts, axes = np.array([s.moments for s in solutions]), np.array([s.axes for s in solutions])
-    return Race(launch(starts, model, axes), model, tolerance, problem.max_iter, heats=FINAL_HEATS)
+    return Race(launch(starts, model, axes), model, tolerance, problem.max_iter, heats=[(7, 1)])
 
 
-FINAL_HEATS = [(7, 1)]
-
-
-def conclude(cell: Cell, race: Race) -> Cell:
-    """The cell with the result of its race on all rows."""
-    return replace(cell, solutions=race.solutions()[:1], thinnest=race.thinnest())
+def finish(
+    problem: Problem,
+    cells: list[Cell],
+    tolerance: float,
+    mapper: Mapper,
+    n_jobs: int | None,
+    advance: Callable[[], None] = lambda: None,
+) -> list[Cell]:
+    """The cells, taken from their best solutions to convergence on all rows."""
+    finished: list[Cell] = []
+    size = max(2**28 // (3 * problem.run_bytes(max((cell.k for cell in cells), default=1))), 1)
+    for group in batched(cells, size):
+        races = hold(problem, [_final(problem, cell, tolerance) for cell in group], mapper, n_jobs, advance)
+        for cell, race in zip(group, races, strict=True):
+            finished.append(replace(cell, solutions=race.solutions()[:1], thinnest=race.thinnest()))
+    return finished
 
 
 def is_coarse(problem: Problem, cell: Cell) -> bool:

@@ -12,12 +12,13 @@ from bayesmix.core.data import Data
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import resolve, shaped
-from bayesmix.core.tables import is_dask, read_table
+from bayesmix.core.tables import is_dask
 from bayesmix.em.cells import REASONS, Cell, softened
 from bayesmix.em.fitted import FittedMixture, Parameters, criteria
-from bayesmix.em.model import COLLAPSED, SOUND, convert, pack, unpack
+from bayesmix.em.given import Given, read_labels, read_parameters, scaled, start_from_labels
+from bayesmix.em.model import COLLAPSED, SOUND, convert, unpack
 from bayesmix.em.problem import Problem, read_rows
-from bayesmix.em.single import fit_cell, start_from_labels, start_from_parameters
+from bayesmix.em.single import fit_cell
 from bayesmix.em.starts import METHODS
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
@@ -37,7 +38,8 @@ class GaussianMixture(FittedMixture):
     n_init : int
         The number of starts.
     tol : float
-        A run stops when two accelerated cycles in a row each add less than this to the mean log-likelihood.
+        A run stops when the last fifth of its passes, and at least four, together add less than this to the mean
+        log-likelihood.
     max_iter : int
         The most passes over the data that a run may make.
     noise : bool or float
@@ -87,7 +89,7 @@ class GaussianMixture(FittedMixture):
         covariance_type: str = "full",
         *,
         n_init: int = 10,
-        tol: float = 1e-7,
+        tol: float = 1e-10,
         max_iter: int = 1000,
         noise: bool | float = False,
         prior: Any = None,
@@ -150,15 +152,23 @@ class GaussianMixture(FittedMixture):
         rng = generator(self.random_state)
         data, rows = read_rows(X, self.covariance_type, sample_weight, k)
         cell = Cell(resolve(self.covariance_type, len(data.names)), k)
+        given, labels = self._read_start(X, data, k, earlier)
         options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
         problem = Problem(data, rows, k, not cell.structure.diagonal, rng, **options)
-        problem.check_memory(n_init if k > 1 else 1, k)
-        starts = self._given_starts(problem, cell, X, earlier, rng)
-        on_sample = starts is None and k > 1 and (n_init > 1 or rows.count > _WORTH_A_SAMPLE)
-        if starts is None:
-            starts = self._own_starts(problem, cell, rng)
+        count = n_init if k > 1 and labels is None and given.means is None and self.init_params != "hierarchical" else 1
+        problem.check_memory(count + 3, k)
+        diagonal = cell.structure.diagonal
+        if labels is not None:
+            starts = start_from_labels(X, data, labels[0], max(labels[1], 0.01) if self.noise else 0.0, diagonal)
+        elif given.means is not None:
+            starts = problem.starts().around(given.means, diagonal)
+        else:
+            starts = problem.starts().make(k, count, diagonal, rng, self.init_params)
+        starts = given.override(softened(problem, starts, k), k, problem.d)
         if also is not None:
-            starts = np.concatenate([convert(_packed(also, data), problem.d, cell.structure.diagonal), starts])
+            starts = np.concatenate([_as_given(also, data).override(starts[:1], k, problem.d), starts])
+        own = labels is None and given.means is None and k > 1
+        on_sample = own and (count > 1 or rows.count > _WORTH_A_SAMPLE)
         with workers(self.n_jobs) as mapper, progress_bar("EM starts", len(starts), bool(self.verbose)) as advance:
 
             def counted(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -169,31 +179,21 @@ class GaussianMixture(FittedMixture):
             cell, verdict = fit_cell(problem, cell, starts, on_sample, counted, self.n_jobs)
         return self._adopt(problem, cell, verdict)
 
-    def _own_starts(self, problem: Problem, cell: Cell, rng: np.random.Generator) -> np.ndarray:
-        count = 1 if cell.k == 1 or self.init_params == "hierarchical" else self.n_init
-        starts = problem.starts().make(cell.k, count, cell.structure.diagonal, rng, self.init_params)
-        return softened(problem, starts, cell.k)
-
-    def _given_starts(
-        self, problem: Problem, cell: Cell, X: Any, earlier: Parameters | None, rng: np.random.Generator
-    ) -> np.ndarray | None:
-        data, noise = problem.data, len(problem.log_widths) > 0
+    def _read_start(
+        self, X: Any, data: Data, k: int, earlier: Parameters | None
+    ) -> tuple[Given, tuple[np.ndarray, float] | None]:
+        """The parameters and labels that the user gave to start from."""
         if earlier is not None:
-            weights, means, _ = earlier
-            if means.shape != (cell.k, problem.d) or len(weights) != cell.k + noise:
-                raise ValueError("warm_start needs the same columns, n_components and noise as the earlier fit.")
-            return _packed(earlier, data)
-        given = {name: getattr(self, name) for name in ("weights_init", "means_init", "precisions_init")}
-        starts = None
-        if self.labels_init is not None:
-            if is_dask(X) or self.means_init is not None:
-                raise ValueError("labels_init cannot be used with means_init or with a Dask collection.")
-            starts = start_from_labels(self.labels_init, data, read_table(X).values, cell.k, noise)
-            starts = softened(problem, starts, cell.k)
-        if all(value is None for value in given.values()):
-            return starts
-        default = self._own_starts(problem, cell, rng) if starts is None else starts
-        return start_from_parameters(problem, cell, given, self.covariance_type, default)
+            if earlier[1].shape != (k, len(data.names)):
+                raise ValueError("warm_start needs the same columns and n_components as the earlier fit.")
+            return _as_given(earlier, data), None
+        parameters = self.weights_init, self.means_init, self.precisions_init
+        given = read_parameters(*parameters, self.covariance_type, k, bool(self.noise), data)
+        if self.labels_init is None:
+            return given, None
+        if is_dask(X):
+            raise ValueError("labels_init cannot be used with a Dask collection. Give means_init.")
+        return given, read_labels(self.labels_init, data, k)
 
     def _adopt(self, problem: Problem, cell: Cell, verdict: int = SOUND) -> Self:
         """Take a fitted cell's best solution, in the user's units. `verdict` is that of plain maximum likelihood."""
@@ -223,10 +223,9 @@ class GaussianMixture(FittedMixture):
         return self
 
 
-def _packed(parameters: Parameters, data: Data) -> np.ndarray:
-    """Parameters in the user's units as one packed start."""
+def _as_given(parameters: Parameters, data: Data) -> Given:
     weights, means, covariances = parameters
-    return pack(weights, (means - data.center) / data.scale, covariances / np.outer(data.scale, data.scale))[None]
+    return scaled(weights[: len(means)], means, covariances, data)
 
 
 def n_parameters(problem: Problem, cell: Cell) -> int:
@@ -257,8 +256,8 @@ def _assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]
             "The data are rounded too coarsely to show how thin a component is, so each value was spread over its "
             "rounding step. No variance is below a twelfth of the squared step."
         )
-    if data.singular and (problem.full or "collinear" in data.singular):
-        notes.append(data.singular)
+    if data.collinear or (data.singular and status != "ok" and not cell.structure.diagonal):
+        notes.insert(0, data.singular)
     smallest = best.mixture[: cell.k, 0].min() * problem.rows.n
     if data.remote and not len(problem.log_widths):
         notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")

@@ -88,6 +88,11 @@ class FittedMixture(MixtureBase):
         """The log density of each row's observed cells, (n,)."""
         return self._on_rows(self._density().log_densities, X)
 
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density of the rows that have an observed cell."""
+        log_likelihood, _, n = self._totals(X, sample_weight).tolist()
+        return log_likelihood / n if n else 0.0
+
     def impute(self, X: Any) -> Any:
         """`X` with each missing cell replaced by its mean given the row's other cells. A DataFrame keeps its labels."""
         values = self._on_rows(partial(self._density().imputed, self.noise_center_), X)

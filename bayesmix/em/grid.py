@@ -5,36 +5,34 @@ number of workers.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from bayesmix.core.parallel import Mapper
-from bayesmix.em.cells import Cell, absorb, conclude, enter, final, hold, softened
+from bayesmix.em.cells import Cell, absorb, enter, finish, softened
 from bayesmix.em.model import convert
 from bayesmix.em.moves import merges, splits
 from bayesmix.em.problem import Problem
 from bayesmix.em.race import run_alone
 
 ROUNDS = 3
-HEATS = [(4, 3), (13, 1)]
-MERGES = 2
-SPLITS = 9
-OTHERS = 4
-MARGIN = 0.0
+_HEATS = ((4, 3), (10, 1))
+_MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
 
 
 def _contest(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:
     cell, starts = entry
     race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
-    race.heats = HEATS
+    race.heats = _HEATS
     if cell.sound:
-        race.bar = cell.best.objective - MARGIN
+        race.bar = cell.best.objective
     return absorb(cell, [run_alone(race, problem.sample)])
 
 
-def _likeness(first: Cell, second: Cell) -> int:
-    return sum(a != b for a, b in zip(first.structure.code, second.structure.code, strict=True))
+@cache
+def _distance(first: str, second: str) -> int:
+    return sum(a != b for a, b in zip(first, second, strict=True))
 
 
 def _neighbours(problem: Problem, cell: Cell, improved: list[Cell]) -> list[np.ndarray]:
@@ -42,11 +40,13 @@ def _neighbours(problem: Problem, cell: Cell, improved: list[Cell]) -> list[np.n
     d, starts = problem.d, []
     for other in improved:
         if other.structure is cell.structure and other.k == cell.k - 1:
-            starts.append(splits(other.best.moments, other.k, problem.variances)[:SPLITS])
+            heaviest = np.argsort(-other.best.moments[: other.k, 0], kind="stable")[:_SPLITS]
+            starts.append(splits(other.best.moments, other.k, problem.variances)[heaviest])
         elif other.structure is cell.structure and other.k == cell.k + 1:
-            starts.append(merges(other.best.moments, other.k, d, MERGES))
-    peers = sorted((c for c in improved if c.k == cell.k and c is not cell), key=partial(_likeness, cell))
-    return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:OTHERS]]
+            starts.append(merges(other.best.moments, other.k, d, _MERGES))
+    peers = [other for other in improved if other.k == cell.k and other is not cell]
+    peers.sort(key=lambda other: _distance(cell.structure.code, other.structure.code))
+    return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:_PEERS]]
 
 
 def fit_grid(
@@ -78,7 +78,7 @@ def fit_grid(
                 entries[number] = np.concatenate(starts)
     open_cells = [] if problem.sample is problem.rows else [n for n, cell in enumerate(cells) if not cell.best.failed]
     advance(len(cells) - len(open_cells))
-    races = [final(problem, cells[number], problem.tol) for number in open_cells]
-    for number, race in zip(open_cells, hold(problem, races, mapper, n_jobs, partial(advance, 1)), strict=True):
-        cells[number] = conclude(cells[number], race)
+    finished = finish(problem, [cells[n] for n in open_cells], problem.tol, mapper, n_jobs, partial(advance, 1))
+    for number, cell in zip(open_cells, finished, strict=True):
+        cells[number] = cell
     return cells

@@ -1,12 +1,12 @@
-"""The one EM loop, accelerated by SQUAREM (Varadhan and Roland 2008).
+"""The one EM loop, with quasi-Newton acceleration (after Jamshidian and Jennrich 1997).
 
 A run is a small state machine: `propose` makes an M-step, a pass over the rows gives statistics, and `absorb` takes
-them in. `iterate` does all three in compiled code; data spread over threads or machines get the middle step from
-outside.
+them in. `iterate` does all three in compiled code. Rows that are spread over threads or machines make the pass outside.
 
-Every third pass extrapolates the moments along the last two EM steps. An M-step follows, so every mixture tried has
-its structure exactly, and a jump that has not paid one step later is undone. A run reports the best mixture that it has
-evaluated, so its objective never falls.
+The loop moves the moments from which the M-step makes a mixture, so every mixture tried has its structure exactly.
+EM's own step is the gradient times the inverse complete-data information. That makes it a preconditioner for
+limited-memory BFGS (Nocedal 1980), which learns from the last few steps what the missing labels take away. A step
+that lowers the objective is shortened, and in the end replaced by EM's, so the objective never falls.
 """
 
 import math
@@ -16,98 +16,175 @@ import numpy as np
 
 from bayesmix.core.compiled import compiled, internal
 from bayesmix.core.kernel import sweep
-from bayesmix.em.model import Model, judge, maximize, variance_at
+from bayesmix.core.simd import WIDTH, fma, load, splat, store, total
+from bayesmix.em.model import Model, judge, maximize
 
-# A run's packed points: the moments to try next, the mixture made from them, the cycle's first two moments, the best
-# mixture so far, and the moments of the rows under that mixture.
-TRIAL, MIXTURE, FIRST, SECOND, BEST, MOMENTS = range(6)
-# A run's numbers.
-OUTCOME, VERDICT, PASSES, OBJECTIVE, LOG_LIKELIHOOD, CLASSIFICATION, PHASE, LOG_PRIOR, REACH, STEP, MARK, CALM = range(
-    12
-)
+MEMORY = 6
+# A run's packed points: the moments on trial and the mixture made from them; the last accepted moments, their mixture,
+# and the rows' moments under that; the gradient there and the direction from there. Then, for each remembered step,
+# its change in the moments, in EM's step and in the gradient.
+TRIAL, MIXTURE, ANCHOR, BEST, MOMENTS, GRADIENT, DIRECTION, _HISTORY = range(8)
+POINTS = _HISTORY + 3 * MEMORY
+# A run's numbers: its results; then the log prior on trial, the share of the direction taken (0 for EM's own step),
+# the steps remembered, and the objective and the pass at the last real gain.
+OUTCOME, VERDICT, PASSES, OBJECTIVE, LOG_LIKELIHOOD, CLASSIFICATION = range(6)
+LOG_PRIOR, _SHARE, _REMEMBERED, _MARK, _MARKED = range(6, 11)
 RUNNING, CONVERGED, FAILED = 0, 1, 2
-_FIRST_STEP, _SECOND_STEP, _JUMP, _LANDING = range(4)
+
+_PLAIN_PASSES = 3  # Near a start the likelihood is too far from quadratic to learn from.
 
 
 class Runs(NamedTuple):
     """S runs of one model."""
 
-    points: np.ndarray  # (S, 6, components, length)
-    axes: np.ndarray  # (S, 2, sets, d, d): the M-step's orientations now, and at the best mixture
-    numbers: np.ndarray  # (S, 12)
+    points: np.ndarray  # (S, POINTS, size): each point flattened, and padded with zeros to whole vectors
+    axes: np.ndarray  # (S, 2, sets, d, d): the M-step's orientations on trial, and as last accepted
+    numbers: np.ndarray  # (S, 11)
+    shape: tuple[int, int]  # Of a packed point
 
 
 def launch(starts: np.ndarray, model: Model, axes: np.ndarray | None = None) -> Runs:
     """Runs from packed starts (S, components, length), with their orientations (S, sets, d, d) if known."""
-    count, d = len(starts), len(model.floors)
+    (count, lines, length), d = starts.shape, len(model.floors)
     oriented = model.orientation and model.shape != model.orientation
     sets = 0 if not oriented else model.components if model.orientation > model.shape else 1
-    runs = Runs(np.zeros((count, 6, *starts.shape[1:])), np.zeros((count, 2, sets, d, d)), np.zeros((count, 12)))
-    runs.points[:, TRIAL] = starts
+    points = np.zeros((count, POINTS, -(-lines * length // WIDTH) * WIDTH))
+    points[:, TRIAL, : lines * length] = starts.reshape(count, -1)
+    runs = Runs(points, np.zeros((count, 2, sets, d, d)), np.zeros((count, 11)), (lines, length))
     if axes is not None:
         runs.axes[:, 0] = axes
-    runs.numbers[:, OBJECTIVE] = runs.numbers[:, MARK] = -np.inf
+    runs.numbers[:, OBJECTIVE] = runs.numbers[:, _MARK] = -np.inf
     return runs
 
 
 @compiled
-def _copy(array: np.ndarray, source: int, target: int) -> None:
-    flat = array.reshape((len(array), array.size // len(array)))
-    for i in range(flat.shape[1]):
-        flat[target, i] = flat[source, i]
+def point(runs: Runs, run: int, which: int) -> np.ndarray:
+    """One of a run's points, packed."""
+    lines, length = runs.shape
+    return runs.points[run, which, : lines * length].reshape((lines, length))
+
+
+@compiled
+def _copy_axes(axes: np.ndarray, target: int) -> None:
+    both = axes.reshape((2, axes.size // 2))
+    for i in range(both.shape[1]):
+        both[target, i] = both[1 - target, i]
+
+
+@compiled
+def _combine(flat: np.ndarray, target: int, first: int, multiple: float, second: int) -> None:
+    """``flat[target] = flat[first] + multiple * flat[second]``."""
+    for i in range(0, flat.shape[1], WIDTH):
+        store(flat, target, i, fma(splat(multiple), load(flat, second, i), load(flat, first, i)))
+
+
+@compiled
+def _copy(flat: np.ndarray, target: int, source: int) -> None:
+    for i in range(0, flat.shape[1], WIDTH):
+        store(flat, target, i, load(flat, source, i))
+
+
+@compiled
+def _dot(flat: np.ndarray, first: int, second: int) -> float:
+    lanes = splat(0.0)
+    for i in range(0, flat.shape[1], WIDTH):
+        lanes = fma(load(flat, first, i), load(flat, second, i), lanes)
+    return total(lanes)
 
 
 @internal
-def _undo_jump(points: np.ndarray, axes: np.ndarray, numbers: np.ndarray) -> None:
-    _copy(points, MOMENTS, TRIAL)
-    _copy(axes, 1, 0)
-    numbers[PHASE], numbers[REACH], numbers[STEP] = _FIRST_STEP, numbers[STEP] / 4, 0.0
+def _take_step(flat: np.ndarray, numbers: np.ndarray, noise: int, share: float) -> None:
+    """Put on trial this share of the direction, or EM's own step for 0. `noise` is its weight's place, or 0."""
+    numbers[_SHARE] = share
+    if share:
+        _combine(flat, TRIAL, ANCHOR, share, DIRECTION)
+    else:
+        _copy(flat, TRIAL, MOMENTS)
+    if noise:  # This weight may tend to zero, but must not pass it.
+        flat[TRIAL, noise] = max(flat[TRIAL, noise], 0.1 * flat[MOMENTS, noise])
 
 
 @internal
-def _jump(points: np.ndarray, numbers: np.ndarray, components: int, d: int) -> None:
-    """Extrapolate from three successive moments. Lengths are measured in each component's own standard deviations."""
-    _, lines, length = points.shape
-    width = (length - 1 - d) // d
-    units, velocity, acceleration = np.zeros(length), 0.0, 0.0
-    for k in range(components):
-        weight = points[BEST, k, 0]
-        units[0] = 1 / (weight * weight)
+def _back_off(flat: np.ndarray, axes: np.ndarray, numbers: np.ndarray, noise: int) -> None:
+    _copy_axes(axes, 0)
+    if numbers[_SHARE] < 0.05:
+        numbers[_SHARE] = numbers[_REMEMBERED] = 0.0
+    _take_step(flat, numbers, noise, 0.3 * numbers[_SHARE])
+
+
+@internal
+def _find_gradient(mixture: np.ndarray, steps: np.ndarray, gradients: np.ndarray, factors: np.ndarray) -> None:
+    """Multiply EM's packed step by the complete-data information of one row."""
+    components, d, width = factors.shape
+    precision, half = np.zeros((d, width)), np.zeros(d)
+    for k in range(len(mixture)):
+        weight = mixture[k, 0]
+        gradients[k, 0] = steps[k, 0] / weight if weight else 0.0
+        if k == components:
+            break
+        if width == 1:
+            for i in range(d):
+                inverse = factors[k, i, 0] * factors[k, i, 0]
+                gradients[k, 1 + i] = weight * inverse * steps[k, 1 + i]
+                gradients[k, 1 + d + i] = weight / 2 * inverse * inverse * steps[k, 1 + d + i]
+            continue
+        precision.fill(0.0)
+        for m in range(d):
+            for i in range(m + 1):
+                value = factors[k, m, i]
+                for j in range(m + 1):
+                    precision[i, j] += value * factors[k, m, j]
+        step, gradient = steps[k, 1 + d :].reshape((d, d)), gradients[k, 1 + d :].reshape((d, d))
         for i in range(d):
-            units[1 + i] = 1 / points[BEST, k, variance_at(d, length, i)]
-        for i in range(d):
-            for j in range(width):
-                units[1 + d + i * width + j] = 0.5 * units[1 + i] * units[1 + (i if width == 1 else j)]
-        for i in range(length):
-            first = points[SECOND, k, i] - points[FIRST, k, i]
-            second = points[TRIAL, k, i] - points[SECOND, k, i] - first
-            velocity += weight * units[i] * first * first
-            acceleration += weight * units[i] * second * second
-    step = min(math.sqrt(velocity / acceleration), max(numbers[REACH], 4.0))
-    numbers[PHASE], numbers[STEP] = _FIRST_STEP, 1.0
-    if step > 1:
-        numbers[PHASE], numbers[STEP] = _JUMP, step
-        for k in range(lines):
-            for i in range(length):
-                first = points[SECOND, k, i] - points[FIRST, k, i]
-                second = points[TRIAL, k, i] - points[SECOND, k, i] - first
-                points[TRIAL, k, i] = points[FIRST, k, i] + step * (2 * first + step * second)
+            half.fill(0.0)
+            pull = 0.0
+            for m in range(d):
+                value = weight * precision[i, m]
+                pull += value * steps[k, 1 + m]
+                for j in range(d):
+                    half[j] += value / 2 * step[m, j]
+                gradient[i, m] = 0.0
+            gradients[k, 1 + i] = pull
+            for m in range(d):
+                value = half[m]
+                for j in range(d):
+                    gradient[i, j] += value * precision[m, j]
+
+
+@internal
+def _find_direction(flat: np.ndarray, remembered: int) -> bool:
+    """Turn EM's step in DIRECTION into the BFGS step, by the two-loop recursion. Returns whether it leads uphill."""
+    count = min(remembered, MEMORY)
+    shares, curvatures = np.zeros(count), np.zeros(count)
+    _copy(flat, TRIAL, GRADIENT)
+    for age in range(count):
+        step = _HISTORY + 3 * ((remembered - 1 - age) % MEMORY)
+        curvatures[age] = _dot(flat, step, step + 2)
+        shares[age] = _dot(flat, step, TRIAL) / curvatures[age]
+        _combine(flat, TRIAL, TRIAL, -shares[age], step + 2)
+        _combine(flat, DIRECTION, DIRECTION, -shares[age], step + 1)
+    for age in range(count - 1, -1, -1):
+        step = _HISTORY + 3 * ((remembered - 1 - age) % MEMORY)
+        # Near a saddle the curvature is negative. Taking its size leads away from the saddle, and quickly.
+        share = shares[age] * math.copysign(1.0, curvatures[age]) - _dot(flat, step + 2, DIRECTION) / curvatures[age]
+        _combine(flat, DIRECTION, DIRECTION, share, step)
+    return count > 0 and 0 < _dot(flat, DIRECTION, GRADIENT) < math.inf
 
 
 @compiled
 def propose(runs: Runs, run: int, model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The log weights, means and factors for a run's next pass, unless this makes its outcome FAILED."""
-    points, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
+    axes, numbers, trial = runs.axes[run], runs.numbers[run], point(runs, run, TRIAL)
     while True:
         usable, numbers[LOG_PRIOR], log_weights, means, factors = maximize(
-            points[TRIAL], model, axes[0], points[MIXTURE]
+            trial, model, axes[0], point(runs, run, MIXTURE)
         )
         if usable:
             break
-        if numbers[PHASE] < _JUMP:
-            numbers[OUTCOME], numbers[VERDICT] = FAILED, judge(points[TRIAL], model, False)
+        if not numbers[_SHARE]:
+            numbers[OUTCOME], numbers[VERDICT] = FAILED, judge(trial, model, False)
             break
-        _undo_jump(points, axes, numbers)
+        _back_off(runs.points[run], axes, numbers, model.components % len(trial) * trial.shape[1])
     return log_weights, means, factors
 
 
@@ -115,64 +192,62 @@ def propose(runs: Runs, run: int, model: Model) -> tuple[np.ndarray, np.ndarray,
 def absorb(
     runs: Runs,
     run: int,
-    model: Model,
+    n: float,
     tolerance: float,
+    factors: np.ndarray,
     statistics: tuple[float, float, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """Take in the kernel's statistics for the proposed mixture.
+    """Take in the kernel's statistics, over rows of total weight `n`, for the proposed mixture with these factors.
 
-    A run converges once two cycles in a row, jumps included, have each gained less than `tolerance` a row. One EM
-    step's gain would say little where components overlap, since hundreds of such steps can follow.
+    A run converges once the last fifth of its passes, and at least four, have together gained less than `tolerance` a
+    row. One EM step's gain would say little where components overlap, since thousands of such steps can follow.
     """
-    points, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
+    flat, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
     log_likelihood, classification, counts, sums, scatters = statistics
     components, d, width = scatters.shape
-    objective, phase, limit = log_likelihood + numbers[LOG_PRIOR], numbers[PHASE], tolerance * model.n
-    gain = objective - numbers[OBJECTIVE]
+    objective, noise = log_likelihood + numbers[LOG_PRIOR], components % len(counts) * runs.shape[1]
     numbers[PASSES] += 1
-    if phase >= _JUMP and not (gain >= 0 or (phase == _JUMP and math.isfinite(objective))):
-        _undo_jump(points, axes, numbers)
+    if numbers[_SHARE] and not objective >= numbers[OBJECTIVE] - 1e-13 * n:
+        _back_off(flat, axes, numbers, noise)
         return
-    if not math.isfinite(objective):
-        numbers[OUTCOME], numbers[VERDICT] = FAILED, judge(points[TRIAL], model, False)
+    if not math.isfinite(objective):  # Nothing is accepted, and the next M-step fails.
+        flat[TRIAL, 1 + d] = math.nan
         return
-    if phase != _JUMP:
-        _copy(points, TRIAL, SECOND if phase == _SECOND_STEP else FIRST)
+    numbers[OBJECTIVE], numbers[LOG_LIKELIHOOD], numbers[CLASSIFICATION] = objective, log_likelihood, classification
+    if objective - numbers[_MARK] >= tolerance * n or tolerance == 0:
+        numbers[_MARK], numbers[_MARKED] = objective, numbers[PASSES]
+    elif numbers[PASSES] - numbers[_MARKED] >= max(4, numbers[PASSES] / 5):
+        numbers[OUTCOME] = CONVERGED
+
+    learning = numbers[PASSES] > _PLAIN_PASSES
+    step = _HISTORY + 3 * (int(numbers[_REMEMBERED]) % MEMORY)
+    if learning:
+        _combine(flat, step, TRIAL, -1.0, ANCHOR)
+        _combine(flat, step + 1, MOMENTS, -1.0, ANCHOR)
+        _copy(flat, step + 2, GRADIENT)
+    _copy(flat, ANCHOR, TRIAL)
+    _copy(flat, BEST, MIXTURE)
+    _copy_axes(axes, 1)
+    mixture, moments = point(runs, run, BEST), point(runs, run, MOMENTS)
     for k in range(len(counts)):
-        points[TRIAL, k, 0] = counts[k] / model.n
+        moments[k, 0] = counts[k] / n
     for k in range(components):
         share = 1 / counts[k]
         for i in range(d):
             shift = sums[k, i] * share
-            points[TRIAL, k, 1 + i] = points[MIXTURE, k, 1 + i] + shift
+            moments[k, 1 + i] = mixture[k, 1 + i] + shift
             for j in range(width):
                 other = shift if width == 1 else sums[k, j] * share
-                points[TRIAL, k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
-    if gain >= 0:
-        _copy(points, MIXTURE, BEST)
-        _copy(points, TRIAL, MOMENTS)
-        _copy(axes, 0, 1)
-        numbers[OBJECTIVE], numbers[LOG_LIKELIHOOD], numbers[CLASSIFICATION] = objective, log_likelihood, classification
-
-    if phase == _JUMP:
-        numbers[PHASE] = _LANDING
-    elif phase == _SECOND_STEP:
-        if limit > 0 and gain < 1e-4 * limit:
-            numbers[OUTCOME] = CONVERGED
-        _jump(points, numbers, components, d)
-    else:
-        # A jump that was undone or held back leaves more to gain than its cycle shows.
-        held_back = numbers[STEP] >= max(numbers[REACH], 4.0)
-        if held_back:
-            numbers[REACH] = 4 * numbers[STEP]
-        gain = numbers[OBJECTIVE] - numbers[MARK]
-        if gain >= limit:
-            numbers[CALM] = 0
-        elif gain < 0.1 * limit or not (held_back or numbers[STEP] == 0):
-            numbers[CALM] += 1
-        if numbers[CALM] >= 2:
-            numbers[OUTCOME] = CONVERGED
-        numbers[PHASE], numbers[MARK] = _SECOND_STEP, numbers[OBJECTIVE]
+                moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
+    if numbers[PASSES] >= _PLAIN_PASSES:
+        _combine(flat, DIRECTION, MOMENTS, -1.0, ANCHOR)
+        _find_gradient(mixture, point(runs, run, DIRECTION), point(runs, run, GRADIENT), factors)
+    if learning:
+        _combine(flat, step + 1, step + 1, -1.0, DIRECTION)
+        _combine(flat, step + 2, step + 2, -1.0, GRADIENT)
+        learning = _find_direction(flat, int(numbers[_REMEMBERED]) + 1)
+        numbers[_REMEMBERED] = numbers[_REMEMBERED] + 1 if learning else 0
+    _take_step(flat, numbers, noise, 1.0 if learning else 0.0)
 
 
 @compiled
@@ -187,13 +262,12 @@ def iterate(
     missing: bool,
 ) -> None:
     """Advance each chosen run until it ends or has made `passes` passes in all, and then judge its best mixture."""
-    nothing = np.zeros((0, 0))
+    nothing, diagonal, n = np.zeros((0, 0)), model.orientation == 0, columns.shape[1]
     for run in chosen:
         numbers = runs.numbers[run]
         while numbers[OUTCOME] == RUNNING and numbers[PASSES] < passes:
             log_weights, means, factors = propose(runs, run, model)
             if numbers[OUTCOME] == RUNNING:
-                diagonal, n = model.orientation == 0, columns.shape[1]
                 statistics = sweep(
                     columns,
                     0,
@@ -207,6 +281,6 @@ def iterate(
                     model.log_widths,
                     nothing,
                 )
-                absorb(runs, run, model, tolerance, statistics)
+                absorb(runs, run, model.n, tolerance, factors, statistics)
         if numbers[OUTCOME] != FAILED:
-            numbers[VERDICT] = judge(runs.points[run, BEST], model, True)
+            numbers[VERDICT] = judge(point(runs, run, BEST), model, True)

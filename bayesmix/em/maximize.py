@@ -15,7 +15,7 @@ IDENTITY, EQUAL, VARYING = 0, 1, 2
 CHOICES = {"I": IDENTITY, "E": EQUAL, "V": VARYING}
 
 _MAX_ROUNDS = 200
-_MAX_SWEEPS = 20
+_SWEEPS = 2  # The axes carry over, so EM's own steps finish what one M-step leaves.
 _SETTLED = 1e-7  # A relative change of the volumes. The objective's error is its square.
 
 
@@ -146,38 +146,47 @@ def _put(source: np.ndarray, target: np.ndarray, k: int) -> None:
 
 
 @internal
-def _rotate(turned: np.ndarray, variances: np.ndarray, axes: np.ndarray) -> float:
-    """One sweep of plane rotations of the common axes, each exact given the variances (after Flury and Gautschi 1986).
+def _turn(matrices: np.ndarray, k: int, p: int, q: int, cosine: float, sine: float) -> None:
+    """Rotate lines p and q of ``matrices[k]``."""
+    for m in range(matrices.shape[2]):
+        u, v = matrices[k, p, m], matrices[k, q, m]
+        matrices[k, p, m], matrices[k, q, m] = cosine * u + sine * v, cosine * v - sine * u
 
-    `turned` holds the scatters in the axes' coordinates. Returns the objective's fall.
+
+@internal
+def _rotate(turned: np.ndarray, variances: np.ndarray, axes: np.ndarray, owner: int) -> float:
+    """One sweep of plane rotations of ``axes[owner]``, each exact given the variances (after Flury and Gautschi 1986).
+
+    `turned` holds the scatters in their axes' coordinates. Returns the objective's fall.
     """
     components, d, _ = turned.shape
+    first, last = (0, components) if len(axes) == 1 else (owner, owner + 1)
     fall = 0.0
     for p in range(d - 1):
         for q in range(p + 1, d):
             # Turning by t changes the objective by a (cos 2t - 1) + b sin 2t.
             a = b = 0.0
-            for k in range(components):
+            for k in range(first, last):
                 contrast = (variances[k, q] - variances[k, p]) / (variances[k, p] * variances[k, q])
                 a += contrast * (turned[k, p, p] - turned[k, q, q]) / 2
                 b += contrast * turned[k, p, q]
+            if a < 0 and b * b < -1e-11 * a:
+                continue
             radius = math.sqrt(a * a + b * b)
             if not radius - a > 0:
                 continue
-            fall += b * b / (radius - a)
             tangent = -b / (radius - a)
+            fall -= b * tangent
             cosine = 1 / math.sqrt(1 + tangent * tangent)
             sine = tangent * cosine
-            for k in range(components):
-                for m in range(d):
-                    u, v = turned[k, p, m], turned[k, q, m]
-                    turned[k, p, m], turned[k, q, m] = cosine * u + sine * v, cosine * v - sine * u
-                for m in range(d):
+            _turn(axes, owner, p, q, cosine, sine)
+            for k in range(first, last):
+                _turn(turned, k, p, q, cosine, sine)
+                for m in (p, q):
                     u, v = turned[k, m, p], turned[k, m, q]
                     turned[k, m, p], turned[k, m, q] = cosine * u + sine * v, cosine * v - sine * u
-            for m in range(d):
-                u, v = axes[0, m, p], axes[0, m, q]
-                axes[0, m, p], axes[0, m, q] = cosine * u + sine * v, cosine * v - sine * u
+                for m in range(d):
+                    turned[k, m, p], turned[k, m, q] = turned[k, p, m], turned[k, q, m]
     return fall
 
 
@@ -187,42 +196,32 @@ def _oriented(
 ) -> None:
     """EEV, VEV (own axes, one shape) and EVE, VVE (common axes, own shapes), improving on the given `axes`."""
     components, d, _ = scatters.shape
-    own = shape == EQUAL
     size = 0.0
     for j in range(d):
         size += abs(axes[0, 0, j])
-    if not size > 0:
-        vectors = eigh(_pool(scatters, counts))[1]
-        for k in range(len(axes)):
-            _put(vectors, axes, k)
-    spectra, n = np.zeros((components, d)), 0.0
+    for k in range(0 if size > 0 else len(axes)):
+        _put(_transposed(eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]), axes, k)
+    spectra, fall = np.zeros((components, d)), math.inf
     for k in range(components):
-        n += counts[k]
-        frame = axes[k if own else 0]
-        turned = matmul(_transposed(frame), matmul(scatters[k], frame))
-        if own:  # In the last step's axes the scatter is nearly diagonal, which saves most of Jacobi's sweeps.
-            values, vectors = eigh(turned)
-            _put(matmul(frame, vectors), axes, k)
-            for j in range(d):
-                turned[j, j] = values[j]
-        _put(turned, out, k)
-    settled, sweeps = own, 0
-    while True:
+        frame = axes[k if shape == EQUAL else 0]
+        _put(matmul(frame, _transposed(matmul(frame, scatters[k]))), out, k)
+    for sweep in range(_SWEEPS + 1):
         for k in range(components):
             for j in range(d):
                 spectra[k, j] = out[k, j, j]
         variances = _fit_spectra(spectra, counts, volume, shape)
-        if settled or sweeps == _MAX_SWEEPS:
+        if sweep == _SWEEPS or not fall > 1e-3:
             break
-        settled, sweeps = not _rotate(out, variances, axes) > 1e-8 * n, sweeps + 1
+        fall = 0.0
+        for owner in range(len(axes)):
+            fall += _rotate(out, variances, axes, owner)
     for k in range(components):
-        frame = axes[k if own else 0]
+        frame = axes[k if shape == EQUAL else 0]
+        stretched = _transposed(frame)
         for i in range(d):
-            for j in range(i + 1):
-                value = 0.0
-                for m in range(d):
-                    value += frame[i, m] * variances[k, m] * frame[j, m]
-                out[k, i, j] = out[k, j, i] = value
+            for m in range(d):
+                stretched[i, m] *= variances[k, m]
+        _put(matmul(stretched, frame), out, k)
 
 
 @compiled
@@ -237,7 +236,7 @@ def fit_covariances(
     counts : (K,) array
     volume, shape, orientation : IDENTITY, EQUAL or VARYING
     axes : (K, d, d) array for EEV and VEV, (1, d, d) for EVE and VVE, otherwise unused
-        The last step's orientations, or zeros at first. They are updated in place.
+        The last step's axes, one to a line, or zeros at first. They are updated in place.
     """
     components, d, width = scatters.shape
     if orientation == IDENTITY:

@@ -32,6 +32,7 @@ class Model(NamedTuple):
     n: float  # The rows' total weight
     min_count: float  # A smaller component is near-empty.
     floors: np.ndarray  # (d,) A smaller conditional variance has collapsed.
+    least_share: float  # So has one that is a smaller share of its column's variance.
     steps: np.ndarray  # (d,) The squared resolution, below which a component is thin.
     ridge: np.ndarray  # (d,) The variance of a blur on every row, or empty.
     log_widths: np.ndarray  # (d,) The sides of the noise component's box, or empty.
@@ -103,7 +104,7 @@ def maximize(
                 scatters[k, i, j] = count * moments[k, 1 + d + i * width + j]
             if len(model.ridge):
                 own = min(i, width - 1)
-                scatters[k, i, own] += count * model.ridge[i] + 1e-11 * scatters[k, i, own]
+                scatters[k, i, own] += count * model.ridge[i] + 100 * model.least_share * scatters[k, i, own]
         if has_prior:
             pull = model.prior_shrinkage / (model.prior_shrinkage + count)
             counts[k] += model.prior_count
@@ -126,7 +127,8 @@ def maximize(
             if width == 1:
                 factors[k, i, 0] = 1 / math.sqrt(covariances[k, i, 0])
             # Half the rounding variance is far enough to give up; `judge` applies the exact rule at the end.
-            floor = max(model.floors[i], 0.5 * ROUNDING_VARIANCE * model.steps[i], 1e-13 * covariances[k, i, own])
+            floor = max(model.floors[i], 0.5 * ROUNDING_VARIANCE * model.steps[i])
+            floor = max(floor, model.least_share * covariances[k, i, own])
             if not 0 < factors[k, i, own] * factors[k, i, own] * floor < 1:
                 return False, log_prior, log_weights, means, factors
             mixture[k, 1 + i] = means[k, i]
@@ -176,7 +178,7 @@ def judge(mixture: np.ndarray, model: Model, usable: bool) -> int:
         rounded |= model.steps[j] > 0
     if not usable:
         return NEAR_EMPTY if components > 1 and not smallest >= model.min_count else THIN if rounded else COLLAPSED
-    if components > 1 and (few > 0.1 or (few > 0 and smallest < 0.01 * model.min_count / d)):
+    if components > 1 and (few > 0.05 or smallest < 0.01 * model.min_count / d):
         return NEAR_EMPTY
     log_pivots, typical, verdict = np.zeros((components, d)), np.zeros(d), SOUND
     for k in range(components):

@@ -1,5 +1,6 @@
 """One data set with the user's options, from which the model of any structure and count is built."""
 
+import operator
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.core.data import Data, prepare
 from bayesmix.core.structures import Structure
 from bayesmix.core.tables import is_dask
+from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
 from bayesmix.em.model import ROUNDING_VARIANCE, Model
 from bayesmix.em.prior import read_prior
@@ -82,17 +84,21 @@ class Problem:
 
     def log_likelihood(self, scaled: float) -> float:
         """A log-likelihood of the scaled rows, in the user's units."""
-        return scaled - float(self.observed @ np.log(self.data.scale))
+        return scaled - self._log_jacobian
 
     @cached_property
-    def observed(self) -> np.ndarray:
-        """The weight (d,) of each column's observed cells."""
-        return self.rows.reduce(_observed, np.add) if self.rows.missing else np.full(self.d, self.rows.n)
+    def _log_jacobian(self) -> float:
+        observed = self.rows.reduce(_observed, operator.add) if self.rows.missing else self.rows.n
+        return float(np.sum(observed * np.log(self.data.scale)))
 
-    def check_memory(self, runs: int, k: int) -> None:
-        """Refuse to hold so many runs of `k` components at once if they would not fit."""
+    def run_bytes(self, k: int) -> int:
+        """The memory of one run with `k` components."""
+        return 8 * (POINTS + 2) * k * (self.d + 1) * (self.d if self.full else 2)
+
+    def check_memory(self, runs: int, k: int, kept: int = 0) -> None:
+        """Refuse work on `k` components that would not fit: so many runs at once, and the solutions of `kept` cells."""
         check_memory(
-            8 * (9 * runs + 12) * k * self.d * (self.d if self.full else 2),
+            (runs + 1) * self.run_bytes(k) + kept * self.run_bytes(k) // 4,
             f"EM with {k} components of {self.d} columns",
             "Use fewer columns, components or starts, or a diagonal covariance_type.",
         )
@@ -115,6 +121,7 @@ class Problem:
             rows.n,
             needed * (min(row, 1.0) if rows is self.rows else row / 2),
             self.floors,
+            1e-9 if rows.missing else 1e-13,  # Conditioning on observed cells loses digits sooner.
             self.steps if mode == "plain" else np.zeros(d),
             ridge if ridge.any() else _NONE,
             self.log_widths,

@@ -97,17 +97,20 @@ class Race:
         """The runs that were taken to their end, best first."""
         found = []
         for run in self.finished:
-            outcome, verdict, passes, *likelihoods = self.runs.numbers[run, : loop.PHASE].tolist()
-            points, axes = self.runs.points[run], self.runs.axes[run, 1]
-            arrays = points[loop.BEST].copy(), points[loop.MOMENTS].copy(), axes.copy()
+            outcome, verdict, passes, *likelihoods = self.runs.numbers[run, : loop.LOG_PRIOR].tolist()
+            mixture, moments = (loop.point(self.runs, run, which).copy() for which in (loop.BEST, loop.MOMENTS))
+            arrays = mixture, moments, self.runs.axes[run, 1].copy()
             state = int(verdict), outcome == loop.CONVERGED, outcome == FAILED
             found.append(Solution(*state, *likelihoods, int(passes), *arrays))  # type: ignore[call-arg]
         return sorted(found, key=lambda solution: solution.rank, reverse=True)
 
+    def objectives(self) -> list[float]:
+        """The objectives that the sound runs have reached, whether or not they were taken to their end."""
+        return [run[OBJECTIVE] for run in self.runs.numbers.tolist() if run[VERDICT] == SOUND]
+
     def thinnest(self) -> float:
         """The highest objective of any run that became thinner than the data's resolution."""
-        numbers = self.runs.numbers
-        return numbers[numbers[:, VERDICT] == THIN, OBJECTIVE].max(initial=-np.inf)
+        return max((run[OBJECTIVE] for run in self.runs.numbers.tolist() if run[VERDICT] == THIN), default=-np.inf)
 
 
 def run_alone(race: Race, rows: Rows) -> Race:
@@ -116,7 +119,7 @@ def run_alone(race: Race, rows: Rows) -> Race:
     columns, weights, missing, _, _ = rows.whole
     runs, model = race.runs, race.model
     d, n = columns.shape
-    cost = model.components * (n + 30 * d) * (runs.points.shape[3] + 30) * (10 if missing else 1)
+    cost = model.components * (n + 30 * d) * (runs.shape[1] + 30) * (10 if missing else 1)
     for chosen, passes in race.steps():
         stride = int(_WORK / cost)
         for group in [chosen] if len(chosen) * passes <= stride else chosen[:, None]:
@@ -145,8 +148,9 @@ def run_together(races: Sequence[Race], rows: Rows, mapper: Mapper, advance: Cal
             if step:
                 active += [(race, run) for run in proposals]
                 requests += proposals.values()
-        for (race, run), statistics in zip(active, rows.statistics(requests, mapper) if active else [], strict=True):
-            loop.absorb(race.runs, run, race.model, race.tolerance, statistics)
+        results = rows.statistics(requests, mapper) if active else []
+        for (race, run), request, statistics in zip(active, requests, results, strict=True):
+            loop.absorb(race.runs, run, race.model.n, race.tolerance, request.factors, statistics)
 
 
 def _proposals(race: Race, chosen: np.ndarray, passes: int) -> dict[int, Request]:
@@ -158,5 +162,5 @@ def _proposals(race: Race, chosen: np.ndarray, passes: int) -> dict[int, Request
             if numbers[run, OUTCOME] == RUNNING:
                 requests[run] = Request(*proposal, race.model.log_widths)
     for run in [] if requests else chosen[numbers[chosen, OUTCOME] != FAILED]:
-        numbers[run, VERDICT] = judge(runs.points[run, loop.BEST], race.model, True)
+        numbers[run, VERDICT] = judge(loop.point(runs, run, loop.BEST), race.model, True)
     return requests

@@ -1,24 +1,23 @@
 """`select`: fit every structure with every count of components, and choose by an information criterion."""
 
 import warnings
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.data import count_distinct
-from bayesmix.core.parallel import workers
+from bayesmix.core.parallel import Mapper, workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
-from bayesmix.em.cells import REASONS, Cell, is_coarse, unblurred
+from bayesmix.em.cells import REASONS, Cell, finish, is_coarse, unblurred
 from bayesmix.em.estimator import GaussianMixture, cell_criteria, n_parameters
 from bayesmix.em.grid import ROUNDS, fit_grid
-from bayesmix.em.model import THIN
 from bayesmix.em.problem import Problem, read_rows
 from bayesmix.em.summary import Summary
 
@@ -96,7 +95,7 @@ def select(
     sample_weight: Any = None,
     noise: bool | float = False,
     prior: Any = None,
-    n_init: int = 5,
+    n_init: int = 4,
     tol: float = 1e-6,
     max_iter: int = 1000,
     n_jobs: int | None = -1,
@@ -114,9 +113,11 @@ def select(
     criterion : {"bic", "icl", "aic"}
     n_init : int
         Fresh starts for each cell, which also starts from the solutions of neighbouring cells.
+    tol : float
+        As for `GaussianMixture`. The three leading cells go on to a ten-thousandth of it.
     progress : bool
         Whether to show a progress bar in a terminal or notebook.
-    random_state, sample_weight, noise, prior, tol, max_iter, n_jobs
+    random_state, sample_weight, noise, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
     counts = sorted({check_components(k) for k in _listed("n_components", n_components)})
@@ -129,7 +130,8 @@ def select(
     data, rows = read_rows(X, "EII", sample_weight, counts[0])
     structures = list(dict.fromkeys(resolve(name, len(data.names)) for name in types))
     allowed = [s for s in structures if s.diagonal or prior or not data.singular]
-    if not allowed:
+    # Diagonal structures would spend components on an exact linear relation, and so give a false count.
+    if not allowed or (data.collinear and len(allowed) < len(structures)):
         raise ValueError(data.singular)
     options: dict[str, Any] = {"noise": noise, "prior": prior, "tol": tol, "max_iter": max_iter}
     problem = Problem(data, rows, counts[-1], not all(s.diagonal for s in allowed), rng, **options)
@@ -138,50 +140,43 @@ def select(
     refused = {(s.code, k): f"only {distinct} distinct rows" for s in structures for k in counts if k > distinct}
     refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in counts}
     cells = [Cell(s, k) for s in allowed for k in counts if k <= distinct]
-    problem.check_memory(len(cells) + 20, counts[-1])
+    problem.check_memory(15 * worker_count(n_jobs), counts[-1], len(cells))
 
     with workers(n_jobs) as mapper, progress_bar("EM search", (ROUNDS + 1) * len(cells), progress) as advance:
-        cells = fit_grid(problem, cells, n_init, rng, mapper, n_jobs, advance)
-        leader = min(cells, key=lambda cell: _value(problem, cell, criterion))
-        thin = [cell for cell in cells if cell.thinnest > (cell.best.objective if cell.sound else -np.inf)]
-        thin += [cell for cell in cells if cell.best.verdict == THIN and cell.thinnest == -np.inf]
-        if thin and is_coarse(problem, leader):
-            blurred = [Cell(cell.structure, cell.k, "blurred") for cell in thin]
-            blurred = fit_grid(problem, blurred, n_init, rng, mapper, n_jobs, lambda steps: None)
-            # A blurred fit competes by its lower bound, which a spike cannot inflate, and enters only as the winner.
-            rival = min(blurred, key=lambda cell: _value(problem, cell, criterion))
-            if _value(problem, rival, criterion) < _value(problem, leader, criterion):
-                rival = unblurred(problem, rival)
-                cells = [rival if (cell.structure, cell.k) == (rival.structure, rival.k) else cell for cell in cells]
+        fit = partial(fit_grid, problem, n_init=n_init, rng=rng, mapper=mapper, n_jobs=n_jobs)
+        cells = _admit_blurred(
+            problem, fit(cells, advance=advance), criterion, partial(fit, advance=lambda steps: None)
+        )
+        cells = _polish(problem, cells, criterion, mapper, n_jobs)
 
-    fitted = {(cell.structure.code, cell.k): cell for cell in cells}
-    records, models = [], {}
-    for structure in structures:
-        for k in counts:
-            key = structure.code, k
-            cell = fitted.get(key, Cell(structure, k))
-            record = {"n_parameters": n_parameters(problem, cell), "status": refused.get(key) or _status(cell)}
-            if cell.sound:
-                record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
-            if record["status"] == "ok":
-                record |= cell_criteria(problem, cell)
-                estimator = GaussianMixture(k, structure.code, random_state=random_state, n_jobs=n_jobs, **options)
-                models[key] = estimator._adopt(problem, cell)
-            records.append({"covariance_type": structure.code, "n_components": k, **record})
-    table = pd.DataFrame(records, columns=_COLUMNS)
+    fitted = {(cell.structure, cell.k): cell for cell in cells}
+    cells = [fitted.get((s, k), Cell(s, k)) for s in structures for k in counts]
+    table = pd.DataFrame([_record(problem, cell, refused) for cell in cells], columns=_COLUMNS)
+    models = {
+        (cell.structure.code, cell.k): GaussianMixture(
+            cell.k, cell.structure.code, random_state=random_state, n_jobs=n_jobs, **options
+        )._adopt(problem, cell)
+        for cell in cells
+        if cell.sound and cell.best.converged
+    }
     if not models:
         raise ValueError(
-            f"No model could be fitted; most often {table['status'].mode()[0]}. "
-            f"{data.remote} Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
+            f"No model could be fitted; most often {table['status'].mode()[0]}. {data.remote}".rstrip()
+            + " Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
         )
     best = models[min(models, key=lambda key: round(models[key].criteria_[criterion], 7))]
-    search = Search(best, table, criterion, _notes(problem, cells, best, criterion, counts), models)
-    for note in best.notes_ if problem.full or not data.singular else dict.fromkeys([*best.notes_, data.singular]):
+    notes = [data.singular] if len(allowed) < len(structures) else []
+    leader = min(cells, key=partial(_value, problem, criterion))
+    if _value(problem, criterion, leader) < best.criteria_[criterion] - 1e-6:
+        notes.append(
+            f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
+            "Raise max_iter."
+        )
+    for note in notes + best.notes_:
         warnings.warn(note, stacklevel=2)
-    for note in search.notes:
-        if note.startswith("EM did not"):
-            warnings.warn(note, ConvergenceWarning, stacklevel=2)
-    return search
+    if len(best.weights_) == counts[-1] > counts[0]:
+        notes.append("The best count is the largest that was tried, so a larger one may be better.")
+    return Search(best, table, criterion, notes, models)
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -191,24 +186,55 @@ def _listed(name: str, value: Any) -> list[Any]:
     return values
 
 
-def _status(cell: Cell) -> str:
-    if not cell.sound:
-        return REASONS[cell.best.verdict]
-    return "ok" if cell.best.converged else f"not converged in {cell.best.passes} passes"
-
-
-def _value(problem: Problem, cell: Cell, criterion: str) -> float:
+def _value(problem: Problem, criterion: str, cell: Cell) -> float:
     return cell_criteria(problem, cell)[criterion] if cell.sound else np.inf
 
 
-def _notes(problem: Problem, cells: list[Cell], best: GaussianMixture, criterion: str, counts: list[int]) -> list[str]:
-    notes = []
-    leader = min(cells, key=lambda cell: _value(problem, cell, criterion))
-    if _value(problem, leader, criterion) < best.criteria_[criterion] - 1e-6:
-        notes.append(
-            f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
-            "Raise max_iter."
-        )
-    if len(best.weights_) == counts[-1] > counts[0]:
-        notes.append("The best count is the largest that was tried, so a larger one may be better.")
-    return notes
+def _admit_blurred(
+    problem: Problem, cells: list[Cell], criterion: str, fit: Callable[[list[Cell]], list[Cell]]
+) -> list[Cell]:
+    """Give cells that became too thin a second chance, since a real group can lie on one level of a coarse column.
+
+    They are refitted with a blur, and so is the leading cell. All then compete by the likelihood's lower bound, which
+    a spike cannot inflate. Only the winner enters the table, where the likelihoods of spikes would not be comparable.
+    """
+    value = partial(_value, problem, criterion)
+    leader = min(cells, key=value)
+    if not any(cell.went_thin for cell in cells) or not is_coarse(problem, leader):
+        return cells
+    rival = min(fit([Cell(c.structure, c.k, "blurred") for c in cells if c.went_thin or c is leader]), key=value)
+    if not rival.sound or (leader.sound and not _differs(rival, leader)):
+        return cells
+    rival = unblurred(problem, rival)
+    return [cell if _differs(cell, rival) else rival for cell in cells] if value(rival) < value(leader) else cells
+
+
+def _polish(problem: Problem, cells: list[Cell], criterion: str, mapper: Mapper, n_jobs: int | None) -> list[Cell]:
+    """Take the three leading cells on to a far tighter tolerance, since the choice rests on them."""
+    leaders = sorted(cells, key=partial(_value, problem, criterion))[:3]
+    leaders = [cell for cell in leaders if cell.sound and cell.best.converged and cell.mode == "plain"]
+    shorn = [replace(cell, solutions=cell.solutions[:1]) for cell in leaders]
+    for old, new in zip(leaders, finish(problem, shorn, 1e-4 * problem.tol, mapper, n_jobs), strict=True):
+        if new.sound and new.best.converged:
+            new = replace(new, solutions=[new.best._replace(passes=old.best.passes + new.best.passes)])
+            cells = [new if cell is old else cell for cell in cells]
+    return cells
+
+
+def _differs(first: Cell, second: Cell) -> bool:
+    return (first.structure, first.k) != (second.structure, second.k)
+
+
+def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -> dict[str, Any]:
+    """A cell's line in the table."""
+    record = {
+        "covariance_type": cell.structure.code,
+        "n_components": cell.k,
+        "n_parameters": n_parameters(problem, cell),
+    }
+    if not cell.sound:
+        return record | {"status": refused.get((cell.structure.code, cell.k)) or REASONS[cell.best.verdict]}
+    record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
+    if not cell.best.converged:
+        return record | {"status": f"not converged in {cell.best.passes} passes"}
+    return record | cell_criteria(problem, cell) | {"status": "ok"}

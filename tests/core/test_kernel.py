@@ -55,6 +55,11 @@ def test_statistics_match_scipy(n, d, k, diagonal, missing):
     assert_allclose(found[1], shares.sum(axis=1), atol=1e-10)
     assert_allclose(found[2], np.einsum("kn,kni->ki", shares, deviations), atol=1e-9)
     assert_allclose(found[3], scatters * (np.eye(d) if diagonal else 1), atol=1e-9)
+    if diagonal:
+        narrow = np.diagonal(factors, axis1=1, axis2=2)[..., None].copy()
+        assert_allclose(
+            accumulate(columns, weights, log_weights, means, narrow, True, missing)[3] * np.eye(d), found[3]
+        )
     row, covariance = conditional(X[-1], means[0], factors[0])
     assert_allclose(row, filled[0, -1], atol=1e-10)
     assert_allclose(covariance, spread[0, -1], atol=1e-10)

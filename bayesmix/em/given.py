@@ -1,0 +1,86 @@
+"""Starts that the user gives, as parameters or as labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.core.arguments import check_array, check_positive_definite
+from bayesmix.core.data import Data
+from bayesmix.core.tables import read_table
+from bayesmix.em.model import convert, pack, unpack
+from bayesmix.em.moves import from_labels
+from bayesmix.em.starts import filled
+
+
+class Given(NamedTuple):
+    """Checked parts of a start, in scaled units. A part that was not given is None."""
+
+    weights: np.ndarray | None
+    means: np.ndarray | None
+    covariances: np.ndarray | None
+
+    def override(self, starts: np.ndarray, k: int, d: int) -> np.ndarray:
+        """The packed starts with these parts in place of their own."""
+        changed = []
+        for start in starts:
+            weights, means, covariances = unpack(start, k, d)
+            if self.weights is not None:
+                weights = np.append(self.weights, max(1 - self.weights.sum(), 0.01))[: len(start)]
+            means = means if self.means is None else self.means
+            packed = pack(weights, means, covariances if self.covariances is None else self.covariances)
+            changed.append(convert(packed, d, covariances.shape[2] == 1))
+        return np.array(changed)
+
+
+def scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
+    """Parameters in the user's units, any of them None, as parts of a start."""
+    means = None if means is None else (means - data.center) / data.scale
+    return Given(weights, means, None if covariances is None else covariances / np.outer(data.scale, data.scale))
+
+
+def read_parameters(
+    weights: Any, means: Any, precisions: Any, covariance_type: str, k: int, noise: bool, data: Data
+) -> Given:
+    """Check `weights_init`, `means_init` and `precisions_init`, which have scikit-learn's shapes."""
+    d, covariances = len(data.names), None
+    if weights is not None:
+        weights = check_array("weights_init", weights, (k,))
+        if (weights <= 0).any() or not (abs(weights.sum() - 1) < 1e-3 or (noise and weights.sum() < 1)):
+            raise ValueError(f"weights_init must be positive and sum to 1; got {weights}.")
+    if precisions is not None:
+        shape = {"spherical": (k,), "diag": (k, d), "tied": (d, d)}.get(covariance_type, (k, d, d))
+        array = check_array("precisions_init", precisions, shape)
+        if covariance_type in ("spherical", "diag"):
+            array = array.reshape(k, -1, 1) * np.eye(d)
+        matrices = [check_positive_definite("precisions_init", m, d) for m in np.broadcast_to(array, (k, d, d))]
+        covariances = np.linalg.inv(matrices)
+    return scaled(weights, None if means is None else check_array("means_init", means, (k, d)), covariances, data)
+
+
+def read_labels(labels_init: Any, data: Data, k: int) -> tuple[np.ndarray, float]:
+    """Each row's group from 0, or -1 for none, and the share of the rows that the user labelled -1."""
+    labels, n = np.asarray(labels_init, dtype=object), len(data.index)
+    if labels.shape != (n,):
+        raise ValueError(f"labels_init must have shape ({n},), one for each row; got {labels.shape}.")
+    weights = data.weights if len(data.weights) else np.ones(n)
+    series = pd.Series(labels)
+    noise = series.isin([-1])
+    codes, groups = pd.factorize(series.mask(noise | (weights == 0)))
+    if len(groups) != k:
+        raise ValueError(f"labels_init has {len(groups)} groups, but n_components is {k}.")
+    return codes.astype(np.int64), weights[noise].sum() / weights.sum()
+
+
+def start_from_labels(X: Any, data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
+    """One packed start from the rows' groups, with a noise component of this weight unless it is zero."""
+    points = np.ascontiguousarray((read_table(X).values - data.center) / data.scale)
+    (n, d), k = points.shape, codes.max() + 1
+    weights = data.weights if len(data.weights) else np.ones(n)
+    for code in range(k if data.missing else 0):
+        points[codes == code] = filled(points[codes == code], weights[codes == code])
+    start = np.zeros((k + bool(noise), 1 + d + (d if diagonal else d * d)))
+    from_labels(points, weights, codes, start)
+    start[:k, 0] *= 1 - noise
+    start[k:, 0] = noise
+    return start[None]

@@ -1,0 +1,118 @@
+"""Checks of the data, the table of structures, and the compile cache."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from bayesmix.core.data import prepare
+from bayesmix.core.structures import CODES, resolve
+
+
+@pytest.fixture
+def frame():
+    return pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), [f"r{i}" for i in range(60)], ["a", "b", "c"])
+
+
+def test_parameter_counts():
+    # Celeux and Govaert (1995), for three components of four columns
+    expected = [15, 17, 18, 20, 24, 26, 24, 26, 30, 32, 36, 38, 42, 44]
+    assert [resolve(code, 4).n_parameters(3, 4) for code in CODES] == expected
+    assert [resolve(name, 1).n_parameters(3, 1) for name in ("E", "tied", "V", "full")] == [6, 6, 8, 8]
+
+
+@pytest.mark.parametrize("code", ["VVV", "VEV"])
+def test_scaling_can_be_undone_and_leaves_the_input_alone(frame, code):
+    X = np.asfortranarray(frame * [1, 10, 100] + 7)
+    original, data = X.copy(), prepare(X, code)
+    assert_allclose(data.center + data.scale * data.columns.T, original)
+    assert (original == X).all()
+    assert_allclose(data.columns.var(axis=1).mean(), 1)
+    assert len(set(data.scale)) == (3 if code == "VVV" else 1)
+
+
+def spoil(frame, value):
+    return frame.assign(b=frame["b"].astype(object).mask(frame.index == "r5", value))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.assign(batch=0.1), "'batch' is constant"),
+        (lambda f: f.assign(batch=f["a"] * 0.1 / f["a"]), "'batch' is constant"),
+        (lambda f: f.assign(blank=np.nan), "'blank' is empty"),
+        (lambda f: f.assign(total=f["a"] + f["c"] + 3), "'total' is collinear.* 'a', 'c',"),
+        (lambda f: f.assign(total=f.sum(axis=1)).astype("f4"), "'total' is collinear"),
+        (lambda f: spoil(f.assign(twice=2 * f["a"]), np.nan), "'twice' is collinear"),
+        (lambda f: f.assign(day=pd.Timestamp("2020-01-01")), "'day' has type datetime"),
+        (lambda f: f.assign(kind=pd.Categorical([1, 2] * 30)), "'kind' has type category"),
+        (lambda f: spoil(f, -np.inf), "'b' is infinite in row r5"),
+        (lambda f: spoil(f, "twelve"), "'b' holds 'twelve' in row r5"),
+        (lambda f: spoil(f, 1e30), "'b' is 1e\\+30 in row r5"),
+        (lambda f: f * [1, 1e200, 1], "'b' runs from"),
+        (lambda f: f.set_axis(["a", "b", "a"], axis=1), "named 'a'"),
+        (lambda f: f[:3], "3 columns but only 3 distinct rows"),
+        (lambda f: f[:0], "no rows"),
+        (lambda f: np.ones((3, 2001)), "limit is 2,000"),
+    ],
+)
+def test_bad_data_are_refused_by_name(frame, change, message):
+    with pytest.raises(ValueError, match=message):
+        prepare(change(frame), "VVV")
+
+
+def test_too_few_distinct_rows(frame):
+    with pytest.raises(ValueError, match="only 4 distinct rows"):
+        prepare(frame[:4].to_numpy().repeat(50, axis=0), "VVV", n_components=5)
+
+
+@pytest.mark.parametrize("weights", [[1, 2], [-1] + [1] * 59, [np.nan] * 60, [0] * 60, ["a"] * 60])
+def test_bad_weights(frame, weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        prepare(frame, "VVV", weights)
+
+
+def test_a_far_row_is_an_outlier_and_not_a_linear_relation(frame):
+    assert not prepare(frame, "VVV").remote
+    frame.loc["r5"] = 1e8
+    assert "row r5" in prepare(frame, "VVV").remote
+
+
+def test_resolution():
+    rng = np.random.default_rng(0)
+    x, levels = rng.normal(size=500), rng.integers(1, 6, 500)
+    imputed = np.where(np.arange(500) < 25, 3 + 0.1 * x, levels)
+    columns = [x, (100 + x).round(1).astype("f4"), levels * 2.54 + 0.3, x > 1, imputed, np.log(levels)]
+    found = prepare(np.column_stack(columns), "VVI").resolution
+    assert_allclose(found[:5], [0, 0.1, 2.54, 1, 1], rtol=1e-4)
+    assert np.log(5 / 4) - 1e-9 <= found[5] <= np.log(2) + 1e-9
+
+
+SCRIPT = """
+import numpy as np
+from bayesmix.core.compiled import compilations
+from bayesmix.core.linalg import matmul
+print(matmul(np.eye(2), np.ones((2, 2))).sum(), compilations.count > 0)
+"""
+
+
+def start(**variables):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=os.environ | variables, text=True, **pipes)
+
+
+def test_two_processes_share_a_cold_cache_and_a_third_compiles_nothing(tmp_path):
+    results = [process.communicate() for process in [start(NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]]
+    assert all(out.startswith("4.0") and err.count("compiling") == ("True" in out) for out, err in results)
+    assert any("compiling" in err for _, err in results)
+    assert start(NUMBA_CACHE_DIR=str(tmp_path)).communicate() == ("4.0 False\n", "")
+
+
+def test_no_writable_cache_is_no_error(tmp_path):
+    (tmp_path / "file").touch()
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": str(tmp_path / "file/x")}
+    assert start(**nowhere).communicate()[0] == "4.0 True\n"
