@@ -161,9 +161,9 @@ class GaussianMixture(FittedMixture):
         if labels is not None:
             starts = start_from_labels(X, data, labels[0], max(labels[1], 0.01) if self.noise else 0.0, diagonal)
         elif given.means is not None:
-            starts = problem.starts().around(given.means, diagonal)
+            starts = problem.starts.around(given.means, diagonal)
         else:
-            starts = problem.starts().make(k, count, diagonal, rng, self.init_params)
+            starts = problem.starts.make(k, count, diagonal, rng, self.init_params)
         starts = given.override(softened(problem, starts, k), k, problem.d)
         if also is not None:
             starts = np.concatenate([_as_given(also, data).override(starts[:1], k, problem.d), starts])

@@ -5,6 +5,7 @@ number of workers.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -59,9 +60,8 @@ def fit_grid(
     advance: Callable[[int], None],
 ) -> list[Cell]:
     """Fit the cells. Progress advances by `ROUNDS + 1` for each."""
-    source = problem.starts()
     counts = sorted({cell.k for cell in cells})
-    pool = {k: source.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
+    pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
     cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
@@ -82,3 +82,30 @@ def fit_grid(
     for number, cell in zip(open_cells, finished, strict=True):
         cells[number] = cell
     return cells
+
+
+def _challenge(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:
+    cell, starts = entry
+    race = enter(problem, cell, np.concatenate([cell.best.moments[None], starts]), problem.sample)
+    race.runs.axes[0, 0], race.finalists = cell.best.axes, len(starts) + 1
+    field = absorb(Cell(cell.structure, cell.k), [run_alone(race, problem.sample)])
+    rivals = [solution for solution in field.solutions[:1] if solution.sound]
+    return replace(field, solutions=[cell.best, *rivals])
+
+
+def confirm(
+    problem: Problem, cells: list[Cell], rng: np.random.Generator, mapper: Mapper, n_jobs: int | None
+) -> list[Cell]:
+    """Run nine fresh starts to their end beside each cell's solution, and the best on to a far tighter tolerance.
+
+    The rounds drop most starts early, so only these can tell how many starts reach the optimum.
+    """
+    entries = []
+    for cell in cells:
+        starts = problem.starts.make(cell.k, 9 if cell.k > 1 else 0, cell.structure.diagonal, rng)
+        entries.append((cell, softened(problem, starts, cell.k)))
+    finished = finish(problem, list(mapper(partial(_challenge, problem), entries)), 1e-4 * problem.tol, mapper, n_jobs)
+    return [
+        replace(new, solutions=[new.best._replace(passes=old.best.passes + new.best.passes)])
+        for old, new in zip(cells, finished, strict=True)
+    ]

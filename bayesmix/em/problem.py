@@ -1,6 +1,7 @@
 """One data set with the user's options, from which the model of any structure and count is built."""
 
 import operator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -77,6 +78,13 @@ class Problem:
             self.mean, self.covariance = self._moments(full or noise is True)
         self.noise_center, self.log_widths = self._noise_box(noise) if noise else (_NONE, _NONE)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A task in another process works on the sample, so the other rows stay here."""
+        data = replace(self.data, columns=_NONE, weights=_NONE, index=self.data.index[:0])
+        state = vars(self) | {"data": data, "rows": self.rows if self.rows is self.sample else None}
+        return {name: value for name, value in state.items() if name != "starts"}
+
+    @cached_property
     def starts(self) -> Starts:
         """A source of starts from the sample."""
         assert self.sample.whole is not None

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,9 +15,9 @@ from bayesmix.core.data import count_distinct
 from bayesmix.core.parallel import Mapper, workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
-from bayesmix.em.cells import REASONS, Cell, finish, is_coarse, unblurred
+from bayesmix.em.cells import REASONS, Cell, is_coarse, unblurred
 from bayesmix.em.estimator import GaussianMixture, cell_criteria, n_parameters
-from bayesmix.em.grid import ROUNDS, fit_grid
+from bayesmix.em.grid import ROUNDS, confirm, fit_grid
 from bayesmix.em.problem import Problem, read_rows
 from bayesmix.em.summary import Summary
 
@@ -114,7 +114,7 @@ def select(
     n_init : int
         Fresh starts for each cell, which also starts from the solutions of neighbouring cells.
     tol : float
-        As for `GaussianMixture`. The three leading cells go on to a ten-thousandth of it.
+        As for `GaussianMixture`. The three leading cells get more starts, and a ten-thousandth of it.
     progress : bool
         Whether to show a progress bar in a terminal or notebook.
     random_state, sample_weight, noise, prior, max_iter, n_jobs
@@ -147,7 +147,7 @@ def select(
         cells = _admit_blurred(
             problem, fit(cells, advance=advance), criterion, partial(fit, advance=lambda steps: None)
         )
-        cells = _polish(problem, cells, criterion, mapper, n_jobs)
+        cells = _confirm(problem, cells, criterion, rng, mapper, n_jobs)
 
     fitted = {(cell.structure, cell.k): cell for cell in cells}
     cells = [fitted.get((s, k), Cell(s, k)) for s in structures for k in counts]
@@ -209,15 +209,15 @@ def _admit_blurred(
     return [cell if _differs(cell, rival) else rival for cell in cells] if value(rival) < value(leader) else cells
 
 
-def _polish(problem: Problem, cells: list[Cell], criterion: str, mapper: Mapper, n_jobs: int | None) -> list[Cell]:
-    """Take the three leading cells on to a far tighter tolerance, since the choice rests on them."""
+def _confirm(
+    problem: Problem, cells: list[Cell], criterion: str, rng: np.random.Generator, mapper: Mapper, n_jobs: int | None
+) -> list[Cell]:
+    """Give the three leading cells more care, since the choice rests on them."""
     leaders = sorted(cells, key=partial(_value, problem, criterion))[:3]
     leaders = [cell for cell in leaders if cell.sound and cell.best.converged and cell.mode == "plain"]
-    shorn = [replace(cell, solutions=cell.solutions[:1]) for cell in leaders]
-    for old, new in zip(leaders, finish(problem, shorn, 1e-4 * problem.tol, mapper, n_jobs), strict=True):
+    for new in confirm(problem, leaders, rng, mapper, n_jobs):
         if new.sound and new.best.converged:
-            new = replace(new, solutions=[new.best._replace(passes=old.best.passes + new.best.passes)])
-            cells = [new if cell is old else cell for cell in cells]
+            cells = [cell if _differs(cell, new) else new for cell in cells]
     return cells
 
 

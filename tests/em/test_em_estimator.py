@@ -74,9 +74,8 @@ def test_criteria(iris):
 @pytest.mark.parametrize("code", CODES)
 @pytest.mark.filterwarnings("ignore:EM did not converge")
 def test_the_likelihood_never_falls(iris, code):
-    fits = [
-        GaussianMixture(4, code, n_init=1, tol=0, max_iter=i, random_state=0).fit(iris.data) for i in range(1, 20, 2)
-    ]
+    X = iris.data + np.random.default_rng(0).uniform(-0.05, 0.05, iris.data.shape)
+    fits = [GaussianMixture(4, code, n_init=1, tol=0, max_iter=i, random_state=0).fit(X) for i in range(1, 20, 2)]
     assert [fit.n_iter_ for fit in fits] == list(range(1, 20, 2))
     assert np.diff([fit.log_likelihood_ for fit in fits]).min() > -1e-9
 

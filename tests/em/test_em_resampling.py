@@ -47,6 +47,7 @@ def test_failed_replicates_are_counted(spheres):
     assert result.n_failed == 30 - len(result.replicates) > 3
 
 
+@pytest.mark.filterwarnings("ignore:.*replicates failed")
 def test_the_ratio_test_stops_at_the_true_count(spheres):
     result = bootstrap_lrt(spheres, "EII", n_replicates=39, random_state=0, n_init=2)
     fits = [GaussianMixture(k, "EII").fit(spheres) for k in (1, 2)]
