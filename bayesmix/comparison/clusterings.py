@@ -145,13 +145,22 @@ def rows_for(estimator: Any, frame: pd.DataFrame) -> Any:
     return frame.to_numpy()
 
 
+def _takes_missing_cells(estimator: Any) -> bool:
+    """A pipeline's own tags do not tell: its steps must pass missing cells on until one imputes them."""
+    for _, step in getattr(estimator, "steps", [("", estimator)]):
+        if hasattr(step, "fit") and not get_tags(step).input_tags.allow_nan:
+            return False
+        if type(step).__name__.endswith("Imputer"):
+            break
+    return True
+
+
 def _read_estimator(name: str, estimator: Any, frame: pd.DataFrame) -> Clustering:
     """Another library's clusterer. If it cannot take missing cells, it labels the complete rows."""
     fitted = _is_fitted(estimator)
     rows = rows_for(estimator, frame) if fitted else frame
     usable = ~np.asarray(pd.isna(rows)).any(axis=1)
-    # A pipeline's tags do not tell whether it takes missing cells, but those of its first step do.
-    usable |= get_tags(estimator.steps[0][1] if hasattr(estimator, "steps") else estimator).input_tags.allow_nan
+    usable |= _takes_missing_cells(estimator)
     if not usable.any():
         raise ValueError(f"{name!r} cannot take missing cells, and no row is complete. Impute them first.")
     rows, probabilities = rows[usable], None

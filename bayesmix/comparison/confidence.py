@@ -7,7 +7,7 @@ from bayesmix.comparison.clusterings import Clustering, cluster_draws, shared_ro
 from bayesmix.posterior.predictive import Predictor
 
 
-def _counterparts(em: Clustering, bayes: Clustering) -> np.ndarray:
+def counterparts(em: Clustering, bayes: Clustering) -> np.ndarray:
     """Which Bayesian clusters stand for each EM cluster, (EM's, Bayesian) booleans.
 
     One stands for another if either has most of its rows in the other. A cluster that one fit merely splits in two is
@@ -25,7 +25,7 @@ def doubted_rows(
     The columns are the posterior `mean`, `lower` and `upper` of the probability of EM's cluster.
     """
     tail, rows = (1 - ci_prob) / 2, np.flatnonzero((em.certainty >= sure) & (em.labels >= 0))
-    members = _counterparts(em, bayes)[em.labels[rows]]
+    members = counterparts(em, bayes)[em.labels[rows]]
     assert bayes.probabilities is not None
     means = (bayes.probabilities[rows] * members).sum(axis=1)
     # By Markov's inequality, no row with a higher mean can have that much of its posterior below `doubt`.

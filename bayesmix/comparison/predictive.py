@@ -31,7 +31,7 @@ MIN_LOO_DRAWS = 25  # Fewer leave no tail to fit.
 def total_and_error(pointwise: np.ndarray) -> tuple[float, float]:
     """The sum over the rows that are not NaN, and its standard error."""
     values = pointwise[~np.isnan(pointwise)]
-    return float(values.sum()), math.sqrt(len(values) * values.var())
+    return float(values.sum()), math.sqrt(len(values) * values.var(ddof=1)) if len(values) > 1 else math.nan
 
 
 def has_density(model: Any) -> bool:

@@ -118,7 +118,7 @@ class Canvas:
             self.ax.set_title(title, **style)
         else:
             self.host.suptitle(title, **style)
-        if legend and self.host is None:
+        if 0 < len(legend) <= 6 and self.host is None:
             self.ax.legend(**options)
         elif legend and self.axes.size == 1:
             self.ax.legend(loc="upper left", bbox_to_anchor=(1, 1), ncols=math.ceil(len(legend) / 16), **options)

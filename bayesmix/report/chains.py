@@ -1,5 +1,6 @@
 """ArviZ's trace and rank plots, of the quantities that tell whether a mixture's chains agree."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -77,6 +78,7 @@ def ranks(fit: BayesianGaussianMixture, *, ax: Target = None) -> Figure:
     if model.approximate_ or model.idata_["posterior"].sizes["chain"] < 2:
         raise ValueError("Ranks compare chains, so they need a NUTS fit with two or more. For ADVI, see trace(fit).")
     data = _quantities(model).drop_vars(_COUNT)
-    canvas = _draw(plot_rank, model, data, ax, method="envelope")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of ArviZ's own use of xarray.
+        canvas = _draw(plot_rank, model, data, ax, method="envelope")
     title = "Ranks by chain" if len(data) > 1 else "Ranks of the log-likelihood by chain"
     return canvas.finish(title, [model], _keys(data.sizes["chain"]))

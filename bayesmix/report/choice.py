@@ -33,7 +33,8 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
     criterion : {"bic", "icl", "aic"}, optional
         By default the search's own.
     within : float, optional
-        Show only values this close to the lowest.
+        Show only values this close to the lowest; ``inf`` shows all. By default the far ones are cut off if they would
+        flatten the rest.
     ax : Axes, Figure or SubFigure, optional
     """
     if not isinstance(search, Search):
@@ -53,7 +54,11 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
     canvas.ax.plot(best["n_components"], best[name], "o", color=INK, markersize=13, fillstyle="none")
     canvas.ax.set(xlabel="components", ylabel=f"{name.upper()} (lower is better)")
     canvas.ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
-    if within is not None:
+    behind = wide.to_numpy() - best[name]
+    if within is None:
+        within = max(100, round(np.nanmedian(behind), -1))
+        within = within if np.nanmax(behind) > 2 * within else np.inf
+    if within != np.inf:
         canvas.ax.set_ylim(best[name] - check_number("within", within) / 15, best[name] + within)
         canvas.notes.append(f"Values more than {within:,.4g} above the lowest are off the top.")
     if failed := int(wide.isna().sum(axis=None)):

@@ -157,7 +157,7 @@ def side_by_side(
             x, y = (*map(own.index, names), None)[:2]
             own_scene = replace(scene, fit=fit, values=fit._rows(comparison._frame.iloc[:MAX_POINTS])[0])
             _components(panel, own_scene, x, y, comparison._numbers[name], coverage)  # type: ignore[arg-type]
-        scene.label(panel, scene.columns[0], scene.columns[1] if len(cells) > 1 else None)
+        scene.label(panel, scene.columns[0], scene.columns[1] if len(cells) > 1 else None, 28)
         caveat, count = caveat_of(fit), counted(comparison.overview["clusters"][name], "cluster")
         title = f"{literal(name, 24)}: {count}\n{'; '.join(filter(None, [method_of(fit), caveat]))}"
         panel.set_title(title, fontsize="medium", color=ALARM if "NOT" in caveat else INK)

@@ -52,6 +52,12 @@ def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
     ax.set_ylim(bottom=0)
 
 
+def _shades(fit: Mixture) -> dict[float, float]:
+    """The regions that can be drawn. One that reaches into uniform noise has no definite edge."""
+    noise = getattr(fit, "noise_weight_", 0)
+    return {share: shade for share, shade in _REGIONS.items() if share == 0.5 or share < 1 - noise}
+
+
 def _regions(ax: Axes, scene: Scene, x: int, y: int) -> None:
     """Highest-density regions. Their levels are quantiles of the density of simulated rows (Hyndman 1996)."""
     across, up = np.meshgrid(scene.grid(x, 90), scene.grid(y, 90))
@@ -59,11 +65,15 @@ def _regions(ax: Axes, scene: Scene, x: int, y: int) -> None:
     points = np.concatenate([np.column_stack([across.ravel(), up.ravel()]), simulated])
     surface, sampled = np.split(marginal_densities(scene.fit, [x, y], points, 100).mean(axis=0), [across.size])
     top = 2 * max(surface.max(), sampled.max())
-    levels, first = np.unique(np.quantile(sampled, [1 - share for share in _REGIONS]) / top, return_index=True)
-    shades = [(_MODEL, shade) for shade in np.array(list(_REGIONS.values()))[first]]
+    regions = _shades(scene.fit)
+    levels, first = np.unique(np.quantile(sampled, [1 - share for share in regions]) / top, return_index=True)
+    shades = [(_MODEL, shade) for shade in np.array(list(regions.values()))[first]]
     ax.contourf(across, up, surface.reshape(across.shape) / top, [*levels, 1], colors=shades)
-    area, many = np.clip(80 / len(scene.values) ** 0.5, 1, 6), len(scene.values) > 1000
-    ax.scatter(scene.values[:, x], scene.values[:, y], area, INK, linewidths=0, alpha=0.6, rasterized=many)
+    cells = scene.values
+    area, many = np.clip(80 / len(cells) ** 0.5, 1, 6), len(cells) > 500
+    ax.scatter(
+        cells[:, x], cells[:, y], area, INK, linewidths=0, alpha=min(0.6, 14 / len(cells) ** 0.5), rasterized=many
+    )
 
 
 def density(fit: Any, X: Any = None, columns: Columns = None, *, ci_prob: float = 0.95, ax: Target = None) -> Figure:
@@ -81,7 +91,7 @@ def density(fit: Any, X: Any = None, columns: Columns = None, *, ci_prob: float 
         if isinstance(scene.fit, BayesianGaussianMixture):
             keys.append(Patch(color=_MODEL, alpha=0.25, linewidth=0, label=f"{level(ci_prob)} credible band"))
     if len(scene.columns) > 1:
-        for share, shade in reversed(_REGIONS.items()):
+        for share, shade in reversed(_shades(scene.fit).items()):
             keys.append(Patch(color=_MODEL, alpha=shade, linewidth=0, label=f"densest {level(share)}"))
     return canvas.finish(f"Density: {method_of(scene.fit)}", [scene.fit], keys)
 
@@ -125,7 +135,7 @@ def predictive_check(
         panel.stairs(counts.mean(axis=0), edges, baseline=None, color=_MODEL)
         observed = np.histogram(scene.values[:, x], edges)[0]
         panel.plot((edges[1:] + edges[:-1]) / 2, observed, "o", color=INK, markersize=3, clip_on=False)
-        scene.label(panel, x, None)
+        scene.label(panel, x, None, 25)
         panel.set(ylabel="rows", ylim=(0, None))
     canvas.notes += scene.notes
     keys = [

@@ -95,14 +95,11 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
         caption = "The share of posterior draws with each number of clusters."
         yield _picture(partial(choice.n_clusters, bayes, em=analysis.em), "How many clusters", caption)
     if search and len(search.table) > 1:
-        behind = search.top(len(search.table))["difference"]
-        within = max(100, round(behind.median(), -1))
         caption = (
             "The ring marks EM's choice. A structure's letters say whether the clusters' volume, shape and orientation "
             "are Equal, Varying or the Identity."
         )
-        draw = partial(choice.criteria, search, within=within if behind.max() > 2 * within else None)
-        yield _picture(draw, f"Every model by {search.criterion.upper()}", caption)
+        yield _picture(partial(choice.criteria, search), f"Every model by {search.criterion.upper()}", caption)
     if bayes and analysis.em:
         caption = "Matching clusters share a colour and a number."
         yield _picture(partial(classes.side_by_side, analysis.comparison), "EM beside Bayes", caption)
@@ -138,7 +135,8 @@ def clusters(analysis: Analysis) -> Listing:
     lines["weight"] = [text[k, "weight", ""] for k in range(count)]
     lines |= {f"mean {column}": [text[k, "mean", column] for k in range(count)] for column in columns}
     table = pd.DataFrame.from_dict(lines, orient="index", columns=[f"cluster {k}" for k in range(count)])
-    caption = "Maximum likelihood estimates."
+    table = table.replace(", ", ",\N{NO-BREAK SPACE}", regex=True)  # A narrow cell breaks before its interval.
+    caption = "EM's estimates."
     if analysis.bayes:
         caption = (
             f"Posterior means with {level(analysis.ci_prob)} credible intervals, given {counted(count, 'cluster')}."

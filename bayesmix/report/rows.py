@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import NOISE, match, read_mixture
+from bayesmix.comparison.clusterings import NOISE, read_mixture
+from bayesmix.comparison.confidence import counterparts
 from bayesmix.comparison.display import counted, level
 from bayesmix.core.arguments import check_integer
 from bayesmix.em.estimator import GaussianMixture
@@ -65,12 +66,15 @@ def membership(
         fits.append(fitted(em, GaussianMixture))
         other = read_mixture(fits[1], scene.table)
         assert other.probabilities is not None
-        same = match([own, other])[1] == labels[:, None]
-        marks = (other.probabilities[rows, : len(other.names)] * same).sum(axis=1)
-        marks[~same.any(axis=1)] = np.nan
+        # EM's clusters count together where they split this fit's. Where EM merges it with another, it has no mark.
+        parts = counterparts(other, own).T
+        parts = np.vstack([parts & (parts.sum(axis=0) == 1), np.zeros(len(other.names), bool)])[labels]
+        marks = np.where(parts.any(axis=1), (other.probabilities[rows, : len(other.names)] * parts).sum(axis=1), np.nan)
         keys += canvas.ax.plot(marks, places, "|", color=INK, markersize=9, markeredgewidth=1.5, label="EM")
         keys[-1].set_clip_on(False)
-        canvas.notes += ["Rows without a mark are in a cluster that EM lacks."] * bool(np.isnan(marks).any())
+        canvas.notes += ["Rows without a mark are in a cluster that EM does not tell apart."] * bool(
+            np.isnan(marks).any()
+        )
     canvas.ax.set_yticks(places, [literal(label, 24) for label in scene.index[rows]], fontsize="small")
     kind = "bootstrap" if isinstance(fit, Bootstrap) else "credible"
     canvas.ax.set_xlabel(f"probability of the row's cluster, with {level(ci_prob)} {kind} interval")

@@ -196,10 +196,10 @@ class Scene:
         assert canvas.host is not None
         canvas.host.align_ylabels(canvas.axes[:, 0])
 
-    def label(self, ax: Axes, x: int, y: int | None) -> None:
-        """Name the axes of a panel that stands alone."""
-        ax.set_xlabel(axis_label(self.name(x), 40))
-        ax.set_ylabel("density" if y is None else axis_label(self.name(y), 40))
+    def label(self, ax: Axes, x: int, y: int | None, width: int = 40) -> None:
+        """Name the axes of a panel that is not part of a matrix, in lines of `width` characters."""
+        ax.set_xlabel(axis_label(self.name(x), width))
+        ax.set_ylabel("density" if y is None else axis_label(self.name(y), width))
 
     def grid(self, column: int, points: int) -> np.ndarray:
         """Evenly spaced values that cover a column's rows and a margin, or its clusters if it has no rows."""

@@ -38,7 +38,7 @@ def structure_words(code: str, d: int) -> str:
     for letter, verb in {"V": "differ in", "E": "share their"}.items():
         if aspects := [aspect for aspect in letters if letters[aspect] == letter]:
             parts.append(f"{verb} {joined(aspects)}")
-    return joined(parts)
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
 def headline(analysis: Analysis) -> str:
@@ -86,7 +86,7 @@ def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
     count = cluster_count(fit)
     model = counted(count, "cluster")
     model += f" that {structure_words(fit.structure_, fit.n_features_in_)}" * (count > 1) + f" ({fit.structure_})"
-    model += f", and takes {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
+    model += f", taking {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
     if search is None:
         return f"Maximum likelihood (EM) was given {model}."
     name, ranked = search.criterion.upper(), search.top(len(search.table))
@@ -213,6 +213,9 @@ def methods(analysis: Analysis, seed: int | None) -> str:
             "Predictive fit was estimated by PSIS-LOO (Vehtari, Gelman and Gabry 2017) for the Bayesian fit and by "
             "10-fold cross-validation for EM."
         )
+    parts += [
+        f"The {name} fit did not converge." for name, fit in analysis.comparison.fits.items() if not fit.converged_
+    ]
     seeds = {name: fit.random_state if seed is None else seed for name, fit in analysis.comparison.fits.items()}
     seeds = {name: value if isinstance(value, Integral) else "not recorded" for name, value in seeds.items()}
     stated = joined(
