@@ -1,7 +1,8 @@
 """Swiss banknotes: are two clusters or three the more stable?
 
-The notes are genuine or counterfeit, yet BIC prefers a third cluster. Refitting to resampled rows shows which clusters
-come back: Hennig (2007) calls one recovered at a Jaccard similarity above 0.75. Writes banknotes.png.
+The notes are genuine or counterfeit, yet BIC prefers three clusters, because some counterfeits are unlike the rest.
+Refitting to resampled rows shows which clusters come back: one counts as recovered at a Jaccard similarity above 0.75.
+Writes banknotes.png.
 """
 
 import bayesmix as bm
@@ -18,6 +19,8 @@ for name, count in {"two": 2, "three": 3}.items():
     print(f"\nWith {name} clusters: {bootstraps[name]}")
 
 comparison = bm.compare(X, bootstraps, known=notes.target)
-print("", comparison.crosstab("known", "three"), comparison.predictive.round(1), sep="\n\n")
+for name in bootstraps:
+    print(f"\n{comparison.crosstab('known', name)}")
+print(f"\n{comparison.predictive.round(1)}")
 
 bm.plots.side_by_side(comparison).savefig("banknotes.png")

@@ -1,8 +1,7 @@
 """Galaxies: the posterior of the number of clusters, and how much it owes to the prior.
 
 With 82 velocities the count is not settled by the data. The second prior is that of Wade and Ghahramani (2018), which
-welcomes small clusters. The count moves a great deal, and the density and the best partition little. Writes
-galaxies.png.
+welcomes small clusters. The count moves a great deal, and the best partition stays. Writes galaxies.png.
 """
 
 import pandas as pd

@@ -7,14 +7,16 @@ from bayesmix.comparison.clusterings import Clustering, cluster_draws, shared_ro
 from bayesmix.posterior.predictive import Predictor
 
 
-def counterparts(em: Clustering, bayes: Clustering) -> np.ndarray:
-    """Which Bayesian clusters stand for each EM cluster, (EM's, Bayesian) booleans.
+def counterparts(first: Clustering, second: Clustering) -> np.ndarray:
+    """Which clusters of two fits stand for each other, (first's, second's) booleans.
 
-    One stands for another if either has most of its rows in the other. A cluster that one fit merely splits in two is
-    then no evidence of overconfidence.
+    One stands for another if either has most of its rows in the other, so a cluster that is merely split in two has
+    both parts as counterparts.
     """
-    shared = shared_rows(em.labels, bayes.labels, (len(em.names), len(bayes.names)))
-    return (shared > 0) & ((shared == shared.max(axis=0)) | (shared == shared.max(axis=1, keepdims=True)))
+    shared = shared_rows(first.labels, second.labels, (len(first.names), len(second.names)))
+    return (shared > 0) & (
+        (shared == shared.max(axis=0, initial=0)) | (shared == shared.max(axis=1, keepdims=True, initial=0))
+    )
 
 
 def doubted_rows(

@@ -216,12 +216,13 @@ class Comparison(Printed):
         first, *others = self.fits
         moved = [name for name in self.fits if self._clusterings[name].names != self._numbers[name].tolist()]
         matched = (f"Clusters are matched to those of {first}; .matching has each fit's own labels.",) * bool(moved)
+        matched += tuple(self.splits()[:_ROWS_SHOWN])
         sections = [Section(f"Fits to {counted(len(self._frame), 'row')}", overview.assign(sizes=sizes), matched)]
         if others:
             pairs = self.agreement.rename(index={name: self._shown(name) for name in self.fits})
             sections.append(Section("Agreement (ari is the adjusted Rand index)", pairs))
             if max((table := self.crosstab()).shape) <= _CLUSTERS_SHOWN:
-                sections.append(Section("Cross-table of labels", table, tuple(self.splits()[:_ROWS_SHOWN])))
+                sections.append(Section("Cross-table of labels", table))
         if self.recovery is not None:
             sections.append(Section("Against the known groups (1 is perfect)", self.recovery))
         if self.predictive.shape[1] > 1 or self.notes:

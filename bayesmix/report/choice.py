@@ -73,7 +73,7 @@ def n_clusters(fit: BayesianGaussianMixture, *, em: Any = None, prior: bool = Fa
     posterior, hatch = model.n_clusters_proba_, "//" * model.approximate_
     bars = canvas.ax.bar(posterior.index, posterior, 0.7, color=_BAR, edgecolor="white", hatch=hatch, label="posterior")
     if len(posterior) <= 12:
-        texts = [">0.99" if p > 0.99 else "<0.01" if p < 0.01 else f"{p:.2f}" for p in posterior]
+        texts = [">0.99" if p > 0.99 else "<0.01" * (not prior) if p < 0.01 else f"{p:.2f}" for p in posterior]
         canvas.ax.bar_label(bars, texts, padding=2, fontsize="small")
     keys: list[Any] = [bars]
     counts, others = list(posterior.index), []

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from scipy import stats
 
 from bayesmix.comparison.clusterings import NOISE, UNLABELLED, caveat_of, cluster_count, is_mixture, method_of
+from bayesmix.comparison.confidence import counterparts
 from bayesmix.comparison.display import counted, level
 from bayesmix.comparison.fits import Comparison
 from bayesmix.core.arguments import check_number
@@ -121,12 +122,23 @@ def uncertainty(fit: Any, X: Any = None, columns: Columns = None, *, like: Any =
     return canvas.finish(f"Uncertainty: {method_of(scene.fit)}", [scene.fit], keys)
 
 
+def _moved(comparison: Comparison) -> np.ndarray:
+    """The rows that each fit places otherwise than the first does, beyond splitting or merging clusters, (n, fits)."""
+    first, *_ = clusterings = comparison._clusterings.values()
+    moved = np.zeros(comparison.labels.shape, bool)
+    for column, own in zip(moved.T, clusterings, strict=True):
+        both = (first.labels >= 0) & (own.labels >= 0)
+        column[both] = ~counterparts(first, own)[first.labels[both], own.labels[both]]
+    return moved
+
+
 def side_by_side(
     comparison: Comparison, columns: Columns = None, *, coverage: float = 0.9, ax: Target = None
 ) -> Figure:
     """A panel for each fit of a comparison, such as EM beside Bayes, with matched clusters in one colour.
 
-    Rows that a fit moves from one of the first fit's clusters to another are ringed. `columns` are one or two.
+    A ring marks a row that a fit places otherwise than the first does, unless it only splits or merges clusters.
+    `columns` are one or two.
     """
     if not isinstance(comparison, Comparison):
         raise TypeError(f"side_by_side needs the result of compare(X, ...); got {type(comparison).__name__}.")
@@ -137,10 +149,9 @@ def side_by_side(
     if len(scene.columns) > 2:
         raise ValueError("side_by_side shows one or two columns.")
     check_number("coverage", coverage, 0, 1)
-    labels = comparison.labels.iloc[some_rows(len(comparison.labels), MAX_POINTS)].to_numpy(int, na_value=UNLABELLED)
+    rows, differs = some_rows(len(comparison.labels), MAX_POINTS), _moved(comparison)
+    labels, differs = comparison.labels.iloc[rows].to_numpy(int, na_value=UNLABELLED), differs[rows]
     canvas, names = Canvas.wrapped(ax, len(comparison.fits), (4.2, 3.3)), [scene.name(j) for j in scene.columns]
-    differs = (labels != labels[:, :1]) & (labels != UNLABELLED) & (labels[:, :1] != UNLABELLED)
-    differs &= np.isin(labels, labels[:, 0])  # A cluster that the first fit lacks is told by its colour.
     cells, area = scene.values[:, scene.columns].T, _area(len(labels)) * 0.8
     for i, ((name, fit), panel) in enumerate(zip(comparison.fits.items(), canvas.axes.flat, strict=False)):
         if i:

@@ -98,6 +98,13 @@ def test_curves_bars_and_chains_hold_the_fits_figures(awkward):
     assert [len(ax.lines) for ax in plots.ranks(awkward.bayes).axes] == [2, 2, 2]
 
 
+def test_side_by_side_rings_moved_rows_and_not_merged_clusters(awkward):
+    moved = awkward.bayes.predict(awkward.X)
+    merged, moved[[0, 1]] = moved // 2, 2
+    figure = plots.side_by_side(bm.compare(awkward.X, a=awkward.bayes, merged=merged, moved=moved, **BARE))
+    assert [len(points(ax)[-1].get_offsets()) for ax in figure.axes] == [0, 0, 2]
+
+
 def test_large_data_are_sampled_and_say_so(awkward):
     X = awkward.search.best.sample(50_000)[0]
     figure = plots.classification(awkward.search, X, [0, 1])
