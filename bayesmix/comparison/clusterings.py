@@ -100,19 +100,26 @@ def as_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(read_table(X).values, copy=False)
 
 
-def read_labels(name: str, labels: Any, index: pd.Index) -> Clustering:
-    """Labels of any type, one for each row. -1 is noise, and a missing value leaves the row unlabelled."""
-    if isinstance(labels, pd.Series) and not labels.index.equals(index):
-        if labels.index.is_unique and index.isin(labels.index).all():
-            labels = labels.reindex(index)
-        elif not any(side.equals(pd.RangeIndex(len(side))) for side in (index, labels.index)):
-            raise ValueError(f"The index of {name!r} is not that of X. To match by position, pass its .to_numpy().")
+def in_row_order(name: str, labels: Any, X: Any) -> Any:
+    """A Series of labels in the order of the rows: by index where `X` has one that it covers. All else is unchanged."""
+    if not (isinstance(labels, pd.Series) and isinstance(X, pd.Series | pd.DataFrame)) or labels.index.equals(X.index):
+        return labels
+    own, wanted = labels.index.to_flat_index(), X.index.to_flat_index()
+    if own.is_unique and (places := own.get_indexer(wanted)).min(initial=0) >= 0:
+        return labels.iloc[places]
+    if not any(side.equals(pd.RangeIndex(len(side))) for side in (own, wanted)):
+        raise ValueError(f"The index of {name!r} is not that of X. To match by position, pass its .to_numpy().")
+    return labels
+
+
+def read_labels(name: str, labels: Any, n: int) -> Clustering:
+    """Labels of any type, one for each of `n` rows. -1 is noise, and a missing value leaves the row unlabelled."""
     if np.ndim(labels) != 1:
         raise TypeError(
             f"{name!r} must be a fit, an estimator, or one label for each row; got {type(labels).__name__}."
         )
-    if len(labels) != len(index):
-        raise ValueError(f"{name!r} has {len(labels):,} labels, but X has {len(index):,} rows.")
+    if len(labels) != n:
+        raise ValueError(f"{name!r} has {len(labels):,} labels, but X has {n:,} rows.")
     labels = pd.Series(labels).convert_dtypes()
     noise = labels.isin([NOISE]).to_numpy(dtype=bool)
     codes, names = pd.factorize(labels.mask(noise), sort=True)
@@ -174,7 +181,7 @@ def _read_estimator(name: str, estimator: Any, frame: pd.DataFrame) -> Clusterin
             usable[:] = True
         elif len(found) != len(rows):
             raise ValueError(f"{name!r} was fitted to other rows and cannot label new ones. Pass it unfitted.")
-    own = read_labels(name, found, frame.index[usable])
+    own = read_labels(name, found, int(usable.sum()))
     labels = np.full(len(frame), UNLABELLED)
     labels[usable] = own.labels
     if hasattr(estimator, "predict_proba"):
@@ -191,7 +198,7 @@ def read_clustering(name: str, fit: Any, frame: pd.DataFrame) -> Clustering:
         return read_mixture(model, frame, fit if isinstance(fit, Bootstrap) else None)
     if hasattr(model, "fit_predict") and not isinstance(model, type):
         return _read_estimator(name, model, frame)
-    return read_labels(name, fit.labels if isinstance(fit, Partition) else fit, frame.index)
+    return read_labels(name, fit.labels if isinstance(fit, Partition) else fit, len(frame))
 
 
 def shared_rows(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -54,16 +54,17 @@ def with_interval(value: float, lower: float, upper: float, spread: float) -> st
     return rounded(value, spread) + bounds
 
 
-def parameter_text(parameters: pd.DataFrame) -> pd.DataFrame:
-    """A table of parameters with one column of text for each fit, rounded to suit the clusters' spread."""
+def parameter_text(parameters: pd.DataFrame, kinds: Iterable[str] = ("weight", "mean")) -> pd.DataFrame:
+    """Some kinds of parameter with one column of text for each fit, rounded to suit the clusters' spread."""
     estimates = parameters.xs("estimate", axis=1, level=1)
     deviations = estimates.xs("sd", level="parameter").groupby("column").min().min(axis=1)
+    parameters = parameters[parameters.index.isin(kinds, level="parameter")]
     spreads = {"weight": 0.05, "correlation": 0.5, "size": 50}
     places = [spreads.get(parameter) or deviations[column] / 2 for _, parameter, column in parameters.index]
     texts = {}
     for name in estimates:
-        cells = parameters[name].reindex(columns=["estimate", "lower", "upper"]).to_numpy()
-        texts[name] = [with_interval(*cell, spread) for cell, spread in zip(cells, places, strict=True)]  # type: ignore
+        values, lower, upper = parameters[name].reindex(columns=["estimate", "lower", "upper"]).to_numpy().T
+        texts[name] = list(map(with_interval, values, lower, upper, places))
     return pd.DataFrame(texts, parameters.index)
 
 

@@ -15,6 +15,7 @@ from bayesmix.comparison.clusterings import (
     Clustering,
     as_frame,
     caveat_of,
+    in_row_order,
     is_mixture,
     match,
     method_of,
@@ -229,9 +230,7 @@ class Comparison(Printed):
             title = "Predictive fit (elpd: higher is better. BIC: lower is better, and not comparable with elpd)"
             sections.append(Section(title, self.predictive, tuple(self.notes)))
         if any(map(is_mixture, self.fits.values())):
-            text = (
-                parameter_text(self.parameters()).query("parameter in ['weight', 'mean']").rename(columns=self._shown)
-            )
+            text = parameter_text(self.parameters()).rename(columns=self._shown)
             title = f"Weights and means, with {level(self.ci_prob)} intervals where a fit has them"
             sections.append(Section(title, *_first(text, _PARAMETERS_SHOWN, ".parameters()")))
         if others:
@@ -299,8 +298,8 @@ def compare(
     frame, ci_prob = as_frame(X), check_number("ci_prob", ci_prob, 0, 1)
     folds = None if folds is None else min(check_integer("folds", folds, 2), len(frame))
     seed = int(generator(random_state).integers(2**31)) if not isinstance(random_state, int) else random_state
-    truth = None if known is None else read_labels("known", known, frame.index)
-    clusterings = {name: read_clustering(name, fit, frame) for name, fit in given}
+    truth = None if known is None else read_labels("known", in_row_order("known", known, X), len(frame))
+    clusterings = {name: read_clustering(name, in_row_order(name, fit, X), frame) for name, fit in given}
     models = {name: clustering.model for name, clustering in clusterings.items()}
     scores = predictive_table(
         models, frame, loo=loo, folds=folds, refit_bayes=refit_bayes, seed=seed, progress=progress

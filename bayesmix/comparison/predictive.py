@@ -3,6 +3,7 @@
 Both follow Vehtari, Gelman and Gabry (2017), and are in the user's units. A row counts by its observed cells.
 """
 
+import gc
 import math
 import warnings
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bo
             tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"x": densities})})
             part = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
             elpd[block], pareto_k[block], effective = part.elpd_i, part.pareto_k, effective + part.p
+            if len(blocks) > 1:  # xarray's objects refer to each other, so old blocks would otherwise pile up.
+                gc.collect()
             advance()
     total, error = total_and_error(elpd)
     return ELPDDataLOO(

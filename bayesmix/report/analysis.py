@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import Clustering, Mixture, as_frame, read_labels
+from bayesmix.comparison.clusterings import Clustering, Mixture, as_frame, in_row_order, read_labels
 from bayesmix.comparison.fits import Comparison, compare
 from bayesmix.core.arguments import check_number
 from bayesmix.core.tables import read_weights
@@ -59,7 +59,7 @@ class Analysis:
         ci_prob, whole = check_number("ci_prob", ci_prob, 0, 1), as_frame(X)
         values, rows = next(iter(fits.values()))._rows(whole)[0], some_rows(len(whole), MAX_SEARCHED)
         if known is not None:
-            groups = read_labels("known", known, whole.index)
+            groups = read_labels("known", in_row_order("known", known, X), len(whole))
             known = np.array([*groups.names, None, -1], dtype=object)[groups.labels[rows]]
         drawn = frame = whole.iloc[rows]
         if len(weights := read_weights(sample_weight, whole.index)):

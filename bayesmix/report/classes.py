@@ -100,7 +100,7 @@ def classification(
 
 
 def uncertainty(fit: Any, X: Any = None, columns: Columns = None, *, like: Any = None, ax: Target = None) -> Figure:
-    """Each row's uncertainty, which is one less the probability of its own cluster: as size, or for one column height.
+    """Each row's uncertainty, which is one minus the probability of its own cluster: as size, or for one column height.
 
     The arguments are those of `classification`, but two columns are shown by default.
     """

@@ -107,7 +107,7 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
         caption = "The share of the population in each component. Those that the data do not need shrink to nothing."
         yield _picture(partial(choice.weights, bayes, ci_prob=ci_prob), "Weights", caption)
     if several:
-        caption = "Uncertainty is one less the probability of a row's own cluster."
+        caption = "Uncertainty is one minus the probability of a row's own cluster."
         yield _picture(partial(classes.uncertainty, main, X), "Where the clusters meet", caption)
     if bayes and several:
         draw = partial(rows.membership, bayes, analysis.frame, ci_prob=ci_prob, em=analysis.em)
@@ -219,9 +219,9 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
         wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)
         caption = "By structure and number of components; lower is better. A blank is a model that could not be fitted."
         yield _listing(wide, f"{search.criterion.upper()} of every model", caption, folded=True)
-    text, caption = parameter_text(comparison.parameters()), ""
-    if analysis.main.n_features_in_ > 10:
-        text, caption = text.query("parameter != 'correlation'"), "The correlations are too many to list."
+    wide_data = analysis.main.n_features_in_ > 10
+    text = parameter_text(comparison.parameters(), ["weight", "size", "mean", "sd", *["correlation"] * (not wide_data)])
+    caption = "The correlations are too many to list." * wide_data
     yield _listing(text.rename(columns=comparison._shown), "All parameters", caption, folded=True)
 
 

@@ -45,6 +45,10 @@ def test_surplus_clusters_are_matched_among_themselves_and_noise_with_nothing():
 def test_series_are_matched_by_index():
     X = pd.DataFrame({"x": [1.0, 2, 3]}, list("abc"))
     assert bm.compare(X, a=pd.Series([1, 0, 0], list("cba"))).labels["a"].tolist() == [0, 0, 1]
+    shuffled = pd.Series([1, 0, 0], [2, 1, 0])
+    for rows in (X.to_numpy(), X.set_index("x", append=True)):  # Neither has that index, so position counts.
+        labels = shuffled if isinstance(rows, np.ndarray) else shuffled.reset_index(drop=True)
+        assert bm.compare(rows, a=labels).labels["a"].tolist() == [1, 0, 0]
     with pytest.raises(ValueError, match="index of 'a'"):
         bm.compare(X, a=pd.Series([1, 0, 0], list("xyz")))
 
