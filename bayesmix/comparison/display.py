@@ -82,6 +82,23 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index, table.columns).loc[:, (cells != "").any(axis=0)]
 
 
+class CaveatFrame(pd.DataFrame):
+    """A DataFrame that shows, under its figures, the caveat of each fit in ``attrs["caveats"]``."""
+
+    @property
+    def _constructor(self) -> type:
+        return CaveatFrame
+
+    def _caveats(self) -> str:
+        return " ".join(f"{name!r} is {caveat}." for name, caveat in self.attrs.get("caveats", {}).items())
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self._caveats()}"
+
+    def _repr_html_(self) -> str:
+        return f"{super()._repr_html_()}<p>{escape(self._caveats())}</p>"
+
+
 class Section(NamedTuple):
     """A heading, a table, and sentences under it."""
 

@@ -1,6 +1,6 @@
 """`compare`: any number of fits and clusterings of the same rows, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations, permutations
 from typing import Any
 
@@ -25,7 +25,7 @@ from bayesmix.comparison.clusterings import (
     shared_rows,
 )
 from bayesmix.comparison.confidence import doubted_rows
-from bayesmix.comparison.display import Printed, Section, counted, joined, level, parameter_text
+from bayesmix.comparison.display import CaveatFrame, Printed, Section, counted, joined, level, parameter_text
 from bayesmix.comparison.parameters import estimates_of, side_by_side
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_choice, check_integer, check_number, generator
@@ -87,7 +87,8 @@ class Comparison(Printed):
         self.matching = pd.DataFrame(own_names).sort_index().rename_axis("cluster")
         self.overview = self._by_fit({name: self._describe(name) for name in clusterings})
         pairs = pd.MultiIndex.from_tuples(combinations(clusterings, 2), names=["fit", "against"])
-        self.agreement = pd.DataFrame([self._agree(*pair) for pair in pairs], pairs, ["rows", "agree", "ari"])
+        agreement = pd.DataFrame([self._agree(*pair) for pair in pairs], pairs, ["rows", "agree", "ari"])
+        self.agreement = self._with_caveats(agreement, self.fits)
         self.recovery = (
             None if known is None else self._by_fit({name: self._recover(name, known) for name in self.fits})
         )
@@ -95,6 +96,13 @@ class Comparison(Printed):
     def _by_fit(self, lines: dict[str, dict[str, Any]]) -> pd.DataFrame:
         table = pd.DataFrame.from_dict(lines, orient="index").rename_axis("fit")
         return table.assign(caveat=[caveat_of(self.fits[name]) for name in lines])
+
+    def _with_caveats(self, table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+        """The table, made to say so when it is shown if any of these fits is approximate or did not converge."""
+        if caveats := {name: caveat for name in names if (caveat := caveat_of(self.fits[name]))}:
+            table = CaveatFrame(table)
+            table.attrs["caveats"] = caveats
+        return table
 
     def _shown(self, name: str) -> str:
         """A fit's name with its caveat."""
@@ -132,15 +140,13 @@ class Comparison(Printed):
         """Weights, sizes, means, standard deviations and correlations of the bayesmix fits, by matched cluster.
 
         Each fit has an `estimate`, which is the posterior mean for a Bayesian fit. Bayesian fits and bootstraps also
-        have `lower` and `upper`. ``attrs["caveats"]`` names the fits that are approximate or did not converge.
+        have `lower` and `upper`.
         """
         mixtures = {name: own for name, own in self._clusterings.items() if is_mixture(own.model)}
         if not mixtures:
             raise ValueError("Only bayesmix's own fits have parameters to compare.")
         tables = {name: estimates_of(own.model, self.ci_prob, own.bootstrap) for name, own in mixtures.items()}
-        table = side_by_side(tables, self._numbers)
-        table.attrs["caveats"] = {name: caveat for name in mixtures if (caveat := caveat_of(self.fits[name]))}
-        return table
+        return self._with_caveats(side_by_side(tables, self._numbers), mixtures)
 
     def crosstab(self, first: str | None = None, second: str | None = None) -> pd.DataFrame:
         """How many rows have each pair of labels. By default of the first two fits; "known" names the known groups."""
@@ -187,7 +193,7 @@ class Comparison(Printed):
             columns[name, "cluster"] = self.labels[name].array[rows[order]]
             if self._clusterings[name].probabilities is not None:
                 columns[name, "probability"] = probabilities[order]
-        return pd.DataFrame(columns, self._frame.index[rows[order]])
+        return self._with_caveats(pd.DataFrame(columns, self._frame.index[rows[order]]), names)
 
     def overconfident(
         self, em: str | None = None, bayes: str | None = None, sure: float = SURE, doubt: float = DOUBT
@@ -203,7 +209,8 @@ class Comparison(Printed):
         posterior = doubted_rows(point, self._clusterings[bayes], values, sure, doubt, self.ci_prob)
         rows = posterior.index.to_numpy()
         own = pd.DataFrame({"cluster": self._common[em][rows], "probability": point.certainty[rows]}, rows)
-        return pd.concat({em: own, bayes: posterior}, axis=1).set_axis(self._frame.index[rows])
+        table = pd.concat({em: own, bayes: posterior}, axis=1).set_axis(self._frame.index[rows])
+        return self._with_caveats(table, (em, bayes))
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table with a column group for each fit, with the caveats in its heading."""

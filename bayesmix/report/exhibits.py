@@ -116,7 +116,8 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
         caption = "Dark squares are clear clusters, and paler bands are rows that move between them."
         yield _picture(partial(rows.similarity, bayes, X, max_rows=400), "Rows that belong together", caption)
     draw = partial(densities.density, main, X, separating_columns(main, 2), ci_prob=ci_prob)
-    yield _picture(draw, "The fitted density", "The whole mixture, with the data.")
+    caption = "The whole mixture and the data" + ", in two of the columns" * (main.n_features_in_ > 2)
+    yield _picture(draw, "The fitted density", f"{caption}.")
     caption = (
         f"If the model fits, about {level(ci_prob)} of the dots lie in the band. A run of dots outside it is a feature "
         "that the model misses."

@@ -111,13 +111,15 @@ def _agreement(analysis: Analysis) -> str:
         if -worse["difference"] <= max(2 * worse["se_difference"], 4):
             parts.append("Neither predicts new rows clearly better.")
         else:
-            parts.append(f"{scores['difference'].idxmax()} predicts new rows better.")
+            parts.append(f"{scores['difference'].idxmax()} appears to predict new rows better.")
     return " ".join(parts)
 
 
 def _certainty(analysis: Analysis) -> str:
     observed = ~np.isnan(analysis.frame_values).all(axis=1)
-    sure, by = (analysis.clustering.certainty[observed] >= DOUBT).sum(), "The Bayesian fit" if analysis.bayes else "EM"
+    sure, by = (analysis.clustering.certainty[observed] >= DOUBT).sum(), "EM"
+    if analysis.bayes:
+        by = f"Given {counted(analysis.bayes.n_clusters_, 'cluster')}, the Bayesian fit"
     text = f"{by} places {sure:,} of {counted(observed.sum(), 'row')} with at least {DOUBT:.0%} probability."
     if empty := (~observed).sum():
         text += f" For another {counted(empty, 'row')} nothing was measured, so the cluster is only a guess."

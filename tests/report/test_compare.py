@@ -122,7 +122,8 @@ def test_caveats_are_in_every_section_that_shows_the_fit(awkward, flawed):
         result = bm.compare(X, em=bm.GaussianMixture(2, random_state=0), bayes=fit, known=awkward.groups, folds=2)
         tables = [block for block in repr(result).split("\n\n") if "\n" in block]
         assert len(tables) >= 6 and all(caveat in block for block in tables)
-        assert caveat in result.parameters().attrs["caveats"]["bayes"]
+        for table in (result.parameters(), result.agreement, result.disagreements(), result.overconfident()):
+            assert caveat in repr(table.round(2).head()) and caveat in table._repr_html_()
 
 
 def test_noise_and_the_users_text_in_a_notebook(awkward, flawed):
