@@ -97,12 +97,14 @@ def prepare(
     center, deviations, resolution, typical = np.transpose(
         [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
     )
-    check_distinct(columns[:, counted], n_components)
     scale = common_scale(deviations, structure)
     columns -= center[:, None]
     columns /= scale[:, None]
     remote = _find_outlier(columns, counted, typical / scale, table)
-    singular = _find_singularity(columns[:, counted], typical / scale, table.names)
+    # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
+    kept = columns[:, counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]]
+    check_distinct(kept, n_components)
+    singular = _find_singularity(kept, typical / scale, table.names)
     if singular and not (allow_singular or structure.diagonal):
         raise ValueError(singular)
     missing = any(np.isnan(column).any() for column in columns)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesmix.core.parallel import Mapper, threads
 from bayesmix.core.structures import Structure
-from bayesmix.em.loop import launch
+from bayesmix.em.loop import iterate, launch
 from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, ROUNDING_VARIANCE, THIN, convert, unpack
 from bayesmix.em.moves import soften
 from bayesmix.em.problem import Mode, Problem
@@ -78,6 +78,12 @@ def enter(problem: Problem, cell: Cell, starts: np.ndarray, rows: Rows) -> Race:
         return Race(launch(starts, model), model, problem.tol, problem.max_iter)
     # The sample's optimum is only a start for all rows, so it is not worth finding closely.
     return Race(launch(starts, model), model, 3e-5, 200)
+
+
+def compile_here(problem: Problem, cell: Cell, starts: np.ndarray) -> None:
+    """Have the loop compiled on the calling thread, where Ctrl-C can stop that, by advancing no run."""
+    race, none = enter(problem, cell, starts[:1], problem.sample), np.zeros(0)
+    iterate(race.runs, np.zeros(0, np.int64), race.model, 0.0, 0, none.reshape(0, 0), none, False)
 
 
 def absorb(cell: Cell, races: Sequence[Race]) -> Cell:

@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 from bayesmix.core.parallel import Mapper
-from bayesmix.em.cells import Cell, absorb, enter, finish, softened
+from bayesmix.em.cells import Cell, absorb, compile_here, enter, finish, softened
 from bayesmix.em.model import convert
 from bayesmix.em.moves import merges, splits
 from bayesmix.em.problem import Problem
@@ -63,6 +63,7 @@ def fit_grid(
     counts = sorted({cell.k for cell in cells})
     pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
     cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
+    compile_here(problem, cells[0], softened(problem, entries[0], cells[0].k))
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
         improved = []

@@ -110,19 +110,21 @@ class Rows:
         columns, weights = data.columns, data.weights
         d, n = columns.shape
         useful = weights > 0 if len(weights) else np.ones(n, dtype=bool)
-        pattern, position = np.zeros(n if data.missing else 0), np.zeros(n if n <= _MOST_SORTED else 0)
+        pattern, position = np.zeros(n if data.missing else 0, np.float32), np.zeros(n if n <= _MOST_SORTED else 0)
+        empty = np.full(n, data.missing)
         for column, number in zip(columns, np.random.default_rng(0).uniform(1, 2, (d,)), strict=True):
             if data.missing:
-                pattern += number * np.isnan(column)
+                absent = np.isnan(column)
+                pattern += np.float32(number) * absent
+                empty &= absent
             if len(position):
                 position += number * np.nan_to_num(column)
-        if data.missing:
-            useful &= ~np.isnan(columns).all(axis=0)
+        useful &= ~empty
         keys = [key for key in (position, pattern) if len(key)]
         if not keys and useful.all():
             return Rows(columns, weights, False)
         order = np.lexsort(keys) if keys else np.arange(n)
-        order = order[useful[order]]
+        order = order if useful.all() else order[useful[order]]
         weights = weights[order] if len(weights) else weights
         if not len(position):  # Too large to hold twice: rearrange in place.
             flat = columns.reshape(-1)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesmix.core.parallel import Mapper
-from bayesmix.em.cells import Cell, absorb, enter, finish, hold, is_coarse, unblurred
+from bayesmix.em.cells import Cell, absorb, compile_here, enter, finish, hold, is_coarse, unblurred
 from bayesmix.em.problem import Problem
 from bayesmix.em.race import run_alone
 
@@ -18,6 +18,7 @@ def fit_cell(
 
     Every start runs to its end, on the sample if `on_sample`, so that the number that agree means something.
     """
+    compile_here(problem, cell, starts)
     attempt = partial(_attempt, problem, starts=starts, on_sample=on_sample, mapper=mapper, n_jobs=n_jobs)
     cell = attempt(cell)
     verdict = cell.best.verdict

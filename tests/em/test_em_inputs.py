@@ -148,7 +148,7 @@ def test_real_groups_may_lie_on_one_level(spheres, groups):
     ],
 )
 def test_wrong_arguments_are_named_before_any_compiled_code_runs(spheres, monkeypatch, name, value):
-    for target in ("rows.sweep", "starts.k_means", "starts.from_labels", "loop.iterate"):
+    for target in ("rows.sweep", "starts.k_means", "starts.from_labels", "cells.iterate"):
         monkeypatch.setattr(f"bayesmix.em.{target}", None)
     with pytest.raises(ValueError, match=name):
         GaussianMixture(2).set_params(**{name: value}).fit(spheres)
