@@ -138,11 +138,6 @@ def update_axes(prior: Prior, state: State, groups: Groups, rng: np.random.Gener
 
 
 @internal
-def _swap(matrix: Floats, i: int, j: int) -> None:
-    matrix[i, i], matrix[j, j] = matrix[j, j], matrix[i, i]
-
-
-@internal
 def swap_axes(prior: Prior, state: State, groups: Groups, rng: np.random.Generator) -> None:
     """Exchange two axes together with their variances, which changes no covariance but may suit the prior better."""
     i = int(rng.random() * prior.d)
@@ -150,15 +145,11 @@ def swap_axes(prior: Prior, state: State, groups: Groups, rng: np.random.Generat
     trial = copied(state)
     for k in range(prior.slots):
         turn_columns(trial.axes[k], i, j, math.pi / 2)
-        _swap(trial.forms[k], i, j)
-    if prior.center_degrees > 0:
-        _swap(trial.center, i, j)
-        gain = log_center_prior(prior, trial.center) - log_center_prior(prior, state.center)
-    else:
-        gain = 0.0
-        for k in range(prior.slots):
-            if groups.sizes[k] > 0 if prior.own_form else k == 0:
-                gain += _log_slot_prior(prior, trial, k) - _log_slot_prior(prior, state, k)
+        trial.forms[k, i, i], trial.forms[k, j, j] = trial.forms[k, j, j], trial.forms[k, i, i]
+    gain = 0.0
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0 if prior.own_form else k == 0:
+            gain += _log_slot_prior(prior, trial, k) - _log_slot_prior(prior, state, k)
     if accepts(gain, rng):
         adopt(state, trial)
 
@@ -250,7 +241,8 @@ def update_covariances(prior: Prior, state: State, groups: Groups, force: bool, 
     """One pass over the covariances and their hyperparameters. ``force`` accepts all, to leave a poor start."""
     if prior.rotation != FIXED_AXES:
         update_axes(prior, state, groups, rng)
-        swap_axes(prior, state, groups, rng)
+        if prior.center_degrees == 0:  # A learnt prior treats all orders of the axes alike.
+            swap_axes(prior, state, groups, rng)
     update_own(prior, state, groups, force, rng)
     if not (prior.own_volume and prior.own_form):
         update_shared(prior, state, groups, force, rng)

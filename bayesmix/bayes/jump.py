@@ -9,14 +9,16 @@ import numpy as np
 
 from bayesmix.bayes.conditionals import accepts, propose_hyper, update_covariances
 from bayesmix.bayes.coordinates import to_state, to_vector
-from bayesmix.bayes.labels import draw_labels, draw_missing, sweep_labels, tally
-from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Prior, State
-from bayesmix.bayes.split_merge import split_or_merge
+from bayesmix.bayes.labels import choose, draw_labels, draw_missing, sweep_labels, tally
+from bayesmix.bayes.mode_jump import jump_to_mode
+from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Modes, Prior, State
+from bayesmix.bayes.split_merge import split_or_merge, transfer_row
 from bayesmix.bayes.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
-from bayesmix.bayes.weights import draw_logits, log_allocation
+from bayesmix.bayes.weights import draw_logits, log_allocation, total_of
 from bayesmix.core.compiled import compiled, internal
 
 PROPOSALS_PER_SWEEP = 4
+_MOST_TRANSFERS = 8
 
 
 @internal
@@ -72,7 +74,14 @@ def draw_given_labels(prior: Prior, state: State, groups: Groups, force: bool, r
 
 @compiled
 def jump(
-    prior: Prior, vector: Floats, columns: Floats, rows: Floats, missing: bool, sweeps: int, rng: np.random.Generator
+    prior: Prior,
+    vector: Floats,
+    columns: Floats,
+    rows: Floats,
+    missing: bool,
+    sweeps: int,
+    modes: Modes,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats, Integers]:
     """One jump step.
 
@@ -84,6 +93,8 @@ def jump(
         The data in both layouts. Missing cells of ``rows`` are overwritten.
     sweeps : int
         Passes over the labels, each with its split-merge proposals.
+    modes : Modes
+        Where whole partitions are proposed from. It may be empty.
 
     Returns
     -------
@@ -105,6 +116,10 @@ def jump(
         groups = tally(prior, rows, labels)
         for _ in range(PROPOSALS_PER_SWEEP):
             groups = split_or_merge(prior, state, groups, rows, labels, rng)
+        for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
+            groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
+        if len(modes.counts) > 1:
+            groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
         draw_given_labels(prior, state, groups, False, rng)
         sizes = groups.sizes
     return to_vector(prior, state), sizes, labels

@@ -9,30 +9,39 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from threading import Event, Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 
-from bayesmix.bayes.density import log_likelihood
+from bayesmix.bayes.density import log_likelihood, log_prior
 from bayesmix.bayes.draws import Run, log_jacobian
 from bayesmix.bayes.jump import jump
 from bayesmix.bayes.metric import ClusterMetric
 from bayesmix.bayes.model import build_model
+from bayesmix.bayes.modes import find_modes, modes_of
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.records import Prior
+from bayesmix.bayes.records import Modes, Prior
 from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
 from bayesmix.core.progress import progress_bar
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4
-_RELEARN_AT = (0.1, 0.3, 0.6)  # Shares of tuning after which the mass matrix is renewed.
 # Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
 # sweeps, and every second draw a transition.
 _SMALL = 1000
 _SKIPPED = {"diverging": False, "tree_size": 0, "mean_tree_accept": np.nan, "step_size_bar": np.nan}
+
+
+class Phase(NamedTuple):
+    """A stretch of iterations that every chain goes through before they next compare modes."""
+
+    steps: int
+    tuning: bool
+    sweeps: int
+    modes: Modes
 
 
 class Chain:
@@ -51,8 +60,14 @@ class Chain:
         self.rows = rows_of(data.columns)
         self.stride = 2 if data.columns.shape[1] <= _SMALL else 1
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
+        self.metric.learn(*start)
+        self.model = model
+        self.aim(target_accept)
+
+    def aim(self, target_accept: float) -> None:
+        """Start NUTS afresh, to be tuned to this acceptance rate."""
         self.nuts = pm.NUTS(
-            model=model,
+            model=self.model,
             potential=self.metric,
             max_treedepth=MAX_TREE_DEPTH,
             early_max_treedepth=MAX_TREE_DEPTH,
@@ -60,45 +75,51 @@ class Chain:
             step_scale=0.25 * len(self.vector) ** 0.25,
             initial_point={"parameters": self.vector},
             compile_kwargs={"mode": INTERPRETED},
-            rng=rng.spawn(1)[0],
+            rng=self.rng.spawn(1)[0],
         )
 
     def _glide(self) -> dict[str, Any]:
         """One NUTS transition, refused if it ends where another mass matrix applies."""
-        if not self.metric.follow(self.vector):
+        if not (self.metric.follow(self.vector) and np.isfinite(log_prior(self.prior, self.vector)[1]).all()):
             return _SKIPPED
         point, (stats,) = self.nuts.step({"parameters": self.vector})
         if np.array_equal(self.metric.match(point["parameters"]), self.metric.starts):
             self.vector = point["parameters"]
         return stats
 
-    def run(self, tune: int, draws: int, sweeps: int, turn: AbstractContextManager, tick: Callable[[], None]) -> Run:
-        """Tune, then draw. ``turn`` is held while Python runs, and ``tick`` is called after each iteration."""
-        columns, missing = self.data.columns, self.data.missing
-        vectors, sizes = np.empty((draws, len(self.vector))), np.empty((draws, self.prior.slots), np.int64)
+    def _jump(self, sweeps: int, modes: Modes) -> float:
+        """One jump step, and the log-likelihood after it. One that leaves floating point's reach is not taken."""
+        prior, columns, missing = self.prior, self.data.columns, self.data.missing
+        vector, sizes, _ = jump(prior, self.vector, columns, self.rows, missing, sweeps, modes, self.rng)
+        value, gradient = log_likelihood(prior, vector, columns, missing)
+        if np.isfinite(value + vector.sum() + gradient.sum()):
+            self.vector, self.sizes = vector, sizes
+            return value
+        return log_likelihood(prior, self.vector, columns, missing)[0]
+
+    def run(self, phase: Phase, turn: AbstractContextManager, tick: Callable[[], None]) -> Run:
+        """Go through a phase. ``turn`` is held while Python runs, and ``tick`` is called after each iteration."""
+        vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
         stats: dict[str, list[Any]] = {name: [] for name in [*_SKIPPED, "log_likelihood"]}
-        relearn = {0} | {int(share * tune) for share in _RELEARN_AT}
-        for step in range(tune + draws):
-            if step in relearn:
+        self.nuts.tune = phase.tuning
+        for step in range(phase.steps):
+            if phase.tuning and step in (phase.steps // 10, phase.steps // 3):
                 self.metric.learn(self.vector, self.sizes)
                 self.nuts.step_adapt.reset()
-            self.nuts.tune, report = step < tune, _SKIPPED
-            if step % self.stride == 0:
-                with turn, np.errstate(all="ignore"):
-                    report = self._glide()
-            self.vector, self.sizes, _ = jump(self.prior, self.vector, columns, self.rows, missing, sweeps, self.rng)
-            if step >= tune:
-                vectors[step - tune], sizes[step - tune] = self.vector, self.sizes
-                for name in _SKIPPED:
-                    stats[name].append(report[name])
-                stats["log_likelihood"].append(log_likelihood(self.prior, self.vector, columns, missing)[0])
+            report = _SKIPPED
+            with np.errstate(all="ignore"):
+                if step % self.stride == 0:
+                    with turn:
+                        report = self._glide()
+                report = report | {"log_likelihood": self._jump(phase.sweeps, phase.modes)}
+            vectors[step], sizes[step] = self.vector, self.sizes
+            for name, values in stats.items():
+                values.append(report[name])
             tick()
         return Run(vectors, sizes, {name: np.array(values) for name, values in stats.items()})
 
 
-def run_chains(
-    chains: list[Chain], tune: int, draws: int, sweeps: int, workers: int, advance: Callable[[], None]
-) -> Run:
+def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[], None]) -> Run:
     """Advance every chain and stack their draws. An error or Ctrl-C stops all of them within an iteration."""
     stop, prior, cells = Event(), chains[0].prior, chains[0].data.columns.size
 
@@ -111,7 +132,7 @@ def run_chains(
     turn = Lock() if cells * prior.slots < 200_000 else nullcontext()
     with ThreadPoolExecutor(workers) as pool:
         try:
-            runs = list(pool.map(lambda chain: chain.run(tune, draws, sweeps, turn, tick), chains))
+            runs = list(pool.map(lambda chain: chain.run(phase, turn, tick), chains))
         finally:
             stop.set()
     stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}
@@ -135,19 +156,31 @@ def sample_nuts(
 ) -> Iterator[Run]:
     """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
 
-    Each run treats those before it as warm-up, and makes three times as many sweeps between draws.
+    Each run treats those before it as warm-up, and makes three times as many sweeps between draws. After
+    divergences it also takes smaller steps.
     """
     prior, model, started = priors.record(), build_model(priors, values), []
     for number, stream in enumerate(rng.spawn(chains)):
         start = settle(prior, data, chain_labels(priors, data, number, chains, stream), stream)
         started.append(Chain(model, prior, data, start, target_accept, stream))
     sweeps = int(np.clip(_SMALL // data.columns.shape[1], 1, 4))
+    modes, shift = modes_of([]), log_jacobian(data.columns, data.scale)
     for extension in count():
+        # The chains first explore alone. They then settle with the modes that any of them has found.
+        alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
-        with progress_bar(title, chains * (tune + draws), progress) as advance:
-            run = run_chains(started, tune, draws, sweeps, workers, advance)
-        run.stats["log_likelihood"] += log_jacobian(data.columns, data.scale)
+        with progress_bar(title, chains * (alone + together + draws), progress) as advance:
+            if alone:
+                run = run_chains(started, Phase(alone, True, sweeps, modes), workers, advance)
+                modes = find_modes(prior, run, data.columns)
+            run_chains(started, Phase(together, True, sweeps, modes), workers, advance)
+            run = run_chains(started, Phase(draws, False, sweeps, modes), workers, advance)
+        run.stats["log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         run.stats["sweeps"] = np.full((chains, draws), sweeps)
         yield run
-        sweeps, tune = 3 * sweeps, min(tune, max(200, tune // 4))
+        sweeps, modes = 3 * sweeps, find_modes(prior, run, data.columns)
+        if run.stats["diverging"].any():
+            target_accept = 1 - (1 - target_accept) / 3
+            for chain in started:
+                chain.aim(target_accept)

@@ -84,7 +84,7 @@ def draw_von_mises(concentration: float, rng: np.random.Generator) -> float:
 
     By rejection from a normal or a uniform, which stays accurate at any concentration.
     """
-    while True:
+    while concentration < math.inf:
         if concentration > 1:
             angle = rng.standard_normal() * math.pi / (2 * math.sqrt(concentration))
             envelope = (angle / math.pi) ** 2
@@ -94,6 +94,7 @@ def draw_von_mises(concentration: float, rng: np.random.Generator) -> float:
             math.sin(angle / 2) ** 2 - envelope
         ):
             return angle
+    return math.nan
 
 
 @internal

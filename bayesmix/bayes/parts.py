@@ -62,6 +62,8 @@ def draw_form(family: int, scale: Floats, degrees: float, rng: np.random.Generat
     d = len(scale)
     if family == IDENTITY:
         return identity(d)
+    if not degrees < math.inf:  # A gamma draw with a NaN shape never returns.
+        return times(math.nan, scale)
     factor = np.zeros((d, d))
     for i in range(d):
         # The bound keeps a prior with barely enough degrees of freedom from drawing a numerically singular matrix.

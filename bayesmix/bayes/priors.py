@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayesmix.bayes.records import DIAGONAL, FIXED_AXES, FULL, IDENTITY, OWN_AXES, SHARED_AXES, Prior
+from bayesmix.bayes.ties import needed_resolution, working_resolution
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
 from bayesmix.core.data import Data
 from bayesmix.core.structures import Structure, resolve
@@ -31,7 +32,7 @@ _CLUSTER_SHARE = 0.5  # Of the data's covariance: the prior guess at a cluster's
 
 def default_degrees(family: int, d: int) -> Gamma:
     """The hyperprior on how alike the clusters' covariances are."""
-    return Gamma(2.0, 1 / (d + 2), d + 1.0) if family == FULL else Gamma(1.0, 0.1, 2.0)
+    return Gamma(1.0, 1 / (2 * d + 2), d + 1.0) if family == FULL else Gamma(1.0, 1 / (d + 1), 1.0)
 
 
 def _kinds(structure: Structure) -> tuple[int, int]:
@@ -113,6 +114,8 @@ class Priors:
         center, frame = self.typical_covariance / np.outer(self.scale, self.scale), np.eye(d)
         if rotation != FIXED_AXES:
             values, vectors = np.linalg.eigh(center)
+            if self.typical_degrees:
+                values[:] = values.mean()
             center, frame = np.diag(np.maximum(values[::-1], 1e-14 * values[-1])), vectors[:, ::-1].copy()
         elif family != FULL:
             center = np.diag(np.diag(center)) if family == DIAGONAL else np.trace(center) / d * np.eye(d)
@@ -209,15 +212,6 @@ def _given_scale(value: Any, d: int) -> np.ndarray:
     return check_positive_definite("covariance_prior", value, d)
 
 
-def _needed_resolution(data: Data, scale: np.ndarray, degrees: float) -> np.ndarray:
-    """The rounding step of each column in which a fixed prior alone would let tied rows form a spike."""
-    resolution = data.resolution.copy()
-    for j in np.flatnonzero(resolution):
-        ties = np.unique(data.columns[j], return_counts=True, equal_nan=False)[1].max()
-        resolution[j] *= scale[j, j] / (degrees + ties) < resolution[j] ** 2 / 12
-    return resolution
-
-
 def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
     """The kind of weight prior and its concentration, from the estimator's arguments."""
     name = "weight_concentration_prior"
@@ -244,7 +238,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         if lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
         degrees = check_number("degrees_of_freedom_prior", degrees, d - 1 if family == FULL else 0)
-    typical, typical_degrees, resolution = _CLUSTER_SHARE * covariance, 0.0, data.resolution
+    typical, typical_degrees, resolution = _CLUSTER_SHARE * covariance, 0.0, working_resolution(data)
     if lkj:
         degrees = d + 1.0  # Only the sampler's proposals use it.
         typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, d)))
@@ -252,13 +246,15 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         typical_degrees = d + 0.0 if family == FULL else 1.0
     else:
         degrees, scale = degrees or d + 2.0, _given_scale(scale, d)
-        typical, resolution = scale / degrees, _needed_resolution(data, scale, degrees)
+        typical, resolution = scale / degrees, needed_resolution(data, resolution, scale, degrees)
     return Priors(
         covariance_type=structure.code,
         n_components=int(options["n_components"]),
         weights=weights,
         concentration=concentration,
-        mean_precision=Gamma(1.0, _MEAN_PRECISION_RATE * d) if pull is None else _number_or_gamma("mean_precision_prior", pull),
+        mean_precision=Gamma(1.0, _MEAN_PRECISION_RATE * d)
+        if pull is None
+        else _number_or_gamma("mean_precision_prior", pull),
         degrees_of_freedom=degrees or default_degrees(family, d),
         mean=mean,
         typical_covariance=typical,

@@ -110,3 +110,21 @@ class Groups(NamedTuple):
     sizes: Floats
     means: Floats
     scatters: Floats
+
+
+class Modes(NamedTuple):
+    """Membership probabilities from which whole partitions are proposed.
+
+    Attributes
+    ----------
+    counts : (modes,) array
+        Each mode's number of clusters.
+    shares, log_shares : (modes, n, largest count) arrays
+    doubt : (n,) array
+        How much each row wavers about a cluster that is small for its number of columns.
+    """
+
+    counts: Integers
+    shares: Floats
+    log_shares: Floats
+    doubt: Floats

@@ -1,11 +1,8 @@
 """The split-merge move, which changes the number of clusters in one step, for every structure and prior.
 
 Two rows are picked at random. If they share a cluster it is split around them by sequential allocation; otherwise their
-clusters are merged (Jain and Neal 2007; Dahl 2003). The new clusters' own parts come from `propose_slot`.
-
-A shared covariance that was fitted to one broad cluster would veto every split. So half of the moves also carry the
-shared parts and the typical covariance along, by the linear map that takes the old pooled scatter to the new. The map
-is undone by the reverse move and preserves the measure of the priors, so it adds no Jacobian.
+clusters are merged (Jain and Neal 2007; Dahl 2003). The new clusters' own parts come from `propose_slot`. Half of
+the moves also carry the shared parts along; see `bayesmix.bayes.transport`.
 """
 
 import math
@@ -13,30 +10,18 @@ import math
 import numpy as np
 
 from bayesmix.bayes.allocation import allocate
-from bayesmix.bayes.conditionals import accepts, log_shared_prior, propose_slot, spread_of
+from bayesmix.bayes.conditionals import accepts
 from bayesmix.bayes.labels import choose
 from bayesmix.bayes.matrices import (
     add,
-    assign,
-    diagonal_part,
-    identity,
-    inner,
     inverse,
-    log_det,
-    ranks,
-    root,
     sandwich,
     times,
-    transposed,
-    unit,
 )
 from bayesmix.bayes.records import (
     CONCENTRATION,
     DEGREES,
-    DIAGONAL,
-    IDENTITY,
     MEAN_PRECISION,
-    OWN_AXES,
     SHARED_AXES,
     Floats,
     Groups,
@@ -44,71 +29,11 @@ from bayesmix.bayes.records import (
     Prior,
     State,
 )
-from bayesmix.bayes.state import adopt, along_axes, copied, is_diagonal, precision_of
-from bayesmix.bayes.weights import expected_weights, log_allocation, total_of
-from bayesmix.core.compiled import compiled, internal
-from bayesmix.core.linalg import eigh, invert_lower, matmul
-
-
-@internal
-def _pooled(prior: Prior, state: State, groups: Groups) -> tuple[float, Floats]:
-    """The log volume and the shape that the clusters' pooled scatter suggests."""
-    d, pooled, volume = prior.d, np.zeros((prior.d, prior.d)), 0.0
-    rank = ranks(state.forms[0])
-    for k in range(prior.slots):
-        if groups.sizes[k] == 0:
-            continue
-        spread = spread_of(prior, state, groups, k)
-        if prior.rotation == OWN_AXES:
-            values, spread = eigh(spread)[0], np.zeros((d, d))
-            for i in range(d):
-                spread[i, i] = values[rank[i]]
-        elif prior.family == IDENTITY:
-            spread = times(inner(spread, identity(d)) / d, identity(d))
-        elif prior.family == DIAGONAL:
-            spread = diagonal_part(along_axes(prior, state.axes[k], spread))
-        add(pooled, 1.0, spread)
-        # The ridge keeps a cluster of fewer rows than columns from having no volume.
-        add(spread, 1e-6, prior.center)
-        volume += math.exp(log_det(spread) / d)
-    add(pooled, 1e-6, prior.center)
-    return math.log(volume) if prior.own_form else log_det(pooled) / d, unit(pooled)
-
-
-@internal
-def _carry_shared(prior: Prior, trial: State, before: Groups, after: Groups) -> bool:
-    """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
-    old_volume, old_shape = _pooled(prior, trial, before)
-    new_volume, new_shape = _pooled(prior, trial, after)
-    forward = matmul(invert_lower(root(old_shape)), root(new_shape))
-    if prior.center_degrees > 0:
-        assign(trial.center, times(math.exp(new_volume - old_volume), sandwich(forward, trial.center)))
-    rank, form = ranks(trial.forms[0]), sandwich(transposed(invert_lower(forward)), trial.forms[0])
-    for k in range(prior.slots):
-        if not prior.own_volume:
-            trial.log_volumes[k] += new_volume - old_volume
-        if not prior.own_form:
-            assign(trial.forms[k], form)
-    new_rank, same = ranks(form), True
-    for i in range(prior.d):
-        same &= new_rank[i] == rank[i]
-    return same or prior.rotation != OWN_AXES
-
-
-@internal
-def _weigh(
-    prior: Prior, state: State, groups: Groups, kept: int, other: int, carried: bool, redraw: bool,
-    rng: np.random.Generator,
-) -> float:  # fmt: skip
-    """The terms of the Metropolis-Hastings ratio that belong to one side of the move."""
-    total = log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes)
-    if carried:
-        total += log_shared_prior(prior, state)
-    for k in range(prior.slots):
-        changed = k in (kept, other)
-        if groups.sizes[k] > 0 and (changed or carried):
-            total += propose_slot(prior, state, groups, k, redraw, changed, rng)
-    return total
+from bayesmix.bayes.state import adopt, copied, is_diagonal, precision_of
+from bayesmix.bayes.transport import carry_shared, weigh
+from bayesmix.bayes.weights import expected_weights, total_of
+from bayesmix.core.compiled import internal
+from bayesmix.core.linalg import matmul
 
 
 @internal
@@ -183,7 +108,7 @@ def _vacate(groups: Groups, k: int) -> None:
             groups.scatters[k, i, j] = 0.0
 
 
-@compiled
+@internal
 def split_or_merge(
     prior: Prior, state: State, groups: Groups, rows: Floats, labels: Integers, rng: np.random.Generator
 ) -> Groups:
@@ -214,10 +139,10 @@ def split_or_merge(
         gain = math.log(odds[other] / total_of(odds))
 
     carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_form)) and rng.random() < 0.5
-    if carried and not _carry_shared(prior, trial, groups, after):
+    if carried and not carry_shared(prior, trial, groups, after):
         return groups
-    gain += _weigh(prior, trial, after, kept, other, carried, True, rng)
-    gain -= _weigh(prior, state, groups, kept, other, carried, False, rng)
+    gain += weigh(prior, trial, after, kept, other, carried, True, rng)
+    gain -= weigh(prior, state, groups, kept, other, carried, False, rng)
     if splitting:
         if not accepts(gain, rng):
             return groups
@@ -234,5 +159,30 @@ def split_or_merge(
             return groups
     for m in range(len(members)):
         labels[members[m]] = other if splitting and sides[m] else kept
+    adopt(state, trial)
+    return after
+
+
+@internal
+def transfer_row(
+    prior: Prior, state: State, groups: Groups, rows: Floats, labels: Integers, row: int, rng: np.random.Generator
+) -> Groups:
+    """Try a row in another cluster, with new covariances for both.
+
+    In many columns a small cluster's covariance fits its own rows so closely that the label sweep seldom moves one.
+    """
+    old, others = labels[row], np.zeros(prior.slots)
+    for k in range(prior.slots):
+        others[k] = groups.sizes[k] > 0 and k != old
+    if groups.sizes[old] == 1 or total_of(others) == 0:
+        return groups
+    new, gap, trial = choose(others, rng.random()), np.zeros(prior.d), copied(state)
+    after = Groups(groups.sizes.copy(), groups.means.copy(), groups.scatters.copy())
+    _absorb(after, old, -1.0, rows[row], gap)
+    _absorb(after, new, 1.0, rows[row], gap)
+    gain = weigh(prior, trial, after, old, new, False, True, rng)
+    if not accepts(gain - weigh(prior, state, groups, old, new, False, False, rng), rng):
+        return groups
+    labels[row] = new
     adopt(state, trial)
     return after

@@ -8,6 +8,7 @@ from sklearn.cluster import kmeans_plusplus
 from bayesmix.bayes.coordinates import to_state, to_vector
 from bayesmix.bayes.jump import draw_given_labels, jump
 from bayesmix.bayes.labels import draw_labels, draw_missing, tally
+from bayesmix.bayes.modes import modes_of
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state
@@ -62,6 +63,11 @@ def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Gene
     return found
 
 
+def _most_clusters(priors: Priors, data: Data) -> int:
+    """The most clusters to start from. With only a row or two in each, nothing would hold their covariances up."""
+    return min(priors.n_components, max(2, data.columns.shape[1] // 5))
+
+
 def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.random.Generator) -> np.ndarray:
     """Where a chain starts.
 
@@ -70,6 +76,7 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     """
     count = priors.n_components
     if priors.weights != "dirichlet_distribution":
+        count = _most_clusters(priors, data)
         count = round(count ** (chain / (chains - 1))) if chains > 1 else count
     elif found := em_labels(priors, data, [count], rng):
         return found[0]
@@ -83,9 +90,9 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> li
     found = em_labels(priors, data, list(range(1 if inferred else most, most + 1)), rng)
     pilot = replace(data, columns=_pilot(data, rng))
     rows = rows_of(pilot.columns)
-    for count in (1 if inferred else most, most):
+    for count in (1, _most_clusters(priors, data)) if inferred else (most, most):
         vector = settle(prior, pilot, scattered_labels(pilot, count, rng), rng)[0]
         for _ in range(_PILOT_SWEEPS // 10):
-            vector = jump(prior, vector, pilot.columns, rows, data.missing, 10, rng)[0]
+            vector = jump(prior, vector, pilot.columns, rows, data.missing, 10, modes_of([]), rng)[0]
         found.append(draw_labels(prior, to_state(prior, vector), data.columns, data.missing, rng))
     return found

@@ -1,6 +1,6 @@
 """Undoing label switching, by matching whole components to common pivots.
 
-This is the relabelling of Stephens (1997, section 3.3): each draw is permuted to minimise the Kullback-Leibler
+This is the relabelling of Stephens (1997): each draw is permuted to minimise the Kullback-Leibler
 divergence of its weighted components from the pivots, and the pivots are then refitted to the draws.
 """
 

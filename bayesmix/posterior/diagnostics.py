@@ -151,11 +151,11 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
     table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
     problems = _mixing(table, counts, log_likelihood, count)
     result = Diagnosis(table, problems + _truncation(tree, weights), slow_mixing=bool(problems) and len(counts) > 1)
-    diverging, parameters = stats["diverging"].to_numpy()[stats["n_steps"].to_numpy() > 0], table.iloc[2:]
+    diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
     if diverging.sum() > MAX_DIVERGING * diverging.size:
         result.slow_mixing = True
         result.problems.append(
-            f"{diverging.sum()} of {diverging.size} NUTS transitions diverged. Raise target_accept, say to 0.95."
+            f"{diverging.sum()} of {diverging.size} draws diverged. Raise target_accept, say to 0.95."
         )
     result.notes.append(
         f"{len(counts)} chains of {counts.shape[1]} draws, {diverging.sum()} divergent. Count: R-hat "
@@ -172,7 +172,8 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
     result = Diagnosis(table, _truncation(tree, weights))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
-    if not (table["settled"].all() and np.isfinite(path[-1])):
+    # A start that is hopelessly behind need not have settled.
+    if not (table["settled"][table["elbo"] > table["elbo"].max() - 50].all() and np.isfinite(path[-1])):
         result.problems.insert(
             0, "The ELBO was still rising when ADVI stopped. Raise max_iter, or use inference='nuts'."
         )

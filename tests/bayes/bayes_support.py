@@ -1,34 +1,44 @@
-"""Small fully stated models for the tests of the sampler."""
+"""What the tests of the Bayesian fit share."""
 
 import numpy as np
+from scipy.special import multigammaln
 
-from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix import BayesianGaussianMixture
 from bayesmix.core.structures import CODES
+from benchmarks.calibration import LKJ_CODES
 
-LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
-MODELS = (
-    [(code, "fixed") for code in CODES] + [(code, "learnt") for code in CODES] + [(code, "lkj") for code in LKJ_CODES]
-)
+MODELS = [(code, kind) for kind in ("fixed", "learnt") for code in CODES] + [(code, "lkj") for code in LKJ_CODES]
 
 
-def small_priors(code, kind="fixed", d=3, slots=4, weights="dirichlet_process", concentration=0.7, resolution=0.0):
-    """Priors that do not depend on data: with fixed hyperparameters, with all of them learnt, or LKJ."""
-    learnt = kind == "learnt"
-    deviations = np.linspace(1.3, 0.7, d)
-    typical = (0.7 * np.eye(d) + 0.3) * np.outer(deviations, deviations)
-    return Priors(
-        covariance_type=code,
-        n_components=slots,
-        weights=weights,
-        concentration=Gamma(3.0, 3 / concentration) if learnt else concentration,
-        mean_precision=Gamma(3.0, 10.0) if learnt else 0.3,
-        degrees_of_freedom=Gamma(2.0, 0.5, d + 1.0) if learnt else d + (1.0 if kind == "lkj" else 2.5),
-        mean=np.linspace(-0.3, 0.2, d),
-        typical_covariance=np.diag(np.diag(typical)) if kind == "lkj" else typical,
-        typical_degrees=(d + 3.0) * learnt,
-        lkj_eta=2.0 * (kind == "lkj"),
-        resolution=np.full(d, resolution),
-        names=tuple(f"x{j}" for j in range(d)),
-        center=np.zeros(d),
-        scale=np.ones(d),
+def two_groups(seed=0, n=60, d=2, gap=6):
+    groups = np.repeat([0, 1], [n, 2 * n // 3])
+    return np.random.default_rng(seed).normal(size=(len(groups), d)) + gap * groups[:, None], groups
+
+
+def quick(n_components=5, **options):
+    """An estimator with short chains, which easy data allow."""
+    return BayesianGaussianMixture(n_components, **{"draws": 150, "tune": 100, "random_state": 0} | options)
+
+
+def conjugate_update(priors, rows):
+    """The normal-inverse-Wishart posterior of one cluster: mean, mean precision, degrees of freedom and scale."""
+    n, degrees, pull = len(rows), priors.degrees_of_freedom, priors.mean_precision
+    gap, centred = rows.mean(0) - priors.mean, rows - rows.mean(0)
+    scale = degrees * priors.typical_covariance + centred.T @ centred + pull * n / (pull + n) * np.outer(gap, gap)
+    return priors.mean + n / (pull + n) * gap, pull + n, degrees + n, scale
+
+
+def log_evidence(priors, rows):
+    """The marginal likelihood of one cluster's rows under that prior."""
+    (n, d), degrees = rows.shape, priors.degrees_of_freedom
+    if not n:
+        return 0.0
+    _, pull, updated, scale = conjugate_update(priors, rows)
+    return (
+        multigammaln(updated / 2, d)
+        - multigammaln(degrees / 2, d)
+        + degrees / 2 * np.linalg.slogdet(degrees * priors.typical_covariance)[1]
+        - updated / 2 * np.linalg.slogdet(scale)[1]
+        + d / 2 * np.log(priors.mean_precision / pull)
+        - n * d / 2 * np.log(np.pi)
     )

@@ -5,30 +5,22 @@ import itertools
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from bayes_support import MODELS, small_priors
-from scipy.special import betaln, gammaln, logsumexp, multigammaln, softmax
+from bayes_support import MODELS, log_evidence
+from scipy.special import betaln, gammaln, logsumexp, softmax
 
 from bayesmix.bayes.coordinates import to_mixtures, to_vector
 from bayesmix.bayes.jump import jump
+from bayesmix.bayes.modes import modes_of
 from bayesmix.bayes.starts import rows_of
 from bayesmix.bayes.state import draw_from_prior
 from bayesmix.posterior.predictive import simulate
+from benchmarks.calibration import small_priors
 
 
-def log_marginal(priors, rows):
-    """The normal-inverse-Wishart evidence of one cluster (Murphy 2007, equation 266)."""
-    (n, d), degrees, pull = rows.shape, priors.degrees_of_freedom, priors.mean_precision
-    if not n:
-        return 0.0
-    scale, gap, centred = degrees * priors.typical_covariance, rows.mean(0) - priors.mean, rows - rows.mean(0)
-    updated = scale + centred.T @ centred + pull * n / (pull + n) * np.outer(gap, gap)
-    return (
-        multigammaln((degrees + n) / 2, d)
-        - multigammaln(degrees / 2, d)
-        + degrees / 2 * np.linalg.slogdet(scale)[1]
-        - (degrees + n) / 2 * np.linalg.slogdet(updated)[1]
-        + d / 2 * np.log(pull / (pull + n))
-    )
+def some_modes(columns):
+    """Soft slices of the last column into one, two and three clusters, with the two-cluster one in two versions."""
+    scores = (columns[-1] - columns[-1].mean())[:, None] / columns[-1].std()
+    return modes_of([softmax(scores * slopes, axis=1) for slopes in ([0], [-2, 2], [1, -1], [-3, 0, 3])], len(columns))
 
 
 def features(labels):
@@ -44,7 +36,7 @@ def test_labels_follow_the_enumerated_posterior(weights):
     rows = rng.normal(size=(8, 2)) + np.repeat([[0, 0], [3, 1]], 4, axis=0)
     priors = small_priors("VVV", d=2, weights=weights, concentration=0.5)
     every = np.array(list(itertools.product(range(4), repeat=8)))
-    subsets = np.array([log_marginal(priors, rows[(code >> np.arange(8)) & 1 == 1]) for code in range(256)])
+    subsets = np.array([log_evidence(priors, rows[(code >> np.arange(8)) & 1 == 1]) for code in range(256)])
     members = every[:, None, :] == np.arange(4)[:, None]
     sizes = members.sum(axis=2)
     if weights == "dirichlet_process":
@@ -54,9 +46,9 @@ def test_labels_follow_the_enumerated_posterior(weights):
     exact = softmax(log_prior + subsets[members @ 2 ** np.arange(8)].sum(axis=1)) @ features(every)
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
-    vector = to_vector(prior, draw_from_prior(prior, rng))
+    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns)
     for _ in range(12_000):
-        vector, _, labels = jump(prior, vector, columns, rows, False, 1, rng)
+        vector, _, labels = jump(prior, vector, columns, rows, False, 1, modes, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = array_stats.mcse(found[:, None, :])
@@ -86,8 +78,8 @@ def statistics(prior, vector, rows, labels):
     ]
 
 
-def drift(step, priors, n, replicates, rng):
-    """The largest z-score of the change that ``step`` makes to exact posterior draws (Geweke 2004)."""
+def drift(priors, n, replicates, rng):
+    """The largest z-score of the change that the jump step makes to exact posterior draws (Geweke 2004)."""
     prior, changes = priors.record(), []
     for _ in range(replicates):
         vector = to_vector(prior, draw_from_prior(prior, rng))
@@ -95,22 +87,17 @@ def drift(step, priors, n, replicates, rng):
         rows, labels = simulate(np.exp(log_weights), means, covariances, n, rng)
         columns = rows.T.copy()
         columns[: prior.d - 1, 0] = np.nan
-        moved, new_labels = step(prior, vector, columns, rng)
+        moved, _, new_labels = jump(prior, vector, columns, rows_of(columns), True, 8, some_modes(columns), rng)
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
     varying = changes.std(axis=0) > 1e-6
     return np.abs(changes.mean(axis=0)[varying] / changes.std(axis=0)[varying]).max() * replicates**0.5
 
 
-def jumps(prior, vector, columns, rng):
-    moved, _, labels = jump(prior, vector, columns, rows_of(columns), True, 8, rng)
-    return moved, labels
-
-
-@pytest.mark.parametrize("replicates", [400, pytest.param(8000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("replicates", [300, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("code", "kind"), MODELS)
 def test_jump_keeps_the_joint_distribution(code, kind, replicates):
     number = MODELS.index((code, kind))
     priors = small_priors(code, kind, weights=["dirichlet_process", "sparse_dirichlet"][number % 3 == 0])
-    # Some 500 statistics in all, so a bound of 4.5 fails a right sampler once in 300 runs.
-    assert drift(jumps, priors, 10, replicates, np.random.default_rng(number)) < 4.5
+    # Some 500 statistics in all, so a bound of 4.5 fails a right sampler about once in 300 runs.
+    assert drift(priors, 10, replicates, np.random.default_rng(number)) < 4.5

@@ -1,0 +1,51 @@
+"""Collecting the modes that the chains have visited, for `bayesmix.bayes.mode_jump`."""
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+
+from bayesmix.bayes.coordinates import to_mixtures
+from bayesmix.bayes.draws import Run
+from bayesmix.bayes.records import Modes, Prior
+from bayesmix.posterior.alignment import align
+from bayesmix.posterior.predictive import Predictor
+from bayesmix.posterior.records import Draws
+
+_MOST_MODES = 8
+_MOST_CELLS = 20_000_000  # Rows x components x modes.
+_DRAWS = 60  # Averaged for each mode.
+
+
+def modes_of(probabilities: list[np.ndarray], d: int = 0) -> Modes:
+    """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach."""
+    doubts = []
+    for table in probabilities:
+        sizes = table.sum(axis=0)
+        doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes)))
+    counts = np.array([table.shape[1] for table in probabilities], dtype=np.int64)
+    shares = np.ones((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0)))
+    for target, table in zip(shares, probabilities, strict=True):
+        table = table + 0.1 / table.size
+        target[:, : table.shape[1]] = table / table.sum(axis=1, keepdims=True)
+    return Modes(counts, shares, np.log(shares), np.max(doubts, axis=0) if doubts else np.zeros(0))
+
+
+def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
+    """One mode for each chain and each count that it held in the later half of a run, less the repeats."""
+    half, visits = run.sizes.shape[1] // 2, []
+    for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
+        counts = (sizes > 0).sum(axis=1)
+        for count in np.flatnonzero(np.bincount(counts) >= max(5, len(counts) / 50)):
+            chosen = np.flatnonzero(counts == count)
+            spaced = chosen[:: -(-len(chosen) // _DRAWS)]
+            visits.append((len(chosen), int(count), vectors[spaced], sizes[spaced]))
+    found: list[np.ndarray] = []
+    for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
+        if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
+            break
+        log_weights, means, covariances, _ = to_mixtures(prior, vectors)
+        clusters = align(Draws(np.exp(log_weights), means, covariances, sizes), count).take(slice(None), slice(count))
+        table = Predictor(clusters).probabilities(columns.T)
+        same = (old for old in found if old.shape == table.shape)
+        if not any(adjusted_rand_score(old.argmax(axis=1), table.argmax(axis=1)) > 0.97 for old in same):
+            found.append(table)
+    return modes_of(found, prior.d)

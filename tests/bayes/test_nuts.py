@@ -1,0 +1,75 @@
+"""NUTS, alone and with the jump step, against closed forms, calibration and published results."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from bayes_support import conjugate_update, quick, two_groups
+
+from bayesmix import BayesianGaussianMixture
+from bayesmix.bayes.coordinates import to_mixtures
+from bayesmix.bayes.model import build_model
+from bayesmix.bayes.nuts import Chain
+from bayesmix.bayes.starts import settle
+from bayesmix.core.structures import CODES
+from bayesmix.datasets import load_galaxies
+from benchmarks import calibration
+
+
+def test_nuts_alone_reaches_the_conjugate_posterior():
+    """Far-apart groups fix the labels, so weights, means and covariances have closed forms."""
+    (rows, groups), rng = two_groups(gap=15), np.random.default_rng(0)
+    priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
+    prior, data = priors.record(), calibration.unscaled(rows)
+    chain, vectors = Chain(build_model(priors, rows), prior, data, settle(prior, data, groups, rng), 0.8, rng), []
+    for step in range(2200):
+        chain.nuts.tune = step < 200
+        chain._glide()
+        vectors.append(chain.vector)
+    log_weights, means, covariances, _ = to_mixtures(prior, np.array(vectors[200:]))
+    found, expected = [np.exp(log_weights[:, :1])], [[62 / 104]]
+    for k in range(2):
+        mean, pull, degrees, scale = conjugate_update(priors, rows[groups == k])
+        found += [means[:, k], (means[:, k] - mean) ** 2, covariances[:, k].reshape(-1, 4)]
+        expected += [mean, np.diag(scale) / (degrees - 3) / pull, scale.ravel() / (degrees - 3)]
+    found = np.hstack(found).T
+    assert array_stats.ess(found[:, None]).min() > 300
+    assert np.abs((found.mean(axis=1) - np.concatenate(expected)) / array_stats.mcse(found[:, None])).max() < 4
+
+
+def test_a_slice_of_simulation_based_calibration():
+    table = [calibration.ranks(*model, replicate) for model in calibration.MODELS for replicate in range(3)]
+    assert calibration.p_values(np.array(table)).min() > 0.001
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_chains_from_one_cluster_and_from_many_agree(code):
+    weights = ["dirichlet_process", "sparse_dirichlet"][CODES.index(code) % 2]
+    groups = np.repeat(range(3), [50, 40, 30])
+    rows = np.random.default_rng(0).normal(size=(120, 2)) + np.array([[0, 0], [9, 0], [3, 9]])[groups]
+    fit = quick(6, covariance_type=code, weight_concentration_prior_type=weights, draws=100).fit(rows)
+    assert fit.converged_
+    assert (fit.idata_["posterior"]["n_clusters"].median("draw") == 3).all()
+    np.testing.assert_array_equal(fit.predict(rows), groups)
+
+
+def test_galaxies_as_published():
+    """Wade and Ghahramani (2018), with the count's probabilities from their draws."""
+    speeds = load_galaxies().data / 1000
+    fit = BayesianGaussianMixture(
+        30,
+        weight_concentration_prior=(1, 1),
+        mean_prior=speeds.mean(),
+        mean_precision_prior=0.5,
+        degrees_of_freedom_prior=4,
+        covariance_prior=2 * speeds.var().item(),
+        random_state=0,
+    ).fit(speeds)
+    assert fit.converged_
+    counts, published = fit.idata_["posterior"]["n_clusters"].to_numpy(), [0.01, 0.13, 0.21, 0.20, 0.16, 0.11, 0.08]
+    for count, probability in enumerate(published, start=2):
+        # Their draws are taken to be no more precise than ours, and their figures are rounded.
+        error = np.sqrt(2) * array_stats.mcse((counts == count).astype(float))
+        assert abs(fit.n_clusters_proba_[count] - probability) < 0.005 + 3 * error
+    best = fit.partition(draws=4000)
+    assert list(best.sizes) == [72, 7, 3]
+    assert best.radius == pytest.approx(1.83, abs=0.1)
