@@ -2,7 +2,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-floors lint clean
+.PHONY: demo test test-slow test-floors lint benchmark clean-cache clean
 
 demo: $(VENV)/.installed  ## Fit the Palmer penguins by both methods; results go to demo-results/
 	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --out demo-results --seed 1 --overwrite
@@ -23,6 +23,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an otherwise idle machine
+	$(BIN)/python -m benchmarks.em
+	$(BIN)/python -m benchmarks.bayes
+
+clean-cache:  ## Forget compiled code
+	find bayesmix -name '*.nb[ic]' -delete
 
 clean:
 	rm -rf .venv .venv-floors build dist demo-results

@@ -5,9 +5,9 @@ posterior draws is uniform. Run ``python -m benchmarks.calibration [REPLICATES]`
 """
 
 import sys
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import chisquare
 
@@ -15,7 +15,7 @@ from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.draws import variables_of
 from bayesmix.bayes.nuts import sample_nuts
 from bayesmix.bayes.priors import CONCENTRATIONS, Gamma, Priors
-from bayesmix.core.data import Data
+from bayesmix.core.data import Data, prepare
 from bayesmix.core.structures import CODES, UNIVARIATE_CODES
 from bayesmix.posterior.predictive import Predictor
 from bayesmix.posterior.records import Draws
@@ -59,9 +59,8 @@ def small_priors(
 
 def unscaled(values: np.ndarray) -> Data:
     """Rows (n, d) as they are, for priors that are stated on their scale."""
-    (n, d), missing = values.shape, bool(np.isnan(values).any())
-    names = [f"x{j}" for j in range(d)]
-    return Data(values.T.copy(), np.zeros(d), np.ones(d), names, pd.RangeIndex(n), missing, np.zeros(d), np.ones(d))
+    d = values.shape[1]
+    return replace(prepare(values, "VVV"), columns=values.T.copy(), center=np.zeros(d), scale=np.ones(d))
 
 
 def _quantities(draws: Draws, values: np.ndarray) -> np.ndarray:

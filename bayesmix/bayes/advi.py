@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.variational.approximations import FullRank, MeanField
+from pymc.variational.inference import KLqp
 from pymc.variational.updates import adam
 from scipy import sparse
 
@@ -72,7 +73,8 @@ class Target:
         else:
             columns = columns.take(self.rng.integers(columns.shape[1], size=self.batch), axis=1)
             here, there = self._likelihood(vector, columns), self._likelihood(self.anchor, columns)
-            value, gradient = (full + (a - b) / share for full, a, b in zip(self.exact, here, there, strict=True))
+            value = self.exact[0] + (here[0] - there[0]) / share
+            gradient = self.exact[1] + (here[1] - there[1]) / share
         density, slope = log_prior(self.prior, vector)
         gradient = self.backward @ (gradient + slope)
         return value + density + self.log_jacobian, gradient if np.isfinite(gradient).all() else -point
@@ -117,7 +119,7 @@ def _compile(target: Target, full_rank: bool, rate: Any, seed: int) -> tuple[Cal
         pm.Potential("log_posterior", LogDensity(target, size)(pm.Flat("whitened", shape=size))[0])
     family = (FullRank if full_rank else MeanField)(model=model, params=parameters, random_seed=seed)
     # Without score=True, PyMC does not advance the step's random stream.
-    step = pm.KLqp(family).objective.step_function(
+    step = KLqp(family).objective.step_function(
         obj_optimizer=optimizer, score=True, compile_kwargs={"mode": INTERPRETED}
     )
     return step, list(parameters.values())

@@ -28,8 +28,8 @@ def prior_counts(
         strength = np.maximum(rng.gamma(concentration.shape, 1 / concentration.rate, _COUNT_DRAWS), 1e-300)
     left, counts = np.full(_COUNT_DRAWS, n_rows), np.zeros(_COUNT_DRAWS, np.int64)
     for later in range(n_components - 1, 0, -1):
-        shapes = (1.0, strength) if weights == "dirichlet_process" else (strength, strength * later)
-        taken = rng.binomial(left, rng.beta(*shapes, _COUNT_DRAWS))
+        a, b = (np.ones(1), strength) if weights == "dirichlet_process" else (strength, strength * later)
+        taken = rng.binomial(left, rng.beta(a, b, _COUNT_DRAWS))
         left, counts = left - taken, counts + (taken > 0)
     return count_probabilities(counts + (left > 0))
 

@@ -34,10 +34,10 @@ def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
     half, visits = run.sizes.shape[1] // 2, []
     for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
         counts = (sizes > 0).sum(axis=1)
-        for count in np.flatnonzero(np.bincount(counts) >= max(5, len(counts) / 50)):
+        for count in np.flatnonzero(np.bincount(counts) >= max(5, len(counts) / 50)).tolist():
             chosen = np.flatnonzero(counts == count)
             spaced = chosen[:: -(-len(chosen) // _DRAWS)]
-            visits.append((len(chosen), int(count), vectors[spaced], sizes[spaced]))
+            visits.append((len(chosen), count, vectors[spaced], sizes[spaced]))
     found: list[np.ndarray] = []
     for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
         if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):

@@ -19,6 +19,9 @@ class Call(Op):
     def __init__(self, function: Callable[..., Sequence[Any]], *shapes: tuple[int | None, ...]) -> None:
         self.function, self.shapes = function, shapes
 
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.make_node(*inputs).outputs
+
     def make_node(self, *inputs: Any) -> Apply:
         outputs = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         return Apply(self, [pt.as_tensor_variable(value) for value in inputs], outputs)
@@ -48,7 +51,7 @@ def _call_numpy(_: Any, node: Apply) -> list[Any] | None:
     ufunc, output = getattr(np, name, None), node.outputs[0]
     if not isinstance(ufunc, np.ufunc) or len(node.inputs) != arity or output.type.dtype != "float64":
         return None
-    return [Call(lambda *inputs: (ufunc(*inputs),), output.type.shape)(*node.inputs)]
+    return Call(lambda *inputs: (ufunc(*inputs),), output.type.shape)(*node.inputs)
 
 
 # The work is inside the Ops, so the few nodes between them run in Python.

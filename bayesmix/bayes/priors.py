@@ -100,7 +100,7 @@ class Priors:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
         """The inverse of `to_dict`."""
-        fields = dict(values, names=tuple(values["names"]))
+        fields: dict[str, Any] = dict(values, names=tuple(values["names"]))
         for name in ("concentration", "mean_precision", "degrees_of_freedom"):
             fields[name] = values[name] if np.isscalar(values[name]) else Gamma(*values[name])
         for name in ("mean", "typical_covariance", "resolution", "center", "scale"):

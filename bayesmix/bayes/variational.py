@@ -29,7 +29,7 @@ class Start(NamedTuple):
     """One start's approximation, and how it compares."""
 
     fit: Approximation
-    count: int
+    n_clusters: int
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
@@ -65,12 +65,12 @@ def _complete(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A draw of the whole model, with the surplus components from their prior, and the sizes of its components."""
     fitted, state = to_state(start.fit.target.prior, start.fit.target.vector(point)), blank_state(prior)
-    source = np.minimum(np.arange(prior.slots), start.count - 1)
+    source = np.minimum(np.arange(prior.slots), start.n_clusters - 1)
     state = fitted._replace(
         logits=state.logits,
         **{name: getattr(fitted, name)[source] for name in ("means", "log_volumes", "forms", "axes")},
     )
-    refresh_empty(prior, state, (np.arange(prior.slots) < start.count).astype(float), rng)
+    refresh_empty(prior, state, (np.arange(prior.slots) < start.n_clusters).astype(float), rng)
     draw_logits(prior, state.hyper[CONCENTRATION], np.zeros(prior.slots), state.logits, rng)
     state.logits[: len(fitted.logits)] = fitted.logits
     if (n := data.columns.shape[1]) <= LARGE:
@@ -104,7 +104,7 @@ def fit_advi(
     starts.sort(key=lambda start: -start.elbo - start.log_relabellings)
     if starts[0].elbo == -math.inf:
         raise FloatingPointError("ADVI reached no finite ELBO from any start. Use inference='nuts'.")
-    counts = [start.count for start in starts]
+    counts = [start.n_clusters for start in starts]
     bounds = np.array([start.elbo + start.log_relabellings for start in starts])
     shares = softmax(np.where([counts.index(count) == i for i, count in enumerate(counts)], bounds, -np.inf))
     completed = []

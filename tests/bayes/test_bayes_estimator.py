@@ -39,7 +39,9 @@ def log_parts(draws, row):
     """SciPy's log weight plus log density of a row's observed cells, (draws, components)."""
     seen = ~np.isnan(row)
     densities = [
-        stats.multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)], allow_singular=False).logpdf(row[seen])
+        stats.multivariate_normal.logpdf(
+            row[seen], mean[seen], stats.Covariance.from_cholesky(np.linalg.cholesky(covariance[np.ix_(seen, seen)]))
+        )
         for mean, covariance in zip(draws.means.reshape(-1, 2), draws.covariances.reshape(-1, 2, 2), strict=True)
     ]
     with np.errstate(divide="ignore"):
