@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-slow test-floors lint benchmark clean-cache clean
 
 demo: $(VENV)/.installed  ## Fit the Palmer penguins by both methods; results go to demo-results/
-	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --out demo-results --seed 1 --overwrite
+	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --known species --out demo-results --seed 1 --overwrite
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest

@@ -77,6 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_file(fit)
     add = fit.add_argument
     add("--exclude", nargs="+", action="extend", default=[], metavar="NAME", help="columns to leave out")
+    add("--known", metavar="NAME", help="a column of known groups, for the report to set beside the clusters")
     add("--out", type=Path, default=Path("bayesmix-results"), metavar="DIR", help="default: %(default)s")
     add("--seed", type=_whole, metavar="N", help="repeats a result (default: drawn, and printed)")
     add("--method", "--inference", type=_name, choices=METHODS, help="nuts by default; em skips the Bayesian fit")

@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
     _settle(arguments)
     folder = ResultsFolder(arguments.out, arguments.overwrite)
     with scheduler(arguments.scheduler):
-        choice = {name: getattr(arguments, name) for name in ("columns", "exclude", "weights")}
+        choice = {name: getattr(arguments, name) for name in ("columns", "exclude", "weights", "known")}
         source = open_source(arguments, gather=arguments.method != "em", **choice)
         say(f"== {_title(arguments)} ==", *source.describe(), f"Seed: {arguments.seed}")
         if source.folder is not None:
@@ -81,6 +81,8 @@ def _settle(arguments: Namespace) -> None:
         )
     if arguments.weights and arguments.method != "em":
         raise ValueError("The Bayesian fit takes no weights. Add --method em, or repeat the rows in the file.")
+    if arguments.known and (arguments.no_report or (is_folder and arguments.method == "em")):
+        raise ValueError("--known is for the report, which this run does not write. Use --exclude for that column.")
     if arguments.scheduler and not is_folder:
         raise ValueError("--scheduler is for a folder of Parquet files.")
     if arguments.concentration is not None:
@@ -186,6 +188,7 @@ def _write_report(
             title=_title(arguments),
             notes=source.found.notes,
             left_out=source.found.left_out,
+            known=source.found.known,
             sample_weight=source.weights,
             ci_prob=arguments.ci_prob,
             seed=arguments.seed,

@@ -41,6 +41,8 @@ class Measurements:
         Floats, with NaN for missing cells. The index holds the user's ids, or else counts the rows from 1.
     id_column : str or None
     weights : Series of shape (rows,) or None
+    known : Series of shape (rows,) or None
+        The rows' known groups as text, with NaN where there is none.
     left_out : dict
         The reason for each column that is not in ``data``.
     notes : list of str
@@ -49,6 +51,7 @@ class Measurements:
     data: pd.DataFrame
     id_column: str | None
     weights: pd.Series | None
+    known: pd.Series | None
     left_out: dict[str, str]
     notes: list[str]
 
@@ -59,12 +62,14 @@ def measurements(
     exclude: Sequence[str] = (),
     id_column: str | None = None,
     weights: str | None = None,
+    known: str | None = None,
 ) -> Measurements:
     """The named ``columns`` as numbers or, by default, every column that looks like a measurement."""
-    id_column, weights = (None if name is None else table.find(name) for name in (id_column, weights))
+    id_column, weights, known = (None if name is None else table.find(name) for name in (id_column, weights, known))
     chosen = None if columns is None else _find_all(table, columns)
     left_out = dict.fromkeys(_find_all(table, exclude), "excluded")
-    left_out |= {name: role for name, role in [(id_column, ID), (weights, "the weights")] if name is not None}
+    roles = {id_column: ID, weights: "the weights", known: "the known groups"}
+    left_out |= {name: role for name, role in roles.items() if name is not None}
     if clash := [name for name in chosen or () if name in left_out]:
         raise ValueError(f"Column {clash[0]!r} cannot be both clustered on and {left_out[clash[0]]}.")
 
@@ -86,13 +91,17 @@ def measurements(
         raise ValueError(f"The file has no column of measurements: {reasons}. {remedy}.")
 
     data = _numbers(table, scans, used + ([weights] if weights else []), notes)
-    id_column = id_column or _evident_id(table.cells.loc[data.index], left_out)
+    cells = table.cells.loc[data.index]
+    id_column = id_column or _evident_id(cells, left_out)
     if id_column:
-        data.index = pd.Index(as_text(table.cells.loc[data.index, id_column]), name=id_column)
+        data.index = pd.Index(as_text(cells[id_column]), name=id_column)
     else:
         data.index = pd.RangeIndex(1, len(data) + 1, name="row")
     left_out = {name: left_out[name] for name in scans if name in left_out}
-    return Measurements(data[used], id_column, data[weights] if weights else None, left_out, notes)
+    groups = as_text(cells[known]).set_axis(data.index) if known else None
+    if groups is not None:
+        groups = groups.mask(groups.isin(["", "NA", "N/A", "NaN", *table.options.missing]))  # "None" may be a group.
+    return Measurements(data[used], id_column, data[weights] if weights else None, groups, left_out, notes)
 
 
 def _find_all(table: Table, names: Sequence[str]) -> list[str]:

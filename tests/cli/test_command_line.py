@@ -46,7 +46,7 @@ def test_every_public_name_exists():
 
 def test_the_penguins_from_file_to_results_and_predictions(tmp_path, capsys):
     penguins = bm.datasets.load_penguins()
-    assert main(["fit", str(penguins.path), "--out", str(tmp_path), "--seed", "1"]) == 0
+    assert main(["fit", str(penguins.path), "--out", str(tmp_path), "--seed", "1", "--known", "species"]) == 0
     printed = capsys.readouterr().out
     for phrase in [
         "year (a year)",
@@ -57,6 +57,7 @@ def test_the_penguins_from_file_to_results_and_predictions(tmp_path, capsys):
     ]:
         assert phrase in printed
     assert sorted(contents(tmp_path)) == ["bayes.nc", "em.nc", "memberships.csv", "report.html", "summary.json"]
+    assert "Chinstrap" in (tmp_path / "report.html").read_text(encoding="utf-8")
     summary = json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail)
     assert summary["converged"] and summary["columns"] == list(penguins.data)
 

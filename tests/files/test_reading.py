@@ -206,6 +206,12 @@ def test_ids_stay_as_they_were_typed(read):
     assert list(found.data.index) == ["007", "NA", "1e3", "007"]
 
 
+def test_known_groups_are_never_clustered_on(read):
+    found = read("kind,x\n3,1.5\nNA,2.5\n8,4.0\n5,9.0\n", choice={"known": "kind"})
+    assert list(found.data) == ["x"]
+    assert found.known.fillna("absent").tolist() == ["3", "absent", "8", "5"]
+
+
 def test_a_wrong_name_gets_a_suggestion(read):
     with pytest.raises(ValueError, match="Did you mean 'depth'"):
         read(CLEAN, choice={"columns": ["dept"]})
