@@ -14,7 +14,7 @@ test-slow: $(VENV)/.installed-dev  ## The long statistical runs
 	$(BIN)/python -m pytest -m slow
 
 test-floors: $(BIN)/pip  ## The tests, on the oldest versions that pyproject.toml allows
-	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m pip install -qq uv
 	$(BIN)/uv venv --clear --python $(BIN)/python $(VENV)-floors
 	$(BIN)/uv pip install --python $(VENV)-floors --resolution lowest-direct --editable '.[test]'
 	$(VENV)-floors/bin/python -m pytest
@@ -39,10 +39,10 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@echo "Installing bayesmix and its libraries into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install -qq --editable .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	@echo "Installing bayesmix, its libraries and the test tools into $(VENV) ..."
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install -qq --editable '.[dev]'
 	touch $@ $(VENV)/.installed
