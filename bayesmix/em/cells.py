@@ -10,17 +10,11 @@ import numpy as np
 from bayesmix.core.parallel import Mapper, threads
 from bayesmix.core.structures import Structure
 from bayesmix.em.loop import iterate, launch
-from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, ROUNDING_VARIANCE, THIN, convert, unpack
+from bayesmix.em.model import ROUNDING_VARIANCE, THIN, convert, unpack
 from bayesmix.em.moves import soften
 from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.race import Race, Solution, run_alone, run_together
 from bayesmix.em.rows import Request, Rows
-
-REASONS = {
-    NEAR_EMPTY: "a component was left with too few rows",
-    COLLAPSED: "a component collapsed to a singular covariance",
-    THIN: "a component became thinner than the data's resolution",
-}
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import resolve, shaped
 from bayesmix.core.tables import is_dask
-from bayesmix.em.cells import REASONS, Cell, softened
-from bayesmix.em.fitted import FittedMixture, Parameters, criteria
+from bayesmix.em.assessment import assess, cell_criteria, n_parameters
+from bayesmix.em.cells import Cell, softened
+from bayesmix.em.fitted import FittedMixture, Parameters
 from bayesmix.em.given import Given, read_labels, read_parameters, scaled, start_from_labels
-from bayesmix.em.model import COLLAPSED, SOUND, convert, unpack
+from bayesmix.em.model import SOUND, convert, unpack
 from bayesmix.em.problem import Problem, read_rows
 from bayesmix.em.single import fit_cell
 from bayesmix.em.starts import METHODS
@@ -207,11 +208,11 @@ class GaussianMixture(FittedMixture):
         self.noise_weight_ = float(weights[k:].sum())
         self.noise_widths_ = np.exp(problem.log_widths) * data.scale[:noisy]
         self.noise_center_ = data.center[:noisy] + data.scale[:noisy] * problem.noise_center
-        self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.rows.n
+        self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.n
         self.n_parameters_ = n_parameters(problem, cell)
         self.criteria_ = cell_criteria(problem, cell)
         self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)
-        self.status_, self.notes_ = _assess(problem, cell, verdict)
+        self.status_, self.notes_ = assess(problem, cell, verdict)
         self.converged_ = self.status_ == "ok"
         self.weights_ = weights[:k]  # Last, since it marks the estimator as fitted.
         return self._reorder(np.lexsort([means[:, 0], -weights[:k]]))
@@ -226,49 +227,3 @@ class GaussianMixture(FittedMixture):
 def _as_given(parameters: Parameters, data: Data) -> Given:
     weights, means, covariances = parameters
     return scaled(weights[: len(means)], means, covariances, data)
-
-
-def n_parameters(problem: Problem, cell: Cell) -> int:
-    """A cell's free parameters. Noise adds its weight and its volume."""
-    return cell.structure.n_parameters(cell.k, problem.d) + 2 * (len(problem.log_widths) > 0)
-
-
-def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
-    """The criteria of a cell's best solution, in the user's units."""
-    log_likelihood, classification = map(problem.log_likelihood, (cell.best.log_likelihood, cell.best.classification))
-    return criteria(log_likelihood, classification, n_parameters(problem, cell), problem.rows.n)
-
-
-def _assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
-    """A fit's status, and what the user should know of it."""
-    data, best, status, notes = problem.data, cell.best, "ok", []
-    if cell.mode == "forced" or not best.sound:
-        status = REASONS[best.verdict or verdict or COLLAPSED]
-        notes.append(
-            f"In every start {status}, so this is not a sound fit. "
-            "Use fewer components, a simpler covariance_type or prior='conjugate'."
-        )
-    elif not best.converged:
-        status = f"not converged in {best.passes} passes"
-        notes.append(f"EM did not converge in max_iter={problem.max_iter} passes. Raise max_iter.")
-    if cell.mode == "blurred":
-        notes.append(
-            "The data are rounded too coarsely to show how thin a component is, so each value was spread over its "
-            "rounding step. No variance is below a twelfth of the squared step."
-        )
-    if data.collinear or (data.singular and status != "ok" and not cell.structure.diagonal):
-        notes.insert(0, data.singular)
-    smallest = best.mixture[: cell.k, 0].min() * problem.rows.n
-    if data.remote and not len(problem.log_widths):
-        notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
-    elif (
-        status == "ok"
-        and cell.k > 1
-        and smallest < problem.model(cell.structure, cell.k, "plain", problem.rows).min_count
-    ):
-        notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")
-    if problem.rows.n < 1.001:
-        notes.append(
-            "sample_weight sums to 1 or less, but weights count as repeated rows: the criteria are meaningless."
-        )
-    return status, notes

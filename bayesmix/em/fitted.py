@@ -13,20 +13,11 @@ from bayesmix.core.estimator import MixtureBase
 from bayesmix.core.linalg import cholesky, invert_lower
 from bayesmix.core.structures import resolve, shaped
 from bayesmix.core.tables import as_pandas, has_names, is_dask, match_columns, read_weights
+from bayesmix.em.assessment import criteria
 from bayesmix.em.density import Density
 from bayesmix.em.summary import Summary
 
 type Parameters = tuple[np.ndarray, np.ndarray, np.ndarray]  # Weights (the noise's last), means and full covariances
-
-
-def criteria(log_likelihood: float, classification: float, n_parameters: int, n: float) -> dict[str, float]:
-    """BIC (Schwarz 1978), AIC and ICL (Biernacki, Celeux and Govaert 2000). Lower is better."""
-    penalty = n_parameters * float(np.log(n))
-    return {
-        "bic": penalty - 2 * log_likelihood,
-        "aic": 2 * n_parameters - 2 * log_likelihood,
-        "icl": penalty - 2 * classification,
-    }
 
 
 class FittedMixture(MixtureBase):

@@ -70,6 +70,7 @@ class Problem:
         if not isinstance(noise, bool | np.bool_):
             noise = check_number("noise (True, False or the noise component's volume)", noise)
         self.data, self.rows, self.full = data, rows, full
+        self.n, self._row = rows.n, min(rows.n / rows.count, 1.0)
         self.variances, self.typical = (data.deviations / data.scale) ** 2, data.typical / data.scale
         self.steps, self.floors = (data.resolution / data.scale) ** 2, (1e-7 * self.typical) ** 2
         size = max(min(max(rows.count // 20, 2000), 20_000), min(10 * most_components * (d + 1), 50_000))
@@ -77,11 +78,18 @@ class Problem:
         if self.prior or noise:
             self.mean, self.covariance = self._moments(full or noise is True)
         self.noise_center, self.log_widths = self._noise_box(noise) if noise else (_NONE, _NONE)
+        observed = rows.reduce(_observed, operator.add) if rows.missing else rows.n
+        self._log_jacobian = float(np.sum(observed * np.log(data.scale)))
+        self._models: dict[tuple[str, int, Mode, bool], Model] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A task in another process works on the sample, so the other rows stay here."""
-        data = replace(self.data, columns=_NONE, weights=_NONE, index=self.data.index[:0])
-        state = vars(self) | {"data": data, "rows": self.rows if self.rows is self.sample else None}
+        """A copy, as for a task in another process, has the sample but no other rows."""
+        data = replace(self.data, columns=_NONE, weights=_NONE, index=self.data.index[:0].copy(deep=True))
+        state: dict[str, Any] = vars(self) | {
+            "data": data,
+            "rows": self.rows if self.rows is self.sample else None,
+            "_models": {},
+        }
         return {name: value for name, value in state.items() if name != "starts"}
 
     @cached_property
@@ -94,11 +102,6 @@ class Problem:
         """A log-likelihood of the scaled rows, in the user's units."""
         return scaled - self._log_jacobian
 
-    @cached_property
-    def _log_jacobian(self) -> float:
-        observed = self.rows.reduce(_observed, operator.add) if self.rows.missing else self.rows.n
-        return float(np.sum(observed * np.log(self.data.scale)))
-
     def run_bytes(self, k: int) -> int:
         """The memory of one run with `k` components."""
         return 8 * (POINTS + 2) * k * (self.d + 1) * (self.d if self.full else 2)
@@ -106,17 +109,26 @@ class Problem:
     def check_memory(self, runs: int, k: int, kept: int = 0) -> None:
         """Refuse work on `k` components that would not fit: so many runs at once, and the solutions of `kept` cells."""
         check_memory(
-            (runs + 1) * self.run_bytes(k) + kept * self.run_bytes(k) // 4,
+            (runs + 1) * self.run_bytes(k) + kept * self.run_bytes(k) // 4 + 32 * k * self.d**2,
             f"EM with {k} components of {self.d} columns",
             "Use fewer columns, components or starts, or a diagonal covariance_type.",
         )
 
+    def min_count(self, structure: Structure) -> float:
+        """The weight below which a component is near-empty."""
+        # A covariance of its own takes d + 1 rows to exist, and one more to be more than an accident.
+        columns = 1 if self.prior or self.ridge.any() else self.d if structure.orientation == "V" else min(self.d, 4)
+        return (columns + 1.5) * self._row
+
     def model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:
         """The model to fit to `rows`, which are the sample or all of them."""
-        d = self.d
-        # A covariance of its own takes d + 1 rows to exist, and one more to be more than an accident.
-        needed = (d if structure.orientation == "V" and not self.prior else min(d, 4)) + 1.5
-        row = rows.n / rows.count
+        if (key := (structure.code, k, mode, rows is self.rows)) not in self._models:
+            self._models[key] = self._model(structure, k, mode, rows)
+        return self._models[key]
+
+    def _model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:
+        # A row of the sample stands for many. Half the usual rows will do, since all rows have the last word.
+        rows_each = 1.0 if rows is self.rows else rows.n / rows.count / self._row / 2
         prior: Any = _NONE, 0.0, 0.0, np.zeros((0, 0))
         if self.prior:
             prior = self.prior.terms(structure, k, self.data, self.mean, self.covariance)
@@ -127,10 +139,10 @@ class Problem:
             CHOICES[structure.shape],
             CHOICES[structure.orientation],
             rows.n,
-            needed * (min(row, 1.0) if rows is self.rows else row / 2),
+            self.min_count(structure) * rows_each,
             self.floors,
             1e-9 if rows.missing else 1e-13,  # Conditioning on observed cells loses digits sooner.
-            self.steps if mode == "plain" else np.zeros(d),
+            self.steps if mode == "plain" else np.zeros(self.d),
             ridge if ridge.any() else _NONE,
             self.log_widths,
             *prior,

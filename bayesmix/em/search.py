@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -15,8 +16,9 @@ from bayesmix.core.data import count_distinct
 from bayesmix.core.parallel import Mapper, workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
-from bayesmix.em.cells import REASONS, Cell, is_coarse, unblurred
-from bayesmix.em.estimator import GaussianMixture, cell_criteria, n_parameters
+from bayesmix.em.assessment import REASONS, cell_criteria, n_parameters
+from bayesmix.em.cells import Cell, is_coarse, unblurred
+from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.grid import ROUNDS, confirm, fit_grid
 from bayesmix.em.problem import Problem, read_rows
 from bayesmix.em.summary import Summary
@@ -42,16 +44,17 @@ class Search:
     best: GaussianMixture
     table: pd.DataFrame
     criterion: str
-    notes: list[str] = field(default_factory=list)
-    _models: dict[tuple[str, int], GaussianMixture] = field(default_factory=dict)
+    notes: list[str]
+    _cells: dict[tuple[str, int], Cell]
+    _build: Callable[[Cell], GaussianMixture]
 
     def model(self, covariance_type: str, n_components: int) -> GaussianMixture:
         """The fitted estimator of one cell."""
         key = resolve(covariance_type, self.best.n_features_in_).code, n_components
-        if key not in self._models:
+        if key not in self._cells:
             status = self.table.set_index(_COLUMNS[:2])["status"].get(key, "it was not in the search")
             raise ValueError(f"There is no fit of {key[0]} with {n_components} components: {status}.")
-        return self._models[key]
+        return self._build(self._cells[key])
 
     def wide(self, criterion: str | None = None) -> pd.DataFrame:
         """A criterion (lower is better) with a row for each count and a column for each structure."""
@@ -152,19 +155,14 @@ def select(
     fitted = {(cell.structure, cell.k): cell for cell in cells}
     cells = [fitted.get((s, k), Cell(s, k)) for s in structures for k in counts]
     table = pd.DataFrame([_record(problem, cell, refused) for cell in cells], columns=_COLUMNS)
-    models = {
-        (cell.structure.code, cell.k): GaussianMixture(
-            cell.k, cell.structure.code, random_state=random_state, n_jobs=n_jobs, **options
-        )._adopt(problem, cell)
-        for cell in cells
-        if cell.sound and cell.best.converged
-    }
-    if not models:
+    usable = {(cell.structure.code, cell.k): cell for cell in cells if cell.sound and cell.best.converged}
+    if not usable:
         raise ValueError(
             f"No model could be fitted; most often {table['status'].mode()[0]}. {data.remote}".rstrip()
             + " Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
         )
-    best = models[min(models, key=lambda key: round(models[key].criteria_[criterion], 7))]
+    build = partial(_estimator, copy(problem), options | {"random_state": random_state, "n_jobs": n_jobs})
+    best = build(cells[table[criterion].round(7).idxmin()])  # Of equal models, the simplest comes first.
     notes = [data.singular] if len(allowed) < len(structures) else []
     leader = min(cells, key=partial(_value, problem, criterion))
     if _value(problem, criterion, leader) < best.criteria_[criterion] - 1e-6:
@@ -176,7 +174,11 @@ def select(
         warnings.warn(note, stacklevel=2)
     if len(best.weights_) == counts[-1] > counts[0]:
         notes.append("The best count is the largest that was tried, so a larger one may be better.")
-    return Search(best, table, criterion, notes, models)
+    return Search(best, table, criterion, notes, usable, build)
+
+
+def _estimator(problem: Problem, options: dict[str, Any], cell: Cell) -> GaussianMixture:
+    return GaussianMixture(cell.k, cell.structure.code, **options)._adopt(problem, cell)
 
 
 def _listed(name: str, value: Any) -> list[Any]:

@@ -51,10 +51,11 @@ class Starts:
     @cached_property
     def _principal(self) -> tuple[np.ndarray, np.ndarray]:
         """Principal component scores of unit variance, and the components' standard deviations."""
-        variances, axes = np.linalg.eigh(self.scaled.T * self.weights @ self.scaled / self.weights.sum())
-        kept = np.flatnonzero(variances >= 1e-10 * variances[-1])[::-1][: max(len(self.points) // 4, 2)]
-        deviations = np.sqrt(np.maximum(variances[kept], 1e-20))
-        return self.scaled @ axes[:, kept] / deviations, deviations
+        shares = np.sqrt(self.weights / self.weights.sum())
+        _, deviations, axes = np.linalg.svd(self.scaled * shares[:, None], full_matrices=False)
+        kept = min((deviations >= 1e-5 * deviations[0]).sum(), max(len(self.points) // 4, 2))
+        deviations = np.maximum(deviations[:kept], 1e-10)
+        return self.scaled @ axes[:kept].T / deviations, deviations
 
     @cached_property
     def _hierarchy(self) -> tuple[np.ndarray, np.ndarray]:

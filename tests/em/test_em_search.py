@@ -1,5 +1,7 @@
 """The search over structures and counts. mclust's figures are from version 6.1.3."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,6 +26,7 @@ def test_iris(search, iris):
 
 
 def test_the_tables(search, iris):
+    search = pickle.loads(pickle.dumps(search))
     assert search.wide("icl").shape == (9, 14)
     assert search.top()[["covariance_type", "n_components"]].to_numpy().tolist() == [["VEV", 2], ["VEV", 3], ["VVV", 2]]
     assert "lower is better" in str(search)
