@@ -18,7 +18,7 @@ from bayesmix.em.problem import Problem
 from bayesmix.em.race import run_alone
 
 ROUNDS = 3
-_HEATS = ((4, 3), (10, 1))
+_HEATS = ((3, 2), (8, 1))
 _MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
 
 

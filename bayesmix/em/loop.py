@@ -17,6 +17,7 @@ import numpy as np
 from bayesmix.core.compiled import compiled, internal
 from bayesmix.core.kernel import sweep
 from bayesmix.core.simd import WIDTH, fma, load, splat, store, total
+from bayesmix.em.maximize import multiply
 from bayesmix.em.model import Model, judge, maximize
 
 MEMORY = 6
@@ -113,42 +114,36 @@ def _back_off(flat: np.ndarray, axes: np.ndarray, numbers: np.ndarray, noise: in
 
 
 @internal
-def _find_gradient(mixture: np.ndarray, steps: np.ndarray, gradients: np.ndarray, factors: np.ndarray) -> None:
-    """Multiply EM's packed step by the complete-data information of one row."""
+def _find_gradient(flat: np.ndarray, lines: int, length: int, factors: np.ndarray) -> None:
+    """Multiply EM's step, which is in DIRECTION, by the complete-data information of one row."""
     components, d, width = factors.shape
-    precision, half = np.zeros((d, width)), np.zeros(d)
-    for k in range(len(mixture)):
-        weight = mixture[k, 0]
-        gradients[k, 0] = steps[k, 0] / weight if weight else 0.0
+    work = np.empty((3, d, width))
+    for k in range(lines):
+        weight, mean, covariance = flat[BEST, k * length], k * length + 1, k * length + 1 + d
+        flat[GRADIENT, k * length] = flat[DIRECTION, k * length] / weight if weight else 0.0
         if k == components:
             break
         if width == 1:
             for i in range(d):
                 inverse = factors[k, i, 0] * factors[k, i, 0]
-                gradients[k, 1 + i] = weight * inverse * steps[k, 1 + i]
-                gradients[k, 1 + d + i] = weight / 2 * inverse * inverse * steps[k, 1 + d + i]
+                flat[GRADIENT, mean + i] = weight * inverse * flat[DIRECTION, mean + i]
+                flat[GRADIENT, covariance + i] = weight / 2 * inverse * inverse * flat[DIRECTION, covariance + i]
             continue
-        precision.fill(0.0)
-        for m in range(d):
-            for i in range(m + 1):
-                value = factors[k, m, i]
-                for j in range(m + 1):
-                    precision[i, j] += value * factors[k, m, j]
-        step, gradient = steps[k, 1 + d :].reshape((d, d)), gradients[k, 1 + d :].reshape((d, d))
         for i in range(d):
-            half.fill(0.0)
+            for j in range(d):
+                work[1, i, j] = factors[k, j, i]
+        multiply(work, 1, work, 1, work, 0)  # The precision
+        for i in range(d):
             pull = 0.0
-            for m in range(d):
-                value = weight * precision[i, m]
-                pull += value * steps[k, 1 + m]
-                for j in range(d):
-                    half[j] += value / 2 * step[m, j]
-                gradient[i, m] = 0.0
-            gradients[k, 1 + i] = pull
-            for m in range(d):
-                value = half[m]
-                for j in range(d):
-                    gradient[i, j] += value * precision[m, j]
+            for j in range(d):
+                pull += work[0, i, j] * flat[DIRECTION, mean + j]
+                work[1, i, j] = flat[DIRECTION, covariance + i * d + j]
+            flat[GRADIENT, mean + i] = weight * pull
+        multiply(work, 0, work, 1, work, 2)
+        multiply(work, 0, work, 2, work, 1)
+        for i in range(d):
+            for j in range(d):
+                flat[GRADIENT, covariance + i * d + j] = weight / 2 * work[1, i, j]
 
 
 @internal
@@ -241,7 +236,7 @@ def absorb(
                 moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
     if numbers[PASSES] >= _PLAIN_PASSES:
         _combine(flat, DIRECTION, MOMENTS, -1.0, ANCHOR)
-        _find_gradient(mixture, point(runs, run, DIRECTION), point(runs, run, GRADIENT), factors)
+        _find_gradient(flat, len(counts), runs.shape[1], factors)
     if learning:
         _combine(flat, step + 1, step + 1, -1.0, DIRECTION)
         _combine(flat, step + 2, step + 2, -1.0, GRADIENT)

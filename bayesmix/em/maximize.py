@@ -9,14 +9,14 @@ import math
 import numpy as np
 
 from bayesmix.core.compiled import compiled, internal
-from bayesmix.core.linalg import cholesky, eigh, invert_lower, matmul
+from bayesmix.core.linalg import cholesky, eigh, invert_lower
 
 IDENTITY, EQUAL, VARYING = 0, 1, 2
 CHOICES = {"I": IDENTITY, "E": EQUAL, "V": VARYING}
 
 _MAX_ROUNDS = 200
 _SWEEPS = 2  # The axes carry over, so EM's own steps finish what one M-step leaves.
-_SETTLED = 1e-7  # A relative change of the volumes. The objective's error is its square.
+_SETTLED = 1e-6  # A relative change of the volumes. The objective's error is its square.
 
 
 @compiled
@@ -129,20 +129,24 @@ def _free(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np.ndarray
                 out[k, i, j] = multiple * scatters[k, i, j]
 
 
-@internal
-def _transposed(a: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(a), len(a)))
-    for i in range(len(a)):
-        for j in range(len(a)):
-            out[i, j] = a[j, i]
-    return out
-
-
 @compiled
-def _put(source: np.ndarray, target: np.ndarray, k: int) -> None:
-    for i in range(len(source)):
-        for j in range(len(source)):
-            target[k, i, j] = source[i, j]
+def multiply(left: np.ndarray, a: int, right: np.ndarray, b: int, out: np.ndarray, c: int) -> None:
+    """``out[c] = left[a] @ right[b].T``, for square matrices in stacks, in 2 x 2 tiles."""
+    d = out.shape[1]
+    for i in range(0, d, 2):
+        below = min(i + 1, d - 1)
+        for j in range(0, d, 2):
+            beside = min(j + 1, d - 1)
+            first = second = third = fourth = 0.0
+            for m in range(d):
+                upper, lower, u, v = left[a, i, m], left[a, below, m], right[b, j, m], right[b, beside, m]
+                first, second, third, fourth = (
+                    first + upper * u,
+                    second + upper * v,
+                    third + lower * u,
+                    fourth + lower * v,
+                )
+            out[c, i, j], out[c, i, beside], out[c, below, j], out[c, below, beside] = first, second, third, fourth
 
 
 @internal
@@ -200,11 +204,14 @@ def _oriented(
     for j in range(d):
         size += abs(axes[0, 0, j])
     for k in range(0 if size > 0 else len(axes)):
-        _put(_transposed(eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]), axes, k)
-    spectra, fall = np.zeros((components, d)), math.inf
+        vectors = eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]
+        for i in range(d):
+            for j in range(d):
+                axes[k, i, j] = vectors[j, i]
+    spectra, work, fall = np.zeros((components, d)), np.zeros((2, d, d)), math.inf
     for k in range(components):
-        frame = axes[k if shape == EQUAL else 0]
-        _put(matmul(frame, _transposed(matmul(frame, scatters[k]))), out, k)
+        multiply(axes, k % len(axes), scatters, k, work, 0)
+        multiply(axes, k % len(axes), work, 0, out, k)
     for sweep in range(_SWEEPS + 1):
         for k in range(components):
             for j in range(d):
@@ -216,12 +223,11 @@ def _oriented(
         for owner in range(len(axes)):
             fall += _rotate(out, variances, axes, owner)
     for k in range(components):
-        frame = axes[k if shape == EQUAL else 0]
-        stretched = _transposed(frame)
-        for i in range(d):
-            for m in range(d):
-                stretched[i, m] *= variances[k, m]
-        _put(matmul(stretched, frame), out, k)
+        for m in range(d):
+            deviation = math.sqrt(variances[k, m])
+            for i in range(d):
+                work[0, i, m] = deviation * axes[k % len(axes), m, i]
+        multiply(work, 0, work, 0, out, k)
 
 
 @compiled

@@ -12,6 +12,7 @@ from bayesmix.em.loop import FAILED, OBJECTIVE, OUTCOME, PASSES, RUNNING, VERDIC
 from bayesmix.em.model import SOUND, THIN, Model, judge
 from bayesmix.em.rows import Request, Rows
 
+_SLACK = 0.02  # A run this far below the bar after a heat, in log-likelihood a row, rarely catches up.
 _WORK = 2e9  # Multiply-adds between two chances to stop for Ctrl-C.
 
 
@@ -68,10 +69,11 @@ class Race:
         order, leading = np.arange(len(numbers)), len(numbers)
         self.finished: list[int] = []
         for passes, kept in self.heats:
-            if leading > kept or self.bar > -np.inf:
+            if leading > kept or (leading and self.bar > -np.inf):
                 yield order[:leading], min(passes, self.max_iter)
                 order[:leading] = self._ranked(order[:leading])
-                leading = min(leading, kept)
+                hopeful = numbers[order[: min(leading, kept)], OBJECTIVE] >= self.bar - _SLACK * self.model.n
+                leading = int(hopeful.sum())
         waiting = [run for run in order.tolist() if not numbers[run, OBJECTIVE] < self.bar]
         wanted = self.finalists
         while waiting and wanted:
