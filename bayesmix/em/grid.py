@@ -4,7 +4,7 @@ The work goes in rounds. Within a round the cells depend only on earlier rounds,
 number of workers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache, partial
 
@@ -15,17 +15,18 @@ from bayesmix.em.cells import Cell, absorb, compile_here, enter, finish, softene
 from bayesmix.em.model import convert
 from bayesmix.em.moves import merges, splits
 from bayesmix.em.problem import Problem
-from bayesmix.em.race import run_alone
+from bayesmix.em.race import Heats, run_alone
 
 ROUNDS = 3
-_HEATS = ((3, 2), (8, 1))
+_HEATS, _LONG_HEATS = ((3, 2), (8, 1)), ((8, 4), (20, 1))
+_LEADERS, _EXTRA_ROUNDS = 5, 6
 _MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
 
 
-def _contest(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:
+def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray]) -> Cell:
     cell, starts = entry
     race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
-    race.heats = _HEATS
+    race.heats = heats
     if cell.sound:
         race.bar = cell.best.objective
     return absorb(cell, [run_alone(race, problem.sample)])
@@ -36,47 +37,72 @@ def _distance(first: str, second: str) -> int:
     return sum(a != b for a, b in zip(first, second, strict=True))
 
 
-def _neighbours(problem: Problem, cell: Cell, improved: list[Cell]) -> list[np.ndarray]:
-    """Starts from the cells that the last round improved: one count up or down, and the most similar structures."""
+def _neighbours(problem: Problem, cell: Cell, sources: list[Cell]) -> list[np.ndarray]:
+    """Starts from the cell's neighbours among `sources`: one count up or down, and the most similar structures."""
     d, starts = problem.d, []
-    for other in improved:
+    for other in sources:
         if other.structure is cell.structure and other.k == cell.k - 1:
             heaviest = np.argsort(-other.best.moments[: other.k, 0], kind="stable")[:_SPLITS]
             starts.append(splits(other.best.moments, other.k, problem.variances)[heaviest])
         elif other.structure is cell.structure and other.k == cell.k + 1:
             starts.append(merges(other.best.moments, other.k, d, _MERGES))
-    peers = [other for other in improved if other.k == cell.k and other is not cell]
+    peers = [other for other in sources if other.k == cell.k and other is not cell]
     peers.sort(key=lambda other: _distance(cell.structure.code, other.structure.code))
     return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:_PEERS]]
+
+
+def _round(
+    problem: Problem,
+    cells: list[Cell],
+    entries: dict[int, np.ndarray],
+    heats: Heats,
+    mapper: Mapper,
+    advance: Callable[[int], None],
+) -> list[Cell]:
+    """Race the starts entered for some cells, which are replaced in `cells`. Returns those that clearly improved."""
+    improved = []
+    results = mapper(partial(_contest, problem, heats), [(cells[number], starts) for number, starts in entries.items()])
+    for number, new in zip(entries, results, strict=True):
+        old, cells[number] = cells[number], new
+        if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.n):
+            improved.append(new)
+        advance(1)
+    return improved
+
+
+def _entries(problem: Problem, cells: list[Cell], numbers: Iterable[int], sources: list[Cell]) -> dict[int, np.ndarray]:
+    found = {number: _neighbours(problem, cells[number], sources) for number in numbers if cells[number].k > 1}
+    return {number: np.concatenate(starts) for number, starts in found.items() if starts}
 
 
 def fit_grid(
     problem: Problem,
     cells: list[Cell],
+    criterion: Callable[[Cell], float],
     n_init: int,
     rng: np.random.Generator,
     mapper: Mapper,
     n_jobs: int | None,
     advance: Callable[[int], None],
 ) -> list[Cell]:
-    """Fit the cells. Progress advances by `ROUNDS + 1` for each."""
+    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell."""
     counts = sorted({cell.k for cell in cells})
     pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
     cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
     compile_here(problem, cells[0], softened(problem, entries[0], cells[0].k))
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
-        improved = []
-        results = mapper(partial(_contest, problem), [(cells[number], starts) for number, starts in entries.items()])
-        for number, new in zip(entries, results, strict=True):
-            old, cells[number] = cells[number], new
-            if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.rows.n):
-                improved.append(new)
-            advance(1)
-        entries = {}
-        for number, cell in enumerate(cells if turn + 1 < ROUNDS else []):
-            if cell.k > 1 and (starts := _neighbours(problem, cell, improved)):
-                entries[number] = np.concatenate(starts)
+        improved = _round(problem, cells, entries, _HEATS, mapper, advance)
+        entries = _entries(problem, cells, range(len(cells)), improved) if turn + 1 < ROUNDS else {}
+    improved = [cell for cell in cells if cell.sound]
+    for _ in range(_EXTRA_ROUNDS):
+        ranked = sorted(range(len(cells)), key=lambda number: criterion(cells[number]))
+        # A better fit with one component more or fewer is the likeliest way to a better leader.
+        beside = [(cells[n].structure, cells[n].k + step) for n in ranked[:2] for step in (-1, 1, 2)]
+        leaders = [n for n in ranked if n in ranked[:_LEADERS] or (cells[n].structure, cells[n].k) in beside]
+        entries = _entries(problem, cells, leaders, improved)
+        if not (improved := _round(problem, cells, entries, _LONG_HEATS, mapper, lambda steps: None)):
+            break
     open_cells = [] if problem.sample is problem.rows else [n for n, cell in enumerate(cells) if not cell.best.failed]
     advance(len(cells) - len(open_cells))
     finished = finish(problem, [cells[n] for n in open_cells], problem.tol, mapper, n_jobs, partial(advance, 1))

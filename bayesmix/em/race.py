@@ -12,6 +12,8 @@ from bayesmix.em.loop import FAILED, OBJECTIVE, OUTCOME, PASSES, RUNNING, VERDIC
 from bayesmix.em.model import SOUND, THIN, Model, judge
 from bayesmix.em.rows import Request, Rows
 
+type Heats = Sequence[tuple[int, int]]
+
 _SLACK = 0.02  # A run this far below the bar after a heat, in log-likelihood a row, rarely catches up.
 _WORK = 2e9  # Multiply-adds between two chances to stop for Ctrl-C.
 
@@ -59,7 +61,7 @@ class Race:
     model: Model
     tolerance: float
     max_iter: int
-    heats: Sequence[tuple[int, int]] = ()
+    heats: Heats = ()
     finalists: int = 1
     bar: float = -np.inf
 

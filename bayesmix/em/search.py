@@ -145,12 +145,11 @@ def select(
     cells = [Cell(s, k) for s in allowed for k in counts if k <= distinct]
     problem.check_memory(15 * worker_count(n_jobs), counts[-1], len(cells))
 
+    value = partial(_value, problem, criterion)
     with workers(n_jobs) as mapper, progress_bar("EM search", (ROUNDS + 1) * len(cells), progress) as advance:
-        fit = partial(fit_grid, problem, n_init=n_init, rng=rng, mapper=mapper, n_jobs=n_jobs)
-        cells = _admit_blurred(
-            problem, fit(cells, advance=advance), criterion, partial(fit, advance=lambda steps: None)
-        )
-        cells = _confirm(problem, cells, criterion, rng, mapper, n_jobs)
+        fit = partial(fit_grid, problem, criterion=value, n_init=n_init, rng=rng, mapper=mapper, n_jobs=n_jobs)
+        cells = _admit_blurred(problem, fit(cells, advance=advance), value, partial(fit, advance=lambda steps: None))
+        cells = _confirm(problem, cells, value, rng, mapper, n_jobs)
 
     fitted = {(cell.structure, cell.k): cell for cell in cells}
     cells = [fitted.get((s, k), Cell(s, k)) for s in structures for k in counts]
@@ -164,8 +163,8 @@ def select(
     build = partial(_estimator, copy(problem), options | {"random_state": random_state, "n_jobs": n_jobs})
     best = build(cells[table[criterion].round(7).idxmin()])  # Of equal models, the simplest comes first.
     notes = [data.singular] if len(allowed) < len(structures) else []
-    leader = min(cells, key=partial(_value, problem, criterion))
-    if _value(problem, criterion, leader) < best.criteria_[criterion] - 1e-6:
+    leader = min(cells, key=value)
+    if value(leader) < best.criteria_[criterion] - 1e-6:
         notes.append(
             f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
             "Raise max_iter."
@@ -193,14 +192,13 @@ def _value(problem: Problem, criterion: str, cell: Cell) -> float:
 
 
 def _admit_blurred(
-    problem: Problem, cells: list[Cell], criterion: str, fit: Callable[[list[Cell]], list[Cell]]
+    problem: Problem, cells: list[Cell], value: Callable[[Cell], float], fit: Callable[[list[Cell]], list[Cell]]
 ) -> list[Cell]:
     """Give cells that became too thin a second chance, since a real group can lie on one level of a coarse column.
 
     They are refitted with a blur, and so is the leading cell. All then compete by the likelihood's lower bound, which
     a spike cannot inflate. Only the winner enters the table, where the likelihoods of spikes would not be comparable.
     """
-    value = partial(_value, problem, criterion)
     leader = min(cells, key=value)
     if not any(cell.went_thin for cell in cells) or not is_coarse(problem, leader):
         return cells
@@ -212,10 +210,15 @@ def _admit_blurred(
 
 
 def _confirm(
-    problem: Problem, cells: list[Cell], criterion: str, rng: np.random.Generator, mapper: Mapper, n_jobs: int | None
+    problem: Problem,
+    cells: list[Cell],
+    value: Callable[[Cell], float],
+    rng: np.random.Generator,
+    mapper: Mapper,
+    n_jobs: int | None,
 ) -> list[Cell]:
     """Give the three leading cells more care, since the choice rests on them."""
-    leaders = sorted(cells, key=partial(_value, problem, criterion))[:3]
+    leaders = sorted(cells, key=value)[:3]
     leaders = [cell for cell in leaders if cell.sound and cell.best.converged and cell.mode == "plain"]
     for new in confirm(problem, leaders, rng, mapper, n_jobs):
         if new.sound and new.best.converged:

@@ -26,7 +26,7 @@ def fit_cell(
         blurred = attempt(Cell(cell.structure, cell.k, "blurred"))
         if blurred.sound and blurred.best.rank > cell.best.rank:
             cell = blurred
-    if cell.best.failed or (cell.went_thin and not cell.sound):
+    if not cell.sound:
         cell = attempt(Cell(cell.structure, cell.k, "forced"))
     if cell.best.objective == -np.inf:
         raise ValueError(

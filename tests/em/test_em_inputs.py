@@ -95,6 +95,12 @@ def test_collinear_columns(spheres, groups):
     assert adjusted_rand_score(groups, fit.predict(frame)) == 1
 
 
+def test_too_few_rows_for_a_sound_fit_still_give_the_groups():
+    X = [[1, 2], [1, 4], [1, 0], [10, 2], [10, 4], [10, 0]]
+    with pytest.warns(ConvergenceWarning, match="too few rows"):
+        assert adjusted_rand_score([0, 0, 0, 1, 1, 1], em(X).predict(X)) == 1
+
+
 def test_more_columns_than_rows():
     X = np.random.default_rng(0).normal(size=(30, 200)) + 2 * (np.arange(30) < 15)[:, None]
     with pytest.warns(UserWarning, match="200 columns but only 30 distinct rows"):
