@@ -91,28 +91,28 @@ def searches(folder: Path) -> None:
     show("Default search (lower BIC is better)", header, lines)
 
 
+def per_iteration(make: Callable[..., Any], X: np.ndarray, long: int, repeats: int) -> tuple[float, Any]:
+    """Seconds for one more iteration, as the difference between a long and a short run, and the long run's fit."""
+    (few, _), (many, fit) = (timed(partial(make(max_iter=count).fit, X), repeats) for count in (2, long))
+    return (many - few) / (long - 2), fit
+
+
 def iterations() -> None:
-    """One more iteration, as the difference between a long and a short run from one start."""
+    """An iteration beside scikit-learn's, from one start."""
     lines = []
     for n, d in (200_000, 10), (20_000, 50):
         X, _ = groups(n, d, 10, 1.5)
         start = {"weights_init": np.full(10, 0.1), "means_init": X[:10], "precisions_init": np.array([np.eye(d)] * 10)}
-
-        def measure(
-            estimator: Any, long: int, repeats: int, X: np.ndarray = X, start: Any = start, **options: Any
-        ) -> tuple[float, float]:
-            """Seconds an iteration, and the mean log-likelihood after 12."""
-            fits = {i: estimator(10, n_init=1, tol=0, max_iter=i, **start, **options) for i in (2, 12, long)}
-            seconds = {i: timed(partial(fit.fit, X), repeats)[0] for i, fit in fits.items()}
-            return (seconds[long] - seconds[2]) / (long - 2), fits[12].score(X)
-
-        theirs, their_score = measure(mixture.GaussianMixture, 12, 2, init_params="random_from_data")
-        # Our first pass evaluates the start and makes no update, so after 12 passes we have made one update fewer.
-        (ours, score), (one, _) = measure(bm.GaussianMixture, 52, 3), measure(bm.GaussianMixture, 52, 2, n_jobs=1)
+        peer = partial(mixture.GaussianMixture, 10, tol=0, init_params="random_from_data", **start)
+        own = partial(bm.GaussianMixture, 10, tol=0, **start)
+        theirs, their_fit = per_iteration(peer, X, 12, 2)
+        (ours, _), (one, _) = per_iteration(own, X, 52, 3), per_iteration(partial(own, n_jobs=1), X, 52, 2)
+        # Our first pass only evaluates the start, so 13 passes make 12 updates.
+        their_score, score = their_fit.score(X), own(max_iter=13).fit(X).score(X)
         times = [f"{1e3 * theirs:.0f}", f"{1e3 * ours:.1f}", f"{theirs / ours:.0f}x", f"{theirs / one:.0f}x"]
         lines.append([f"{n:,} x {d}", *times, f"{their_score:.4f}", f"{score:.4f}"])
     header = ["Data", "scikit-learn (ms)", "bayesmix (ms)", "Ratio", "On one thread", "Its score", "Our score"]
-    show("EM iteration, 10 full components (score: mean log-likelihood after 12 from one start)", header, lines)
+    show("EM iteration, 10 full components (score: mean log-likelihood after 12 updates from one start)", header, lines)
 
 
 @numba.njit
