@@ -1,0 +1,28 @@
+"""Files that release 0.1.0 saved, with what the fits predicted before saving. Never regenerate them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import bayesmix as bm
+
+FOLDER = Path(__file__).with_name("format1")
+NEW_ROWS = pd.DataFrame({"waiting": [55, 68, 70], "eruptions": [2, 3.1, np.nan]})
+
+
+@pytest.mark.parametrize("method", ["em", "nuts", "advi"])
+def test_a_format_1_file_predicts_as_it_did(method):
+    expected = json.loads((FOLDER / "predictions.json").read_text())[method]
+    fit = bm.load(FOLDER / f"{method}.nc")
+    assert_allclose(fit.predict_proba(NEW_ROWS), expected["probabilities"], atol=1e-9)
+    assert_allclose(fit.score_samples(NEW_ROWS), expected["log_densities"], atol=1e-9)
+    assert fit.converged_ == expected["converged"]
+    assert "eruptions" in str(fit.summary())
+    if method != "em":
+        assert fit.diagnose().converged == expected["converged"]
+        assert fit.approximate_ == (method == "advi")
+        assert fit.membership()["row"].iloc[0] == pd.Timestamp("2021-03-01")
