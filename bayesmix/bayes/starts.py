@@ -1,5 +1,6 @@
 """Starting points: partitions of the rows, and parameters drawn given them."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -53,7 +54,8 @@ def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Gene
     """Labels drawn from EM's fit at each count that it can fit, best BIC first."""
     code = priors.covariance_type
     try:
-        search = select(_pilot(data, rng).T, counts, [code], random_state=int(rng.integers(2**31)), progress=False)
+        with warnings.catch_warnings(action="ignore"):  # EM's advice is not about the fit that the user asked for.
+            search = select(_pilot(data, rng).T, counts, [code], random_state=rng, n_jobs=1, progress=False)
     except ValueError:  # The prior can fit data on which plain EM is singular.
         return []
     found = []
