@@ -165,6 +165,9 @@ def sample_nuts(
         started.append(Chain(model, prior, data, start, target_accept, stream))
     sweeps = int(np.clip(_SMALL // data.columns.shape[1], 1, 4))
     modes, shift = modes_of([]), log_jacobian(data.columns, data.scale)
+    # Whatever must be compiled is compiled here, since Ctrl-C cannot interrupt a worker thread.
+    jump(prior, started[0].vector, data.columns, started[0].rows, data.missing, 0, modes, np.random.default_rng(0))
+    log_likelihood(prior, started[0].vector, data.columns, data.missing)
     for extension in count():
         # The chains first explore alone. They then settle with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
