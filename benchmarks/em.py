@@ -1,4 +1,4 @@
-"""EM beside mclust and scikit-learn in one run, as Markdown tables: ``python benchmarks/em.py [CSV ...]``.
+"""EM beside mclust and scikit-learn in one run, as Markdown tables: ``python -m benchmarks.em [CSV ...]``.
 
 The mclust rows need ``Rscript`` with mclust on the PATH, and take the gvhd data from that package. Each CSV file of
 numeric columns adds a search. Times are the best of a few runs, after compilation.
@@ -7,10 +7,8 @@ numeric columns adds a search. Times are the best of a few runs, after compilati
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +25,7 @@ import bayesmix as bm
 from bayesmix.core.kernel import accumulate
 from bayesmix.core.simd import WIDTH, fma, load, total
 from bayesmix.datasets import load_iris
+from benchmarks.common import groups, output, show, timed
 
 SEARCH = """
 suppressMessages(library(mclust)); X <- read.csv(commandArgs(TRUE)[1]); set.seed(1); seconds <- c()
@@ -43,35 +42,6 @@ for k in range(5):
 assert bm.GaussianMixture(5, random_state=0).fit(X).converged_
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / X.nbytes)
 """
-
-
-def timed(action: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
-    """The least of several wall times, and the last result."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = action()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
-def show(title: str, header: list[str], lines: list[list[str]]) -> None:
-    """Print a Markdown table."""
-    print(f"\n### {title}\n")
-    for line in [header, ["---"] * len(header), *lines]:
-        print(f"| {' | '.join(line)} |", flush=True)
-
-
-def groups(n: int, d: int, k: int, distance: float) -> tuple[np.ndarray, np.ndarray]:
-    """Unit spheres whose centres lie about `distance` from the origin, and the centres."""
-    rng = np.random.default_rng(0)
-    centres = distance / np.sqrt(d) * rng.normal(size=(k, d))
-    return rng.normal(size=(n, d)) + centres[rng.integers(0, k, n)], centres
-
-
-def output(*command: str | Path) -> str:
-    """What a command prints."""
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def searches(folder: Path) -> None:

@@ -5,10 +5,9 @@ the GIL. Each chain has its own random stream, so a seed gives the same draws fo
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
-from threading import Event, Lock
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Modes, Prior
 from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
+from bayesmix.core.parallel import check_interrupt, threads
 from bayesmix.core.progress import progress_bar
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
@@ -97,8 +97,8 @@ class Chain:
             return value
         return log_likelihood(prior, self.vector, columns, missing)[0]
 
-    def run(self, phase: Phase, turn: AbstractContextManager, tick: Callable[[], None]) -> Run:
-        """Go through a phase. ``turn`` is held while Python runs, and ``tick`` is called after each iteration."""
+    def run(self, phase: Phase, turn: AbstractContextManager, advance: Callable[[], object]) -> Run:
+        """Go through a phase. ``turn`` is held while Python runs, and ``advance`` is called after each iteration."""
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
         stats: dict[str, list[Any]] = {name: [] for name in [*_SKIPPED, "log_likelihood"]}
         self.nuts.tune = phase.tuning
@@ -115,26 +115,18 @@ class Chain:
             vectors[step], sizes[step] = self.vector, self.sizes
             for name, values in stats.items():
                 values.append(report[name])
-            tick()
+            check_interrupt()
+            advance()
         return Run(vectors, sizes, {name: np.array(values) for name, values in stats.items()})
 
 
-def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[], None]) -> Run:
-    """Advance every chain and stack their draws. An error or Ctrl-C stops all of them within an iteration."""
-    stop, prior, cells = Event(), chains[0].prior, chains[0].data.columns.size
-
-    def tick() -> None:
-        if stop.is_set():
-            raise InterruptedError
-        advance()
-
+def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[], object]) -> Run:
+    """Advance every chain and stack their draws. Ctrl-C stops all of them within an iteration."""
+    cells = chains[0].data.columns.size * chains[0].prior.slots
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
-    turn = Lock() if cells * prior.slots < 200_000 else nullcontext()
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            runs = list(pool.map(lambda chain: chain.run(phase, turn, tick), chains))
-        finally:
-            stop.set()
+    turn = Lock() if cells < 200_000 else nullcontext()
+    with threads(workers) as mapper:
+        runs = list(mapper(lambda chain: chain.run(phase, turn, advance), chains))
     stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}
     stats["acceptance_rate"], stats["step_size"] = stats.pop("mean_tree_accept"), stats.pop("step_size_bar")
     stats["n_steps"] = stats.pop("tree_size")

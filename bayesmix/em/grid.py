@@ -57,7 +57,7 @@ def _round(
     entries: dict[int, np.ndarray],
     heats: Heats,
     mapper: Mapper,
-    advance: Callable[[int], None],
+    advance: Callable[[int], object],
 ) -> list[Cell]:
     """Race the starts entered for some cells, which are replaced in `cells`. Returns those that clearly improved."""
     improved = []
@@ -83,7 +83,7 @@ def fit_grid(
     rng: np.random.Generator,
     mapper: Mapper,
     n_jobs: int | None,
-    advance: Callable[[int], None],
+    advance: Callable[[int], object],
 ) -> list[Cell]:
     """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell."""
     counts = sorted({cell.k for cell in cells})

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import xarray as xr
-from joblib import Parallel, delayed
 
 from bayesmix.core.compiled import compiled
 from bayesmix.core.kernel import log_densities
 from bayesmix.core.linalg import cholesky, invert_lower
+from bayesmix.core.parallel import threads
 from bayesmix.posterior.records import Draws
 
 _BLOCK_CELLS = 2**22  # Numbers held for one block of rows.
@@ -88,9 +88,8 @@ class Predictor:
         def work(rows: slice) -> np.ndarray:
             return summary(self.evaluate(values[rows], memberships)[memberships])
 
-        blocks = list(self.blocks(len(values), memberships))
-        parallel = Parallel(min(self.workers, len(blocks)), require="sharedmem")
-        return np.concatenate(parallel(map(delayed(work), blocks)), axis=-1)
+        with threads(self.workers) as mapper:
+            return np.concatenate(list(mapper(work, list(self.blocks(len(values), memberships)))), axis=-1)
 
     def log_density(self, values: np.ndarray) -> np.ndarray:
         """The log of the posterior predictive density, (rows,)."""

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayesmix.core.data import prepare
+from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
 
 
@@ -116,3 +117,12 @@ def test_no_writable_cache_is_no_error(tmp_path):
     (tmp_path / "file").touch()
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": str(tmp_path / "file/x")}
     assert start(**nowhere).communicate()[0] == "4.0 True\n"
+
+
+def test_progress_shows_in_a_notebook_and_not_in_a_log(capsys, monkeypatch):
+    for shown in (False, True):
+        if shown:
+            monkeypatch.setitem(sys.modules, "ipykernel", None)
+        with progress_bar("Sampling", 3) as advance:
+            advance()
+        assert ("Sampling" in capsys.readouterr().err) == shown
