@@ -97,7 +97,11 @@ def absorb(cell: Cell, races: Sequence[Race]) -> Cell:
 
 
 def hold(
-    problem: Problem, races: list[Race], mapper: Mapper, n_jobs: int | None, advance: Callable[[], None] = lambda: None
+    problem: Problem,
+    races: list[Race],
+    mapper: Mapper,
+    n_jobs: int | None,
+    advance: Callable[[], object] = lambda: None,
 ) -> list[Race]:
     """Hold races on all rows: side by side if the rows are few, and otherwise with the rows divided."""
     if problem.rows.whole is None:
@@ -125,7 +129,7 @@ def finish(
     tolerance: float,
     mapper: Mapper,
     n_jobs: int | None,
-    advance: Callable[[], None] = lambda: None,
+    advance: Callable[[], object] = lambda: None,
 ) -> list[Cell]:
     """The cells, taken from their best solutions to convergence on all rows."""
     finished: list[Cell] = []

@@ -137,7 +137,7 @@ def run_alone(race: Race, rows: Rows) -> Race:
     return race
 
 
-def run_together(races: Sequence[Race], rows: Rows, mapper: Mapper, advance: Callable[[], None]) -> None:
+def run_together(races: Sequence[Race], rows: Rows, mapper: Mapper, advance: Callable[[], object]) -> None:
     """Hold races on rows that are spread over threads or machines. One pass over the rows serves every run."""
     plans = [race.steps() for race in races]
     steps = [next(plan, None) for plan in plans]

@@ -230,6 +230,9 @@ def test_a_plain_script_compiles_nothing_more_and_stops_on_ctrl_c(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, "-c", f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r}, None, '__main__')"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        lines = [process.stdout.readline(), process.stdout.readline()]
-        process.send_signal(signal.SIGINT)
-        assert [*lines, process.communicate(timeout=120)[0]] == ["1 0\n", "sampling\n", "False 0\n"]
+        try:
+            lines = [process.stdout.readline(), process.stdout.readline()]
+            process.send_signal(signal.SIGINT)
+            assert [*lines, process.communicate(timeout=120)[0]] == ["1 0\n", "sampling\n", "False 0\n"]
+        finally:
+            process.kill()
