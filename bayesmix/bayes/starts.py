@@ -18,6 +18,7 @@ from bayesmix.em.search import select
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
 _PILOT_SWEEPS = 300
+_BIC_MARGIN = 100  # A count that trails by more is not worth a run of ADVI.
 
 
 def rows_of(columns: np.ndarray) -> np.ndarray:
@@ -51,7 +52,7 @@ def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.nda
 
 
 def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Generator) -> list[np.ndarray]:
-    """Labels drawn from EM's fit at each count that it can fit, best BIC first."""
+    """Labels drawn from EM's fit at up to three of the counts, best BIC first."""
     code = priors.covariance_type
     try:
         with warnings.catch_warnings(action="ignore"):  # EM's advice is not about the fit that the user asked for.
@@ -59,7 +60,7 @@ def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Gene
     except ValueError:  # The prior can fit data on which plain EM is singular.
         return []
     found = []
-    for count in search.table.dropna(subset="bic").sort_values("bic")["n_components"][:3]:
+    for count in search.top(3).query(f"difference < {_BIC_MARGIN}")["n_components"]:
         levels = search.model(code, count).predict_proba(data.columns.T).cumsum(axis=1)
         found.append((levels < levels[:, -1:] * rng.random((len(levels), 1))).sum(axis=1))
     return found
