@@ -73,19 +73,19 @@ def iris() -> None:
     calls = {
         "Hand-written PyMC, three components": "by_hand()",
         "bayesmix, three components": "ours(n_components=3, weight_concentration_prior_type='dirichlet_distribution')",
-        "bayesmix, Dirichlet process": "ours()",
+        "bayesmix, Dirichlet process, run next": "ours()",
     }
     lines, baseline = [], 0.0
-    for name, call in calls.items():
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        for name, call in calls.items():
             with patch.dict(os.environ, caches):
-                cold, (warm, (ess, r_hat)) = apart(call)[0], apart(call)
-        baseline = baseline or warm
-        lines.append(
-            [name, f"{cold:.0f}", f"{warm:.1f}", f"{baseline / warm:.1f}x", f"{ess / warm:.2f}", f"{r_hat:.2f}"]
-        )
-    show("Iris, whole process", ["Fit", "Cold (s)", "Warm (s)", "Ratio", "ESS a second", "R-hat"], lines)
+                first, (warm, (ess, r_hat)) = apart(call)[0], apart(call)
+            baseline = baseline or warm
+            lines.append(
+                [name, f"{first:.0f}", f"{warm:.1f}", f"{baseline / warm:.1f}x", f"{ess / warm:.2f}", f"{r_hat:.2f}"]
+            )
+    show("Iris, whole process", ["Fit", "First run (s)", "Warm (s)", "Ratio", "ESS a second", "R-hat"], lines)
 
 
 def growth() -> None:

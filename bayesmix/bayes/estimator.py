@@ -74,7 +74,7 @@ class BayesianGaussianMixture(FittedMixture):
     draws, tune, chains : int
         Draws kept and tuning iterations for each NUTS chain. ADVI gives one chain of ``draws`` independent draws.
     max_extensions : int
-        How often chains that have not converged are run on, each time with three times the sweeps between draws.
+        How often chains that have not converged are run on, each time with three times the moves between draws.
     target_accept : float
         NUTS's target acceptance rate.
     max_iter : int

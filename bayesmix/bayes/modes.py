@@ -1,7 +1,6 @@
 """Collecting the modes that the chains have visited, for `bayesmix.bayes.mode_jump`."""
 
 import numpy as np
-from sklearn.metrics import adjusted_rand_score
 
 from bayesmix.bayes.coordinates import to_mixtures
 from bayesmix.bayes.draws import Run
@@ -29,6 +28,15 @@ def modes_of(probabilities: list[np.ndarray], d: int = 0) -> Modes:
     return Modes(counts, shares, np.log(shares), np.max(doubts, axis=0) if doubts else np.zeros(0))
 
 
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two tables of probabilities put at least 99% of the rows in the same clusters."""
+    if first.shape != second.shape:
+        return False
+    together = np.zeros((first.shape[1],) * 2)
+    np.add.at(together, (first.argmax(axis=1), second.argmax(axis=1)), 1)
+    return bool(min(together.max(axis=0).sum(), together.max(axis=1).sum()) >= 0.99 * len(first))
+
+
 def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
     """One mode for each chain and each count that it held in the later half of a run, less the repeats."""
     half, visits = run.sizes.shape[1] // 2, []
@@ -45,7 +53,6 @@ def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
         log_weights, means, covariances, _ = to_mixtures(prior, vectors)
         clusters = align(Draws(np.exp(log_weights), means, covariances, sizes), count).take(slice(None), slice(count))
         table = Predictor(clusters).probabilities(columns.T)
-        same = (old for old in found if old.shape == table.shape)
-        if not any(adjusted_rand_score(old.argmax(axis=1), table.argmax(axis=1)) > 0.97 for old in same):
+        if not any(_alike(old, table) for old in found):
             found.append(table)
     return modes_of(found, prior.d)

@@ -30,7 +30,7 @@ from bayesmix.core.progress import progress_bar
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4
 # Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
-# sweeps, and every second draw a transition.
+# sweeps where the count is inferred, and not every draw has a transition.
 _SMALL = 1000
 _SKIPPED = {"diverging": False, "tree_size": 0, "mean_tree_accept": np.nan, "step_size_bar": np.nan}
 
@@ -41,6 +41,7 @@ class Phase(NamedTuple):
     steps: int
     tuning: bool
     sweeps: int
+    stride: int  # Iterations from one NUTS transition to the next, or 0 for none.
     modes: Modes
 
 
@@ -58,7 +59,6 @@ class Chain:
     ) -> None:
         self.prior, self.data, self.rng, (self.vector, self.sizes) = prior, data, rng, start
         self.rows = rows_of(data.columns)
-        self.stride = 2 if data.columns.shape[1] <= _SMALL else 1
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
         self.metric.learn(*start)
         self.model = model
@@ -103,12 +103,12 @@ class Chain:
         stats: dict[str, list[Any]] = {name: [] for name in [*_SKIPPED, "log_likelihood"]}
         self.nuts.tune = phase.tuning
         for step in range(phase.steps):
-            if phase.tuning and step in (phase.steps // 10, phase.steps // 3):
+            if phase.tuning and phase.stride and step == 0:
                 self.metric.learn(self.vector, self.sizes)
                 self.nuts.step_adapt.reset()
             report = _SKIPPED
             with np.errstate(all="ignore"):
-                if step % self.stride == 0:
+                if phase.stride and step % phase.stride == 0:
                     with turn:
                         report = self._glide()
                 report = report | {"log_likelihood": self._jump(phase.sweeps, phase.modes)}
@@ -148,33 +148,35 @@ def sample_nuts(
 ) -> Iterator[Run]:
     """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
 
-    Each run treats those before it as warm-up, and makes three times as many sweeps between draws. After
+    Each run treats those before it as warm-up, and makes three times as many moves between draws. After
     divergences it also takes smaller steps.
     """
     prior, model, started = priors.record(), build_model(priors, values), []
     for number, stream in enumerate(rng.spawn(chains)):
         start = settle(prior, data, chain_labels(priors, data, number, chains, stream), stream)
         started.append(Chain(model, prior, data, start, target_accept, stream))
-    sweeps = int(np.clip(_SMALL // data.columns.shape[1], 1, 4))
+    smallness = _SMALL // data.columns.shape[1]
+    stride = int(np.clip(2 * smallness, 1, 10))
+    sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
     modes, shift = modes_of([]), log_jacobian(data.columns, data.scale)
     # Whatever must be compiled is compiled here, since Ctrl-C cannot interrupt a worker thread.
     jump(prior, started[0].vector, data.columns, started[0].rows, data.missing, 0, modes, np.random.default_rng(0))
     log_likelihood(prior, started[0].vector, data.columns, data.missing)
     for extension in count():
-        # The chains first explore alone. They then settle with the modes that any of them has found.
+        # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             if alone:
-                run = run_chains(started, Phase(alone, True, sweeps, modes), workers, advance)
+                run = run_chains(started, Phase(alone, True, sweeps, 0, modes), workers, advance)
                 modes = find_modes(prior, run, data.columns)
-            run_chains(started, Phase(together, True, sweeps, modes), workers, advance)
-            run = run_chains(started, Phase(draws, False, sweeps, modes), workers, advance)
+            run_chains(started, Phase(together, True, sweeps, -(-stride // 3), modes), workers, advance)
+            run = run_chains(started, Phase(draws, False, sweeps, stride, modes), workers, advance)
         run.stats["log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         run.stats["sweeps"] = np.full((chains, draws), sweeps)
         yield run
-        sweeps, modes = 3 * sweeps, find_modes(prior, run, data.columns)
+        sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns)
         if run.stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3
             for chain in started:

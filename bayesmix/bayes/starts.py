@@ -4,7 +4,6 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
 
 from bayesmix.bayes.coordinates import to_state, to_vector
 from bayesmix.bayes.jump import draw_given_labels, jump
@@ -14,6 +13,7 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state
 from bayesmix.core.data import Data
+from bayesmix.em.partitions import k_means
 from bayesmix.em.search import select
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
@@ -46,9 +46,8 @@ def _pilot(data: Data, rng: np.random.Generator) -> np.ndarray:
 
 def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's nearest of ``count`` k-means++ seeds."""
-    rows = rows_of(data.columns)
-    seeds = kmeans_plusplus(rows, min(count, len(rows)), random_state=int(rng.integers(2**31)))[0]
-    return (2 * rows @ seeds.T - (seeds**2).sum(axis=1)).argmax(axis=1)
+    n = data.columns.shape[1]
+    return k_means(np.nan_to_num(data.columns), np.ones(n), rng.random((min(count, n), 2)), 0)
 
 
 def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Generator) -> list[np.ndarray]:
