@@ -27,6 +27,7 @@ from bayesmix.core.arguments import (
     check_memory,
     check_number,
     generator,
+    json_value,
     worker_count,
 )
 from bayesmix.core.data import Data, prepare
@@ -40,11 +41,6 @@ if TYPE_CHECKING:
 INFERENCES = ("nuts", "advi", "fullrank_advi")
 MAX_BAYES_COLUMNS = 100
 MAX_BAYES_COMPONENTS = 200
-
-
-def _plain(value: Any) -> Any:
-    """An argument as JSON can hold it. A random generator has no such form and is recorded as None."""
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else None
 
 
 class BayesianGaussianMixture(FittedMixture):
@@ -227,7 +223,7 @@ class BayesianGaussianMixture(FittedMixture):
             tree, diagnosis = self._sample(table, data, priors)
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),
-            options=json.dumps(self.get_params(), default=_plain),
+            options=json.dumps(self.get_params(), default=json_value),
             named=int(data.named),
             converged=int(diagnosis.converged),
         )

@@ -1,5 +1,6 @@
 """Checks of the user's arguments, and the limits beyond which a fit is refused."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Collection
@@ -67,6 +68,13 @@ def check_positive_definite(name: str, value: Any, d: int) -> np.ndarray:
 def check_components(value: Any) -> int:
     """`n_components` within its limit."""
     return check_integer("n_components", value, 1, MAX_COMPONENTS)
+
+
+def json_value(value: Any) -> Any:
+    """What JSON holds of a value that it has no form for: the fields of a prior, the list of an array, or else null."""
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else None
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -1,18 +1,18 @@
 """Saving and loading fits: one netCDF-4 file with a seal at its end. docs/saved-fits.md describes the format."""
 
-import dataclasses
 import hashlib
 import io
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import h5netcdf
 import numpy as np
 import xarray as xr
 
 from bayesmix import __version__
+from bayesmix.core.arguments import json_value
 from bayesmix.core.estimator import MixtureBase
 from bayesmix.core.structures import shaped
 from bayesmix.em.estimator import GaussianMixture
@@ -131,13 +131,6 @@ def _with_own_labels(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords({name: labels.decode(text).rename(name) for name, text in encoded.items()})
 
 
-def _plain(value: Any) -> Any:
-    """What JSON holds of a value that it has no form for: the fields of a prior, the list of an array, or else null."""
-    if dataclasses.is_dataclass(value):
-        return vars(value)
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else None
-
-
 def _em_tree(fit: GaussianMixture) -> xr.DataTree:
     arrays = {name: (dims, getattr(fit, f"{name}_")) for name, dims in _EM_ARRAYS.items()}
     results = {
@@ -146,8 +139,8 @@ def _em_tree(fit: GaussianMixture) -> xr.DataTree:
         if name.endswith("_") and not isinstance(value, np.ndarray)
     }
     attrs = {
-        "options": json.dumps(fit.get_params(deep=False), default=_plain),
-        "results": json.dumps(results, default=_plain),
+        "options": json.dumps(fit.get_params(deep=False), default=json_value),
+        "results": json.dumps(results, default=json_value),
         "named": int(hasattr(fit, "feature_names_in_")),
     }
     return xr.DataTree.from_dict(
