@@ -150,10 +150,13 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
     measures |= _parameter_table(posterior, counts, count)
     table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
     problems = _mixing(table, counts, log_likelihood, count)
-    result = Diagnosis(table, problems + _truncation(tree, weights), slow_mixing=bool(problems) and len(counts) > 1)
+    truncation = _truncation(tree, weights)
+    # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
+    cut_off = bool(truncation) and count == posterior.sizes["component"]
+    result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
     diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
     if diverging.sum() > MAX_DIVERGING * diverging.size:
-        result.slow_mixing = True
+        result.slow_mixing = not cut_off
         result.problems.append(
             f"{diverging.sum()} of {diverging.size} draws diverged. Raise target_accept, say to 0.95."
         )

@@ -80,6 +80,13 @@ def test_each_fault_is_named(tree, variable, where, change, message):
     assert message in str(diagnosis)
 
 
+def test_chains_are_not_extended_while_the_truncation_cuts_them_off(tree):
+    tree["sample_stats"]["log_likelihood"][:2] += 20
+    assert diagnose_nuts(tree, "dirichlet_process").slow_mixing
+    tree["posterior"]["n_clusters"][:] = 4
+    assert not diagnose_nuts(tree, "dirichlet_process").slow_mixing
+
+
 def test_one_chain_never_passes(tree):
     assert "One chain" in diagnose_nuts(tree.isel(chain=[0]), "sparse_dirichlet").problems[0]
 
