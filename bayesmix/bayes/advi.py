@@ -17,16 +17,18 @@ from pymc.variational.inference import KLqp
 from pymc.variational.updates import adam
 from scipy import sparse
 
-from bayesmix.bayes.coordinates import layout_of
+from bayesmix.bayes.coordinates import layout_of, to_state
 from bayesmix.bayes.curvature import curvature, roots, stick_deviations
 from bayesmix.bayes.density import log_likelihood, log_prior
 from bayesmix.bayes.ops import INTERPRETED, LogDensity
 from bayesmix.bayes.records import Prior
+from bayesmix.bayes.weights import log_weights_of
 from bayesmix.core.data import Data
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
 _PLATEAUS = 3
 _TOLERANCE = 0.1  # Nats.
+EMPTIED = 0.2  # Rows. A component that holds even one has a weight of about 0.56 of a row.
 
 
 class Target:
@@ -51,6 +53,11 @@ class Target:
     def vector(self, point: np.ndarray) -> np.ndarray:
         """The model's vector at a whitened point."""
         return self.start + self.forward @ point
+
+    def sizes(self, point: np.ndarray) -> np.ndarray:
+        """The rows that each component's weight stands for."""
+        logits = to_state(self.prior, self.vector(point)).logits
+        return self.data.columns.shape[1] * np.exp(log_weights_of(logits, self.prior.slots))
 
     def _likelihood(self, vector: np.ndarray, columns: np.ndarray) -> tuple[float, np.ndarray]:
         return log_likelihood(self.prior, vector, columns, self.data.missing)
@@ -135,7 +142,7 @@ def _factor(spread: np.ndarray, size: int, full_rank: bool) -> Any:
 
 
 def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator) -> Approximation:
-    """Run Adam until the ELBO has stopped rising at three successively smaller step sizes.
+    """Run Adam until the ELBO has stopped rising at three successively smaller step sizes, or a component empties.
 
     The iterates of a window are averaged, and the ELBO of that average is estimated from all rows with the same random
     numbers each time, so that a change in it is a change in the fit.
@@ -163,6 +170,6 @@ def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Gene
         before = ratios
         steps.append(steps[-1] + window)
         path.append(float(ratios.mean()))
-        if plateaus == _PLATEAUS or steps[-1] >= max_iter:
+        if plateaus == _PLATEAUS or steps[-1] >= max_iter or target.sizes(fit.mean).min() < EMPTIED:
             return fit._replace(steps=steps[1:], path=path, settled=plateaus == _PLATEAUS)
         target.anchor_at(fit.mean)

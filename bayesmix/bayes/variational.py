@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from scipy.special import gammaln, softmax
 
-from bayesmix.bayes.advi import Approximation, Target, optimise
+from bayesmix.bayes.advi import EMPTIED, Approximation, Target, optimise
 from bayesmix.bayes.coordinates import layout_of, to_state, to_vector
 from bayesmix.bayes.draws import Run, log_jacobian
 from bayesmix.bayes.labels import draw_labels
@@ -54,10 +54,21 @@ def _run_start(
     check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
     vector, sizes = settle(prior, data, labels, rng)
     fit = optimise(Target(prior, data, vector, sizes, batch, rng), full_rank, max_iter, rng)
+    state, sizes = to_state(prior, fit.target.vector(fit.mean)), fit.target.sizes(fit.mean)
+    if sizes.min() < EMPTIED and prior.slots > 1:
+        # The run now describes a smaller count, and a Gaussian is a poor fit to the emptied component's prior.
+        labels = draw_labels(prior, state, data.columns, data.missing, rng)
+        labels[labels == sizes.argmin()] = sizes.argmax()
+        return _run_start(prior, data, labels, full_rank, batch, max_iter, rng)
     ratios = fit.log_ratios(rng.standard_normal((1000 if len(labels) <= LARGE else 100, size)))
-    concentration = to_state(prior, fit.target.vector(fit.mean)).hyper[CONCENTRATION]
     elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
-    return Start(fit, prior.slots, elbo, ratios, _log_relabellings(prior, concentration, sizes))
+    return Start(
+        fit,
+        prior.slots,
+        elbo,
+        ratios,
+        _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)),
+    )
 
 
 def _complete(

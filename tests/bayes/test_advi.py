@@ -51,6 +51,15 @@ def test_ten_components_shrink_to_the_four_stretched_blobs(inference):
     assert v_measure_score(groups, fit.predict(rows)) >= 0.97
 
 
+def test_a_start_with_a_surplus_cluster_ends_without_it(monkeypatch):
+    rows, groups = two_groups(n=300)
+    groups[:3] = 2
+    monkeypatch.setattr("bayesmix.bayes.variational.candidate_labels", lambda *_: [groups])
+    fit = quick(inference="advi").fit(rows)
+    assert fit.converged_
+    assert fit.diagnose().table["n_clusters"].tolist() == [2]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("code", CODES)
 def test_every_structure(code):
