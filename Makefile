@@ -2,7 +2,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-floors lint benchmark clean-cache clean
+.PHONY: demo test test-slow test-floors lint benchmark clean
 
 demo: $(VENV)/.installed  ## Fit the Palmer penguins by both methods; results go to demo-results/
 	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --known species --out demo-results --seed 1 --overwrite
@@ -27,9 +27,6 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an otherwise idle machine
 	$(BIN)/python -m benchmarks.em
 	$(BIN)/python -m benchmarks.bayes
-
-clean-cache:  ## Forget compiled code
-	find bayesmix -name '*.nb[ic]' -delete
 
 clean:
 	rm -rf .venv .venv-floors build dist demo-results

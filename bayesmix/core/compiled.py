@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import Any, cast
 
 import numba
-from numba.core import event
-from numba.core.types import unliteral
-from numba.extending import register_jitable
+from numba import extending, types
+from numba.core import cgutils, event
+
+from bayesmix.core.cache import Cache
 
 NOTICE = "bayesmix is compiling for this machine. This can take a few minutes; later runs reuse the result."
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
@@ -19,16 +21,37 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     # Numba caches beside the source, or else in the user's cache folder. With neither writable, each process compiles.
     with suppress(RuntimeError):
-        dispatcher.enable_caching()
+        dispatcher._cache = Cache(function)
     # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
     template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(unliteral, args)), keywords)
+    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return cast(Function, dispatcher)
 
 
 def internal[Function: Callable[..., Any]](function: Function) -> Function:
     """As `compiled`, for a function that only compiled code calls. It compiles faster, having no Python entry."""
-    return register_jitable(**_OPTIONS)(function)
+    return extending.register_jitable(**_OPTIONS)(function)
+
+
+def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, kind, [_uncounted(context, builder, *part) for part in parts])
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    array.meminfo = cgutils.get_null_value(array.meminfo.type)
+    return array._getvalue()
+
+
+@intrinsic
+def borrowed(typing: Any, value: Any) -> Any:
+    """An array, or a tuple of arrays and numbers, as views that Numba does not count references to.
+
+    Every call counts each array of its arguments in and out, atomically, which on small matrices costs as much as the
+    arithmetic. Borrow only a function's own arguments, which its caller keeps alive, and return no view of them.
+    """
+    return value(value), lambda context, builder, _, args: _uncounted(context, builder, value, args[0])
 
 
 class _Notice(event.Listener):

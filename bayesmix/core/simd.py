@@ -11,10 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, extending, types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from bayesmix.core.compiled import intrinsic
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
 LANES = 8 if "+avx512f" in _FEATURES else 4
@@ -36,7 +38,6 @@ class _VectorModel(models.PrimitiveModel):
 
 
 vector = _VectorType()
-intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
 
 
 def _arithmetic(function: Callable[..., Any], instruction: str) -> None:

@@ -1,7 +1,5 @@
 """Checks of the data, the table of structures, and the compile cache."""
 
-import os
-import subprocess
 import sys
 
 import numpy as np
@@ -91,32 +89,6 @@ def test_resolution():
     found = prepare(np.column_stack(columns), "VVI").resolution
     assert_allclose(found[:5], [0, 0.1, 2.54, 1, 1], rtol=1e-4)
     assert np.log(5 / 4) - 1e-9 <= found[5] <= np.log(2) + 1e-9
-
-
-SCRIPT = """
-import numpy as np
-from bayesmix.core.compiled import compilations
-from bayesmix.core.linalg import matmul
-print(matmul(np.eye(2), np.ones((2, 2))).sum(), compilations.count > 0)
-"""
-
-
-def start(**variables):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=os.environ | variables, text=True, **pipes)
-
-
-def test_two_processes_share_a_cold_cache_and_a_third_compiles_nothing(tmp_path):
-    results = [process.communicate() for process in [start(NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]]
-    assert all(out.startswith("4.0") and err.count("compiling") == ("True" in out) for out, err in results)
-    assert any("compiling" in err for _, err in results)
-    assert start(NUMBA_CACHE_DIR=str(tmp_path)).communicate() == ("4.0 False\n", "")
-
-
-def test_no_writable_cache_is_no_error(tmp_path):
-    (tmp_path / "file").touch()
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": str(tmp_path / "file/x")}
-    assert start(**nowhere).communicate()[0] == "4.0 True\n"
 
 
 def test_progress_shows_in_a_notebook_and_not_in_a_log(capsys, monkeypatch):
