@@ -33,7 +33,7 @@ from bayesmix.bayes.records import (
     State,
 )
 from bayesmix.bayes.state import adopt, along_axes, copied, copy_slot, hyper_floor
-from bayesmix.core.compiled import internal
+from bayesmix.core.compiled import borrowed, internal
 from bayesmix.core.linalg import eigh
 
 
@@ -63,6 +63,7 @@ def propose_slot(
 
     Own axes take part only with ``turn``, and otherwise count as fixed.
     """
+    state = borrowed(state)
     d, size, pull, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
     spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + size))
     if turn and prior.rotation == OWN_AXES:

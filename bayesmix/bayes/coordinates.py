@@ -19,7 +19,7 @@ from bayesmix.bayes.orientation import angles_from_axes, axes_from_angles, turn_
 from bayesmix.bayes.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, Floats, Prior, State
 from bayesmix.bayes.state import blank_state, hyper_floor, precision_of
 from bayesmix.bayes.weights import log_weights_of, stick_count
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import borrowed, compiled, internal
 from bayesmix.core.linalg import matmul
 
 WARP = 3.0
@@ -201,6 +201,7 @@ def to_vector(prior: Prior, state: State) -> Floats:
 @compiled
 def to_mixtures(prior: Prior, vectors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Log weights, means, covariances and hyperparameters of each row of ``vectors``."""
+    prior = borrowed(prior)
     n, slots, d = len(vectors), prior.slots, prior.d
     log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, 3))
     covariances = np.zeros((n, slots, d, d))

@@ -43,7 +43,7 @@ from bayesmix.bayes.records import (
 )
 from bayesmix.bayes.state import along_axes, factors_of, is_diagonal, kernel_weights, precision_of
 from bayesmix.bayes.weights import log_beta, softplus, stick_shapes, total_of
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import borrowed, compiled, internal
 from bayesmix.core.kernel import accumulate
 from bayesmix.core.linalg import matmul
 
@@ -63,6 +63,7 @@ def pull_statistics(
     prior: Prior, vector: Floats, state: State, counts: Floats, sums: Floats, scatters: Floats, gradient: Floats
 ) -> None:
     """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
+    state, gradient = borrowed((state, gradient))
     d, layout = prior.d, layout_of(prior)
     for k in range(prior.slots):
         if counts[k] == 0:
@@ -91,6 +92,7 @@ def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats
 @compiled
 def log_likelihood(prior: Prior, vector: Floats, columns: Floats, missing: bool) -> tuple[float, Floats]:
     """The log-likelihood of ``columns`` (d, n), labels summed out, and its gradient."""
+    prior, vector = borrowed((prior, vector))
     state, gradient = to_state(prior, vector), np.zeros(len(vector))
     factors = factors_of(prior, state)
     log_weights = kernel_weights(prior, state, factors)
@@ -207,6 +209,7 @@ def _lkj_slopes(prior: Prior, state: State, k: int, has_volume: bool, has_form: 
 @compiled
 def log_prior(prior: Prior, vector: Floats) -> tuple[float, Floats]:
     """The normalised log prior density of the vector, and its gradient."""
+    prior, vector = borrowed((prior, vector))
     d, layout, state = prior.d, layout_of(prior), to_state(prior, vector)
     center, degrees = state.center, state.hyper[DEGREES]
     gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(3), np.zeros((d, d))

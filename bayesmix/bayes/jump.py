@@ -5,26 +5,31 @@ parameters, moves them by Gibbs and split-merge updates, and draws the parameter
 leaves the joint posterior unchanged, and so the whole leaves the model's posterior unchanged.
 """
 
+import math
+
 import numpy as np
 
 from bayesmix.bayes.conditionals import accepts, propose_hyper, update_covariances
 from bayesmix.bayes.coordinates import to_state, to_vector
+from bayesmix.bayes.density import log_likelihood
 from bayesmix.bayes.labels import choose, draw_labels, draw_missing, sweep_labels, tally
 from bayesmix.bayes.mode_jump import jump_to_mode
-from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Modes, Prior, State
+from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Modes, Path, Prior, State
 from bayesmix.bayes.split_merge import split_or_merge, transfer_row
 from bayesmix.bayes.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
 from bayesmix.bayes.weights import draw_logits, log_allocation, total_of
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import borrowed, compiled, internal
 
 PROPOSALS_PER_SWEEP = 4
 _MOST_TRANSFERS = 8
 
 
 @internal
-def _reorder_slots(prior: Prior, state: State, sizes: Floats, labels: Integers, rng: np.random.Generator) -> None:
+def _reorder_slots(prior: Prior, state: State, labels: Integers, rng: np.random.Generator) -> None:
     """Exchange clusters between slots, since stick-breaking is not indifferent to their order."""
-    concentration, sizes, slots = state.hyper[CONCENTRATION], sizes.copy(), prior.slots
+    concentration, sizes, slots = state.hyper[CONCENTRATION], np.zeros(prior.slots), prior.slots
+    for label in labels:
+        sizes[label] += 1
     source, target = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
     for k in range(slots):
         source[k] = k
@@ -50,6 +55,7 @@ def _reorder_slots(prior: Prior, state: State, sizes: Floats, labels: Integers, 
 @compiled
 def draw_given_labels(prior: Prior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
     """Update every parameter given the labels."""
+    prior, state, groups = borrowed((prior, state, groups))
     update_covariances(prior, state, groups, force, rng)
     shape, rate = prior.hyper[MEAN_PRECISION, 1], prior.hyper[MEAN_PRECISION, 2]
     for k in range(prior.slots):
@@ -76,50 +82,58 @@ def draw_given_labels(prior: Prior, state: State, groups: Groups, force: bool, r
 def jump(
     prior: Prior,
     vector: Floats,
+    sizes: Floats,
     columns: Floats,
     rows: Floats,
     missing: bool,
+    steps: int,
     sweeps: int,
     modes: Modes,
     rng: np.random.Generator,
-) -> tuple[Floats, Floats, Integers]:
-    """One jump step.
+) -> Path:
+    """Make ``steps`` jump steps. One that would leave floating point's reach is not taken.
 
     Parameters
     ----------
-    vector : (size,) array
-        The current point.
+    vector, sizes : (size,) and (slots,) arrays
+        The current point, and the slot sizes that were drawn with it.
     columns, rows : (d, n) and (n, d) arrays
         The data in both layouts. Missing cells of ``rows`` are overwritten.
     sweeps : int
-        Passes over the labels, each with its split-merge proposals.
+        Passes over the labels in each step, each with its split-merge proposals.
     modes : Modes
         Where whole partitions are proposed from. It may be empty.
-
-    Returns
-    -------
-    vector, sizes, labels
-        The new point, and the slot sizes and labels that were drawn with it.
     """
-    state, sizes = to_state(prior, vector), np.zeros(prior.slots)
-    labels = draw_labels(prior, state, columns, missing, rng)
-    for _ in range(sweeps):
-        if missing:
-            draw_missing(prior, state, columns, labels, rows, rng)
-        if prior.process:
-            for k in range(prior.slots):
-                sizes[k] = 0.0
-            for label in labels:
-                sizes[label] += 1
-            _reorder_slots(prior, state, sizes, labels, rng)
-        sweep_labels(prior, state, rows, labels, rng)
-        groups = tally(prior, rows, labels)
-        for _ in range(PROPOSALS_PER_SWEEP):
-            groups = split_or_merge(prior, state, groups, rows, labels, rng)
-        for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
-            groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
-        if len(modes.counts) > 1:
-            groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
-        draw_given_labels(prior, state, groups, False, rng)
-        sizes = groups.sizes
-    return to_vector(prior, state), sizes, labels
+    prior, columns, rows, modes = borrowed((prior, columns, rows, modes))
+    vectors, tallies = np.zeros((steps, len(vector))), np.zeros((steps, prior.slots))
+    log_likelihoods, labels = np.zeros(steps), np.zeros(0, np.int64)
+    for step in range(steps):
+        state, new_sizes = to_state(prior, vector), sizes
+        labels = draw_labels(prior, state, columns, missing, rng)
+        for _ in range(sweeps):
+            if missing:
+                draw_missing(prior, state, columns, labels, rows, rng)
+            if prior.process:
+                _reorder_slots(prior, state, labels, rng)
+            sweep_labels(prior, state, rows, labels, rng)
+            groups = tally(prior, rows, labels)
+            for _ in range(PROPOSALS_PER_SWEEP):
+                groups = split_or_merge(prior, state, groups, rows, labels, rng)
+            for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
+                groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
+            if len(modes.counts) > 1:
+                groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
+            draw_given_labels(prior, state, groups, False, rng)
+            new_sizes = groups.sizes
+        new_vector = to_vector(prior, state)
+        value, gradient = log_likelihood(prior, new_vector, columns, missing)
+        if math.isfinite(value + total_of(new_vector) + total_of(gradient)):
+            vector, sizes = new_vector, new_sizes
+        else:
+            value = log_likelihood(prior, vector, columns, missing)[0]
+        log_likelihoods[step] = value
+        for i in range(len(vector)):
+            vectors[step, i] = vector[i]
+        for k in range(prior.slots):
+            tallies[step, k] = sizes[k]
+    return Path(vectors, tallies, log_likelihoods, labels)

@@ -8,7 +8,7 @@ from bayesmix.bayes.matrices import root
 from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Prior, State
 from bayesmix.bayes.state import factors_of, is_diagonal, kernel_weights, precision_of, rounding_penalty
 from bayesmix.bayes.weights import expected_weights, total_of
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import borrowed, compiled, internal
 from bayesmix.core.kernel import log_densities
 
 
@@ -111,6 +111,7 @@ def sweep_labels(prior: Prior, state: State, rows: Floats, labels: Integers, rng
     an empty slot wherever it lies (compare algorithm 8 of Neal 2000). Empty slots first enter by an upper bound on
     their weight, and are evaluated only when that bound is drawn.
     """
+    state, labels = borrowed((state, labels))
     slots, d, pull = prior.slots, prior.d, state.hyper[MEAN_PRECISION]
     width = 1 if is_diagonal(prior) else d
     factors, sizes, sums = factors_of(prior, state), np.zeros(slots), np.zeros((slots, d))

@@ -5,15 +5,14 @@ the GIL. Each chain has its own random stream, so a seed gives the same draws fo
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
 
-from bayesmix.bayes.density import log_likelihood, log_prior
+from bayesmix.bayes.density import log_prior
 from bayesmix.bayes.draws import Run, log_jacobian
 from bayesmix.bayes.jump import jump
 from bayesmix.bayes.metric import ClusterMetric
@@ -21,7 +20,7 @@ from bayesmix.bayes.model import build_model
 from bayesmix.bayes.modes import find_modes, modes_of
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.records import Modes, Prior
+from bayesmix.bayes.records import Modes, Path, Prior
 from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
 from bayesmix.core.parallel import check_interrupt, threads
@@ -32,17 +31,34 @@ MAX_TREE_DEPTH = 4
 # Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
 # sweeps where the count is inferred, and not every draw has a transition.
 _SMALL = 1000
-_SKIPPED = {"diverging": False, "tree_size": 0, "mean_tree_accept": np.nan, "step_size_bar": np.nan}
+_SHARED_CELLS = 200_000  # Rows x columns x components.
+# Our name for each of PyMC's statistics, and its value in a draw that has no transition.
+_STATS = {
+    "diverging": ("diverging", False),
+    "mean_tree_accept": ("acceptance_rate", np.nan),
+    "step_size_bar": ("step_size", np.nan),
+    "tree_size": ("n_steps", 0),
+}
 
 
 class Phase(NamedTuple):
     """A stretch of iterations that every chain goes through before they next compare modes."""
 
     steps: int
-    tuning: bool
     sweeps: int
-    stride: int  # Iterations from one NUTS transition to the next, or 0 for none.
+    stride: int  # Jump steps made in one go, and so from one NUTS transition to the next.
     modes: Modes
+    nuts: Literal["off", "tuning", "sampling"]
+
+
+class Posterior:
+    """The model's log density and gradient as PyMC evaluates them, which one chain at a time may do."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model, self.turn = model, Lock()
+        point = {"parameters": np.zeros(model["parameters"].type.shape)}
+        self.function = model.logp_dlogp_function(ravel_inputs=True, initial_point=point, mode=INTERPRETED)
+        self.function.trust_input = True
 
 
 class Chain:
@@ -50,7 +66,7 @@ class Chain:
 
     def __init__(
         self,
-        model: pm.Model,
+        posterior: Posterior,
         prior: Prior,
         data: Data,
         start: tuple[np.ndarray, np.ndarray],
@@ -60,76 +76,67 @@ class Chain:
         self.prior, self.data, self.rng, (self.vector, self.sizes) = prior, data, rng, start
         self.rows = rows_of(data.columns)
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
-        self.metric.learn(*start)
-        self.model = model
+        self.posterior = posterior
         self.aim(target_accept)
 
     def aim(self, target_accept: float) -> None:
         """Start NUTS afresh, to be tuned to this acceptance rate."""
         self.nuts = pm.NUTS(
-            model=self.model,
+            model=self.posterior.model,
+            logp_dlogp_func=self.posterior.function,
             potential=self.metric,
             max_treedepth=MAX_TREE_DEPTH,
             early_max_treedepth=MAX_TREE_DEPTH,
             target_accept=target_accept,
             step_scale=0.25 * len(self.vector) ** 0.25,
             initial_point={"parameters": self.vector},
-            compile_kwargs={"mode": INTERPRETED},
             rng=self.rng.spawn(1)[0],
         )
 
-    def _glide(self) -> dict[str, Any]:
-        """One NUTS transition, refused if it ends where another mass matrix applies."""
+    def refit(self) -> None:
+        """Fit the mass matrix to the present clusters, and forget the step size that suited the old one."""
+        self.metric.learn(self.vector, self.sizes)
+        self.nuts.step_adapt.reset()
+
+    def glide(self) -> dict[str, Any] | None:
+        """One NUTS transition if any cluster is free to move, refused if it ends where another mass matrix applies."""
         if not (self.metric.follow(self.vector) and np.isfinite(log_prior(self.prior, self.vector)[1]).all()):
-            return _SKIPPED
-        point, (stats,) = self.nuts.step({"parameters": self.vector})
+            return None
+        with np.errstate(all="ignore"):
+            point, (stats,) = self.nuts.step({"parameters": self.vector})
         if np.array_equal(self.metric.match(point["parameters"]), self.metric.starts):
             self.vector = point["parameters"]
         return stats
 
-    def _jump(self, sweeps: int, modes: Modes) -> float:
-        """One jump step, and the log-likelihood after it. One that leaves floating point's reach is not taken."""
-        prior, columns, missing = self.prior, self.data.columns, self.data.missing
-        vector, sizes, _ = jump(prior, self.vector, columns, self.rows, missing, sweeps, modes, self.rng)
-        value, gradient = log_likelihood(prior, vector, columns, missing)
-        if np.isfinite(value + vector.sum() + gradient.sum()):
-            self.vector, self.sizes = vector, sizes
-            return value
-        return log_likelihood(prior, self.vector, columns, missing)[0]
+    def jump(self, steps: int, sweeps: int, modes: Modes) -> Path:
+        """The path of some jump steps from here."""
+        columns, missing = self.data.columns, self.data.missing
+        return jump(self.prior, self.vector, self.sizes, columns, self.rows, missing, steps, sweeps, modes, self.rng)
 
-    def run(self, phase: Phase, turn: AbstractContextManager, advance: Callable[[], object]) -> Run:
-        """Go through a phase. ``turn`` is held while Python runs, and ``advance`` is called after each iteration."""
+    def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
+        """Go through a phase. ``advance`` is told of the iterations made."""
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
-        stats: dict[str, list[Any]] = {name: [] for name in [*_SKIPPED, "log_likelihood"]}
-        self.nuts.tune = phase.tuning
-        for step in range(phase.steps):
-            if phase.tuning and phase.stride and step == 0:
-                self.metric.learn(self.vector, self.sizes)
-                self.nuts.step_adapt.reset()
-            report = _SKIPPED
-            with np.errstate(all="ignore"):
-                if phase.stride and step % phase.stride == 0:
-                    with turn:
-                        report = self._glide()
-                report = report | {"log_likelihood": self._jump(phase.sweeps, phase.modes)}
-            vectors[step], sizes[step] = self.vector, self.sizes
-            for name, values in stats.items():
-                values.append(report[name])
+        stats = {name: np.full(phase.steps, blank) for name, blank in [("log_likelihood", np.nan), *_STATS.values()]}
+        self.nuts.tune = phase.nuts == "tuning"
+        for first in range(0, phase.steps, phase.stride):
+            with self.posterior.turn:
+                if phase.nuts != "off" and (report := self.glide()):
+                    for theirs, (ours, _) in _STATS.items():
+                        stats[ours][first] = report[theirs]
+            last = min(first + phase.stride, phase.steps)
+            path = self.jump(last - first, phase.sweeps, phase.modes)
+            vectors[first:last], sizes[first:last], stats["log_likelihood"][first:last], _ = path
+            self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
             check_interrupt()
-            advance()
-        return Run(vectors, sizes, {name: np.array(values) for name, values in stats.items()})
+            advance(last - first)
+        return Run(vectors, sizes, stats)
 
 
-def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[], object]) -> Run:
-    """Advance every chain and stack their draws. Ctrl-C stops all of them within an iteration."""
-    cells = chains[0].data.columns.size * chains[0].prior.slots
-    # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
-    turn = Lock() if cells < 200_000 else nullcontext()
+def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object]) -> Run:
+    """Advance every chain and stack their draws. Ctrl-C stops all of them within a stride."""
     with threads(workers) as mapper:
-        runs = list(mapper(lambda chain: chain.run(phase, turn, advance), chains))
+        runs = list(mapper(lambda chain: chain.run(phase, advance), chains))
     stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}
-    stats["acceptance_rate"], stats["step_size"] = stats.pop("mean_tree_accept"), stats.pop("step_size_bar")
-    stats["n_steps"] = stats.pop("tree_size")
     return Run(np.stack([run.vectors for run in runs]), np.stack([run.sizes for run in runs]), stats)
 
 
@@ -152,26 +159,28 @@ def sample_nuts(
     divergences it also takes smaller steps.
     """
     prior, model, started = priors.record(), build_model(priors, values), []
+    # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
+    shared = Posterior(model) if data.columns.size * prior.slots < _SHARED_CELLS else None
     for number, stream in enumerate(rng.spawn(chains)):
         start = settle(prior, data, chain_labels(priors, data, number, chains, stream), stream)
-        started.append(Chain(model, prior, data, start, target_accept, stream))
+        started.append(Chain(shared or Posterior(model), prior, data, start, target_accept, stream))
     smallness = _SMALL // data.columns.shape[1]
     stride = int(np.clip(2 * smallness, 1, 10))
     sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
     modes, shift = modes_of([]), log_jacobian(data.columns, data.scale)
-    # Whatever must be compiled is compiled here, since Ctrl-C cannot interrupt a worker thread.
-    jump(prior, started[0].vector, data.columns, started[0].rows, data.missing, 0, modes, np.random.default_rng(0))
-    log_likelihood(prior, started[0].vector, data.columns, data.missing)
+    started[0].jump(0, sweeps, modes)  # It compiles here, since Ctrl-C cannot interrupt a worker thread.
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             if alone:
-                run = run_chains(started, Phase(alone, True, sweeps, 0, modes), workers, advance)
+                run = run_chains(started, Phase(alone, sweeps, stride, modes, "off"), workers, advance)
                 modes = find_modes(prior, run, data.columns)
-            run_chains(started, Phase(together, True, sweeps, -(-stride // 3), modes), workers, advance)
-            run = run_chains(started, Phase(draws, False, sweeps, stride, modes), workers, advance)
+            for chain in started:
+                chain.refit()
+            run_chains(started, Phase(together, sweeps, -(-stride // 3), modes, "tuning"), workers, advance)
+            run = run_chains(started, Phase(draws, sweeps, stride, modes, "sampling"), workers, advance)
         run.stats["log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         run.stats["sweeps"] = np.full((chains, draws), sweeps)

@@ -9,7 +9,7 @@ from pytensor.compile.mode import Mode
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
-from pytensor.link.vm import VMLinker
+from pytensor.link.basic import PerformLinker
 from pytensor.tensor.elemwise import Elemwise
 
 
@@ -55,6 +55,4 @@ def _call_numpy(_: Any, node: Apply) -> list[Any] | None:
 
 
 # The work is inside the Ops, so the few nodes between them run in Python.
-INTERPRETED = Mode(VMLinker(use_cloop=False, c_thunks=False, allow_gc=False), "fast_compile").register(
-    (dfs_rewriter(_call_numpy), 1000)
-)
+INTERPRETED = Mode(PerformLinker(allow_gc=False), "fast_compile").register((dfs_rewriter(_call_numpy), 1000))

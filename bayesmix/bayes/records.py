@@ -128,3 +128,21 @@ class Modes(NamedTuple):
     shares: Floats
     log_shares: Floats
     doubt: Floats
+
+
+class Path(NamedTuple):
+    """Where each of several jump steps ended.
+
+    Attributes
+    ----------
+    vectors : (steps, size) array
+    sizes : (steps, slots) array
+    log_likelihoods : (steps,) array
+    labels : (n,) array
+        Those that the last step drew.
+    """
+
+    vectors: Floats
+    sizes: Floats
+    log_likelihoods: Floats
+    labels: Integers

@@ -32,7 +32,7 @@ from bayesmix.bayes.records import (
 from bayesmix.bayes.state import adopt, copied, is_diagonal, precision_of
 from bayesmix.bayes.transport import carry_shared, weigh
 from bayesmix.bayes.weights import expected_weights, total_of
-from bayesmix.core.compiled import internal
+from bayesmix.core.compiled import borrowed, internal
 from bayesmix.core.linalg import matmul
 
 
@@ -113,6 +113,7 @@ def split_or_merge(
     prior: Prior, state: State, groups: Groups, rows: Floats, labels: Integers, rng: np.random.Generator
 ) -> Groups:
     """Try one move. ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned."""
+    state, labels = borrowed((state, labels))
     n, gap = len(labels), np.zeros(prior.d)
     first = int(rng.random() * n)
     second = (first + 1 + int(rng.random() * (n - 1))) % n

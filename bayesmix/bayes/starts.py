@@ -15,6 +15,7 @@ from bayesmix.bayes.state import blank_state
 from bayesmix.core.data import Data
 from bayesmix.em.partitions import k_means
 from bayesmix.em.search import select
+from bayesmix.posterior.predictive import draw_components
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
 _PILOT_SWEEPS = 300
@@ -58,11 +59,9 @@ def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Gene
             search = select(_pilot(data, rng).T, counts, [code], random_state=rng, n_jobs=1, progress=False)
     except ValueError:  # The prior can fit data on which plain EM is singular.
         return []
-    found = []
-    for count in search.top(3).query(f"difference < {_BIC_MARGIN}")["n_components"]:
-        levels = search.model(code, count).predict_proba(data.columns.T).cumsum(axis=1)
-        found.append((levels < levels[:, -1:] * rng.random((len(levels), 1))).sum(axis=1))
-    return found
+    top = search.top(3)
+    fits = [search.model(code, count) for count in top["n_components"][top["difference"] < _BIC_MARGIN]]
+    return [draw_components(fit.predict_proba(data.columns.T).T, rng) for fit in fits]
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -93,8 +92,9 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> li
     pilot = replace(data, columns=_pilot(data, rng))
     rows = rows_of(pilot.columns)
     for count in (1, _most_clusters(priors, data)) if inferred else (most, most):
-        vector = settle(prior, pilot, scattered_labels(pilot, count, rng), rng)[0]
-        for _ in range(_PILOT_SWEEPS // 10):
-            vector = jump(prior, vector, pilot.columns, rows, data.missing, 10, modes_of([]), rng)[0]
+        vector, sizes = settle(prior, pilot, scattered_labels(pilot, count, rng), rng)
+        for _ in range(_PILOT_SWEEPS // 10):  # In short goes, between which Ctrl-C is heard.
+            path = jump(prior, vector, sizes, pilot.columns, rows, data.missing, 1, 10, modes_of([]), rng)
+            vector, sizes = path.vectors[0], path.sizes[0]
         found.append(draw_labels(prior, to_state(prior, vector), data.columns, data.missing, rng))
     return found

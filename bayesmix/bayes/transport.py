@@ -37,7 +37,7 @@ from bayesmix.bayes.records import (
 )
 from bayesmix.bayes.state import along_axes
 from bayesmix.bayes.weights import log_allocation
-from bayesmix.core.compiled import internal
+from bayesmix.core.compiled import borrowed, internal
 from bayesmix.core.linalg import eigh, invert_lower, matmul
 
 
@@ -83,6 +83,7 @@ def _pooled(prior: Prior, state: State, groups: Groups) -> tuple[float, Floats]:
 @internal
 def carry_shared(prior: Prior, trial: State, before: Groups, after: Groups) -> bool:
     """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
+    trial, before, after = borrowed((trial, before, after))
     old_volume, old_shape = _pooled(prior, trial, before)
     if prior.rotation == SHARED_AXES:
         turn = matmul(_principal_axes(prior, trial, after), transposed(_principal_axes(prior, trial, before)))
@@ -114,6 +115,7 @@ def weigh(
 
     ``kept`` and ``other`` are the slots whose rows change, or -1 if all do. With ``redraw`` their own parts are drawn.
     """
+    state, groups = borrowed((state, groups))
     total = log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes)
     if carried:
         total += log_shared_prior(prior, state)

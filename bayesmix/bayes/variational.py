@@ -15,8 +15,8 @@ from bayesmix.bayes.labels import draw_labels
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import CONCENTRATION, Prior
 from bayesmix.bayes.starts import candidate_labels, settle
-from bayesmix.bayes.state import blank_state, refresh_empty
-from bayesmix.bayes.weights import draw_logits, log_allocation, log_weights_of
+from bayesmix.bayes.state import refresh_empty
+from bayesmix.bayes.weights import draw_logits, log_allocation, log_weights_of, stick_count
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.data import Data
 from bayesmix.core.progress import progress_bar
@@ -75,10 +75,10 @@ def _complete(
     prior: Prior, data: Data, start: Start, point: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A draw of the whole model, with the surplus components from their prior, and the sizes of its components."""
-    fitted, state = to_state(start.fit.target.prior, start.fit.target.vector(point)), blank_state(prior)
+    fitted = to_state(start.fit.target.prior, start.fit.target.vector(point))
     source = np.minimum(np.arange(prior.slots), start.n_clusters - 1)
     state = fitted._replace(
-        logits=state.logits,
+        logits=np.empty(stick_count(prior)),
         **{name: getattr(fitted, name)[source] for name in ("means", "log_volumes", "forms", "axes")},
     )
     refresh_empty(prior, state, (np.arange(prior.slots) < start.n_clusters).astype(float), rng)

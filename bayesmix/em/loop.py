@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import borrowed, compiled, internal
 from bayesmix.core.kernel import sweep
 from bayesmix.core.simd import WIDTH, fma, load, splat, store, total
 from bayesmix.em.maximize import multiply
@@ -257,6 +257,7 @@ def iterate(
     missing: bool,
 ) -> None:
     """Advance each chosen run until it ends or has made `passes` passes in all, and then judge its best mixture."""
+    runs, model = borrowed((runs, model))
     nothing, diagonal, n = np.zeros((0, 0)), model.orientation == 0, columns.shape[1]
     for run in chosen:
         numbers = runs.numbers[run]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmix.posterior.predictive import Predictor
+from bayesmix.posterior.predictive import Predictor, draw_components
 
 
 def impute_cells(predictor: Predictor, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
@@ -21,8 +21,7 @@ def impute_cells(predictor: Predictor, values: np.ndarray, ci_prob: float, rng: 
         for rows in np.array_split(members, 1 + len(members) * means.size // 2**22):
             shares = predictor.evaluate(values[rows], True)[1]
             centres = means[:, :, None, gaps] + (values[rows][:, ~gaps] - means[:, :, None, ~gaps]) @ slopes.mT
-            levels = shares.cumsum(axis=1)
-            labels = (levels < levels[:, -1:] * rng.random((len(means), 1, len(rows)))).sum(axis=1)
+            labels = draw_components(shares, rng)
             cells = centres[draw, labels, np.arange(len(rows))]
             cells += deviations[draw, labels] * rng.standard_normal(cells.shape)
             place = np.ix_(rows, gaps)

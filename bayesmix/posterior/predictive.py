@@ -57,6 +57,13 @@ def _evaluate(
                 shares[s, k, row] = scores[k, row] / total
 
 
+def draw_components(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's component (..., rows), drawn in proportion to ``shares`` (..., components, rows)."""
+    levels = shares.cumsum(axis=-2)
+    totals = levels[..., -1:, :]
+    return (levels < totals * rng.random(totals.shape)).sum(axis=-2)
+
+
 class Predictor:
     """Draws made ready for the kernel."""
 
@@ -124,8 +131,7 @@ class Predictor:
         draws, components = self.log_weights.shape
         labels = np.empty((draws, len(values)), np.int8 if components < 128 else np.int16)
         for rows in self.blocks(len(values), True):
-            levels = self.evaluate(values[rows], True)[1].cumsum(axis=1)
-            labels[:, rows] = (levels < levels[:, -1:] * rng.random((draws, 1, levels.shape[2]))).sum(axis=1)
+            labels[:, rows] = draw_components(self.evaluate(values[rows], True)[1], rng)
         return labels
 
 

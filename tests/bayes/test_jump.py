@@ -48,7 +48,7 @@ def test_labels_follow_the_enumerated_posterior(weights):
     prior, columns, drawn = priors.record(), rows.T.copy(), []
     vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns)
     for _ in range(12_000):
-        vector, _, labels = jump(prior, vector, columns, rows, False, 1, modes, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), columns, rows, False, 1, 1, modes, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = array_stats.mcse(found[:, None, :])
@@ -87,7 +87,8 @@ def drift(priors, n, replicates, rng):
         rows, labels = simulate(np.exp(log_weights), means, covariances, n, rng)
         columns = rows.T.copy()
         columns[: prior.d - 1, 0] = np.nan
-        moved, _, new_labels = jump(prior, vector, columns, rows_of(columns), True, 8, some_modes(columns), rng)
+        sizes, modes = np.bincount(labels, minlength=prior.slots).astype(float), some_modes(columns)
+        (moved,), _, _, new_labels = jump(prior, vector, sizes, columns, rows_of(columns), True, 1, 8, modes, rng)
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
     varying = changes.std(axis=0) > 1e-6

@@ -8,7 +8,7 @@ from bayes_support import conjugate_update, quick, two_groups
 from bayesmix import BayesianGaussianMixture
 from bayesmix.bayes.coordinates import to_mixtures
 from bayesmix.bayes.model import build_model
-from bayesmix.bayes.nuts import Chain
+from bayesmix.bayes.nuts import Chain, Posterior
 from bayesmix.bayes.starts import settle
 from bayesmix.core.structures import CODES
 from bayesmix.datasets import load_galaxies
@@ -20,10 +20,12 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     (rows, groups), rng = two_groups(gap=15), np.random.default_rng(0)
     priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
     prior, data = priors.record(), calibration.unscaled(rows)
-    chain, vectors = Chain(build_model(priors, rows), prior, data, settle(prior, data, groups, rng), 0.8, rng), []
+    posterior, vectors = Posterior(build_model(priors, rows)), []
+    chain = Chain(posterior, prior, data, settle(prior, data, groups, rng), 0.8, rng)
+    chain.refit()
     for step in range(2200):
         chain.nuts.tune = step < 200
-        chain._glide()
+        chain.glide()
         vectors.append(chain.vector)
     log_weights, means, covariances, _ = to_mixtures(prior, np.array(vectors[200:]))
     found, expected = [np.exp(log_weights[:, :1])], [[62 / 104]]
