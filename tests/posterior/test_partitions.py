@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mutual_info_score
 
-from bayesmix.posterior import partitions
+from bayesmix.posterior import partition_search
 from bayesmix.posterior.partitions import best_partition, similarity_matrix
 
 
@@ -60,7 +60,7 @@ def test_ball_follows_its_definition(ci_prob):
 
 
 def test_recovers_a_partition_that_was_never_drawn_from_thinned_draws(monkeypatch):
-    monkeypatch.setattr(partitions, "_SCREENING_CELLS", 10_000)
+    monkeypatch.setattr(partition_search, "_SCREENING_CELLS", 10_000)
     truth = np.repeat([2, 0, 1], [100, 600, 300])
     best = best_partition(noisy_draws(np.random.default_rng(2), truth, 300, 0.1, 5))
     assert_array_equal(best.labels, truth)
