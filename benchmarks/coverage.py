@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal, sem
 
 import bayesmix as bm
 from bayesmix.bayes.estimator import INFERENCES
-from bayesmix.posterior.predictive import simulate
+from bayesmix.core.simulation import simulate
 from benchmarks.common import show
 
 WEIGHTS, MEANS = np.array([0.65, 0.35]), np.array([[0.0, 0.0], [2.5, 2.0]])

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
+import arviz_base  # noqa: F401 (its import inspects every loaded module, and so is quickest first)
 import numpy as np
 import pandas as pd
 import xarray as xr

@@ -102,9 +102,7 @@ class FittedMixture(MixtureBase):
         """
         values, index = self._rows(X)
         predictor = self._predictor(self._clusters(n_clusters))
-        return self._marked(
-            membership_table(predictor.intervals(values, check_number("ci_prob", ci_prob, 0, 1)), index)
-        )
+        return self._marked(membership_table(predictor.intervals(values, ci_prob), index))
 
     def assign(self, X: Any = None, threshold: float = 0.8, ci_prob: float | None = None) -> np.ndarray:
         """Each row's most probable cluster, or -1 where its probability is below ``threshold``, (n,).
@@ -119,7 +117,6 @@ class FittedMixture(MixtureBase):
 
     def summary(self, ci_prob: float = 0.95, n_clusters: int | None = None) -> pd.DataFrame:
         """Each cluster's weight, size, means, standard deviations and correlations, with credible intervals."""
-        ci_prob = check_number("ci_prob", ci_prob, 0, 1)
         return self._marked(parameter_table(self._clusters(n_clusters), self._column_names(), ci_prob))
 
     def diagnose(self) -> Diagnosis:

@@ -19,7 +19,7 @@ from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state, draw_from_prior
-from bayesmix.posterior.predictive import simulate
+from bayesmix.core.simulation import simulate
 
 
 def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]:

@@ -178,7 +178,7 @@ def _write_report(
     """The report comes after the other results are in place, so that nothing that stops it can cost the fits."""
     kept = f"The other results are in {folder}, but {REPORT} was not written."
     try:
-        from bayesmix.report import write_report
+        from bayesmix.report.page import write_report
 
         write_report(
             folder / REPORT,

@@ -16,9 +16,7 @@ from bayesmix.core.tables import as_pandas, is_dask, match_columns, read_table
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search import Search
-from bayesmix.posterior.alignment import given_count
 from bayesmix.posterior.partitions import Partition
-from bayesmix.posterior.records import Draws
 
 type Mixture = GaussianMixture | BayesianGaussianMixture
 
@@ -69,11 +67,6 @@ def cluster_count(fit: Mixture) -> int:
     return fit.n_clusters_ if isinstance(fit, BayesianGaussianMixture) else len(fit.weights_)
 
 
-def cluster_draws(fit: BayesianGaussianMixture) -> Draws:
-    """The clusters of the draws that have the most probable count."""
-    return given_count(Draws.of(fit.idata_["posterior"]), fit.n_clusters_)
-
-
 def method_of(model: Any) -> str:
     """A few words on how a clustering was made."""
     if isinstance(model, BayesianGaussianMixture):
@@ -90,6 +83,12 @@ def caveat_of(model: Any) -> str:
         "approximate": getattr(model, "approximate_", False),
     }
     return ", ".join(text for text, applies in caveats.items() if applies)
+
+
+def marked(title: str, *models: Any) -> str:
+    """A title or name, with the caveats of the fits that it stands for."""
+    caveats = ", ".join(dict.fromkeys(filter(None, map(caveat_of, models))))
+    return f"{title} ({caveats})" if caveats else title
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bayesmix.comparison.clusterings import Clustering, cluster_draws, shared_rows
+from bayesmix.comparison.clusterings import Clustering, shared_rows
+from bayesmix.core.arguments import tails
 from bayesmix.posterior.predictive import Predictor
 
 
@@ -26,16 +27,16 @@ def doubted_rows(
 
     The columns are the posterior `mean`, `lower` and `upper` of the probability of EM's cluster.
     """
-    tail, rows = (1 - ci_prob) / 2, np.flatnonzero((em.certainty >= sure) & (em.labels >= 0))
+    levels, rows = tails(ci_prob), np.flatnonzero((em.certainty >= sure) & (em.labels >= 0))
     members = counterparts(em, bayes)[em.labels[rows]]
     assert bayes.probabilities is not None
     means = (bayes.probabilities[rows] * members).sum(axis=1)
     # By Markov's inequality, no row with a higher mean can have that much of its posterior below `doubt`.
-    possible = means <= 1 - tail * (1 - doubt)
+    possible = means <= 1 - levels[0] * (1 - doubt)
     rows, members, means = rows[possible], members[possible], means[possible]
-    predictor, bounds = Predictor(cluster_draws(bayes.model)), np.empty((2, len(rows)))
+    predictor, bounds = Predictor(bayes.model._clusters(None)), np.empty((2, len(rows)))
     for block in predictor.blocks(len(rows), True):
         shares = np.einsum("skn,nk->sn", predictor.evaluate(values[rows[block]], True)[1], members[block])
-        bounds[:, block] = np.quantile(shares, [tail, 1 - tail], axis=0)
+        bounds[:, block] = np.quantile(shares, levels, axis=0)
     table = pd.DataFrame({"mean": means, "lower": bounds[0], "upper": bounds[1]}, rows)
     return table[table["lower"] < doubt].sort_values("lower", kind="stable")

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesmix.posterior.tables import NotedFrame
+
 # By the first word of a column's name. Other columns have three decimals.
 _DECIMALS = dict.fromkeys(["aic", "bic", "icl", "difference", "elbo", "elpd", "log", "p", "se"], 1) | {
     "high": 0,
@@ -82,21 +84,11 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, table.index, table.columns).loc[:, (cells != "").any(axis=0)]
 
 
-class CaveatFrame(pd.DataFrame):
-    """A DataFrame that shows, under its figures, the caveat of each fit in ``attrs["caveats"]``."""
+class CaveatFrame(NotedFrame):
+    """A table that shows the caveat of each fit in ``attrs["caveats"]``."""
 
-    @property
-    def _constructor(self) -> type:
-        return CaveatFrame
-
-    def _caveats(self) -> str:
+    def _note(self) -> str:
         return " ".join(f"{name!r} is {caveat}." for name, caveat in self.attrs.get("caveats", {}).items())
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self._caveats()}"
-
-    def _repr_html_(self) -> str:
-        return f"{super()._repr_html_()}<p>{escape(self._caveats())}</p>"
 
 
 class Section(NamedTuple):

@@ -17,6 +17,7 @@ from bayesmix.comparison.clusterings import (
     caveat_of,
     in_row_order,
     is_mixture,
+    marked,
     match,
     method_of,
     read_clustering,
@@ -106,7 +107,7 @@ class Comparison(Printed):
 
     def _shown(self, name: str) -> str:
         """A fit's name with its caveat."""
-        return f"{name} ({caveat})" if (caveat := caveat_of(self.fits[name])) else name
+        return marked(name, self.fits[name])
 
     def _describe(self, name: str) -> dict[str, Any]:
         labels = self._common[name]

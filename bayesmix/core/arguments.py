@@ -70,6 +70,11 @@ def check_components(value: Any) -> int:
     return check_integer("n_components", value, 1, MAX_COMPONENTS)
 
 
+def tails(ci_prob: Any) -> np.ndarray:
+    """The two quantiles that bound an equal-tailed interval of this probability."""
+    return (1 + np.array([-1, 1]) * check_number("ci_prob", ci_prob, 0, 1)) / 2
+
+
 def json_value(value: Any) -> Any:
     """What JSON holds of a value that it has no form for: the fields of a prior, the list of an array, or else null."""
     if dataclasses.is_dataclass(value):

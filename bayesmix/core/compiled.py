@@ -35,7 +35,7 @@ def internal[Function: Callable[..., Any]](function: Function) -> Function:
 
 def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
-        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        parts = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, kind, [_uncounted(context, builder, *part) for part in parts])
     if not isinstance(kind, types.Array):
         return value

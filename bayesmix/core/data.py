@@ -97,13 +97,13 @@ def prepare(
     center, deviations, resolution, typical = np.transpose(
         [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
     )
-    scale = common_scale(deviations, structure)
+    scale = _common_scale(deviations, structure)
     columns -= center[:, None]
     columns /= scale[:, None]
     remote = _find_outlier(columns, counted, typical / scale, table)
     # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
     kept = columns[:, counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]]
-    check_distinct(kept, n_components)
+    _check_distinct(kept, n_components)
     singular = _find_singularity(kept, typical / scale, table.names)
     if singular and not (allow_singular or structure.diagonal):
         raise ValueError(singular)
@@ -125,7 +125,7 @@ def prepare(
     )
 
 
-def common_scale(deviations: np.ndarray, structure: Structure) -> np.ndarray:
+def _common_scale(deviations: np.ndarray, structure: Structure) -> np.ndarray:
     """What to divide each column by, given its standard deviation (d,)."""
     if structure.scale_free:
         return deviations.copy()
@@ -144,7 +144,7 @@ def count_distinct(columns: np.ndarray, enough: int) -> int:
     return min(len(seen), enough)
 
 
-def check_distinct(columns: np.ndarray, n_components: int) -> None:
+def _check_distinct(columns: np.ndarray, n_components: int) -> None:
     """Refuse more components than distinct rows."""
     if n_components > 1 and (distinct := count_distinct(columns, n_components)) < n_components:
         raise ValueError(

@@ -9,8 +9,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_number
-from bayesmix.core.data import Data, prepare
-from bayesmix.core.structures import Structure
+from bayesmix.core.data import Data
 from bayesmix.core.tables import as_pandas, has_names, match_columns, read_table, read_weights
 
 
@@ -33,13 +32,6 @@ class MixtureBase(DensityMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
 
-    def _prepare(self, X: Any, structure: Structure | str, sample_weight: Any = None, **options: Any) -> Data:
-        """Check and scale the data to fit, and remember their columns. See `bayesmix.core.data.prepare`."""
-        self._forget()
-        data = prepare(X, structure, sample_weight, **options)
-        self._remember_columns(data)
-        return data
-
     def _remember_columns(self, data: Data) -> None:
         self.n_features_in_ = len(data.names)
         if data.named:
@@ -54,6 +46,8 @@ class MixtureBase(DensityMixin, BaseEstimator):
         Where both the fit and `X` have column names they are matched, and other columns are ignored.
         """
         check_is_fitted(self)
+        if X is None:
+            raise ValueError("An EM fit does not keep its rows. Pass them as X.")
         X = as_pandas(X)
         if hasattr(self, "feature_names_in_") and has_names(X):
             X = match_columns(X, self._column_names())
@@ -70,7 +64,7 @@ class MixtureBase(DensityMixin, BaseEstimator):
         """The label of each row's most probable component."""
         return probabilities.argmax(axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any = None) -> np.ndarray:
         """Each row's most probable component, (n,)."""
         return self._labels(self.predict_proba(X))
 
@@ -78,28 +72,28 @@ class MixtureBase(DensityMixin, BaseEstimator):
         """Fit, and return each row's most probable component, (n,)."""
         return self.fit(X, y, **fit_options).predict(X)
 
-    def uncertainty(self, X: Any) -> np.ndarray:
+    def uncertainty(self, X: Any = None) -> np.ndarray:
         """One minus each row's largest membership probability, (n,)."""
         return 1 - self.predict_proba(X).max(axis=1)
 
-    def entropy(self, X: Any) -> np.ndarray:
+    def entropy(self, X: Any = None) -> np.ndarray:
         """The entropy of each row's membership probabilities in nats, (n,). Its sum is the classification entropy."""
         return entr(self.predict_proba(X)).sum(axis=1)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows."""
         densities = self.score_samples(X)
         if sample_weight is None:
             return float(densities.mean())
         return float(np.average(densities, weights=read_weights(sample_weight, self._rows(X)[1])))
 
-    def assign(self, X: Any, threshold: float = 0.8) -> np.ndarray:
+    def assign(self, X: Any = None, threshold: float = 0.8) -> np.ndarray:
         """Each row's most probable component, or -1 where its probability is below `threshold`, (n,)."""
         check_number("threshold", threshold, 0, 1, closed=True)
         probabilities = self.predict_proba(X)
         return np.where(probabilities.max(axis=1) >= threshold, self._labels(probabilities), -1)
 
-    def outliers(self, X: Any, contamination: float = 0.05, reference: Any = None) -> np.ndarray:
+    def outliers(self, X: Any = None, contamination: float = 0.05, reference: Any = None) -> np.ndarray:
         """Flag the rows of lowest density, (n,) booleans.
 
         Parameters

@@ -27,7 +27,6 @@ from bayesmix.core.compiled import compiled, internal
 from bayesmix.core.missing import (
     HALF_LOG_2PI,
     add_conditional_covariances,
-    conditional,
     fill_block,
     group_patterns,
     precisions_of,
@@ -47,8 +46,6 @@ from bayesmix.core.simd import (
     store,
     total,
 )
-
-__all__ = ["accumulate", "conditional", "exp", "log_densities", "sweep"]
 
 BLOCK = 256  # Rows worked on together, few enough to stay in the processor's nearest caches.
 _STRIDE = BLOCK + 8  # Not a power of two, so that the lines of a block do not compete for the same cache sets.

@@ -45,6 +45,23 @@ def invert_lower(lower: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _factor_each(covariances: np.ndarray) -> np.ndarray:
+    factors = np.zeros(covariances.shape)
+    for k in range(len(covariances)):
+        factor = invert_lower(cholesky(covariances[k]))
+        for i in range(len(factor)):
+            for j in range(i + 1):
+                factors[k, i, j] = factor[i, j]
+    return factors
+
+
+def precision_factors(covariances: np.ndarray) -> np.ndarray:
+    """The kernel's factors of `covariances` (..., d, d), with NaN where one is numerically singular."""
+    stack = np.array(covariances, order="C").reshape(-1, *covariances.shape[-2:])
+    return _factor_each(stack).reshape(covariances.shape)
+
+
+@compiled
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The product of `a` (p, q) and `b` (q, r)."""
     product = np.zeros((a.shape[0], b.shape[1]))

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.compiled import internal
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -176,40 +176,10 @@ def add_conditional_covariances(
                         scatters[k, i, cells[b]] += weight * inverse[a, b]
 
 
-@compiled
-def conditional(x: np.ndarray, mean: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distribution of a row's missing cells given its observed ones, under one Gaussian.
+def conditionals(precisions: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How m missing cells, marked in `gaps` (d,), depend on the others under each of the `precisions` (..., d, d).
 
-    Parameters
-    ----------
-    x, mean : (d,) arrays
-        The row, with NaN for a missing cell, and the Gaussian's mean.
-    factor : (d, d) array
-        Lower triangular, with precision ``factor.T @ factor``.
-
-    Returns
-    -------
-    filled : (d,) array
-        The row with conditional means in its missing cells.
-    covariance : (d, d) array
-        The conditional covariance, zero outside the missing cells.
+    Returns the slopes (..., m, d - m) on the others' deviations from their means, and the covariances (..., m, m).
     """
-    d = len(x)
-    block, factors, filled = np.zeros((d, 1)), np.zeros((1, d, d)), np.zeros(d)
-    for i in range(d):
-        block[i, 0] = x[i]
-        filled[i] = mean[i] if math.isnan(x[i]) else x[i]
-        for j in range(i + 1):
-            factors[0, i, j] = factor[i, j]
-    cells, inverse, covariance = np.empty(d, np.int64), np.zeros((d, d)), np.zeros((d, d))
-    count = _split_cells(block, 0, cells)
-    precisions = precisions_of(factors)
-    _invert_part(precisions, 0, cells, count, inverse)
-    for b in range(count):
-        pull = 0.0
-        for c in range(count, d):
-            pull += precisions[0, cells[b], cells[c]] * (x[cells[c]] - mean[cells[c]])
-        for a in range(count):
-            filled[cells[a]] -= inverse[a, b] * pull
-            covariance[cells[a], cells[b]] = inverse[a, b]
-    return filled, covariance
+    covariances = np.linalg.inv(precisions[..., gaps, :][..., gaps])
+    return -covariances @ precisions[..., gaps, :][..., ~gaps], covariances

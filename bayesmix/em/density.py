@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from bayesmix.core.missing import conditionals
 from bayesmix.core.parallel import threads
 from bayesmix.em.rows import Part, Request, divide
 
@@ -105,9 +106,8 @@ class Density:
             patterns, pattern_of = np.unique(absent[rows], axis=0, return_inverse=True)
             for number, lacking in enumerate(patterns):
                 own = np.flatnonzero(pattern_of == number)
-                lines = precisions[:, lacking]
-                slopes = np.linalg.solve(lines[:, :, lacking], lines[:, :, ~lacking])
+                slopes = conditionals(precisions, lacking)[0]
                 shifts = (scaled[own][:, ~lacking] - means[:, None, ~lacking]) @ slopes.mT
-                expected[np.ix_(own, lacking)] -= np.einsum("nk,knm->nm", probabilities[own, : len(means)], shifts)
+                expected[np.ix_(own, lacking)] += np.einsum("nk,knm->nm", probabilities[own, : len(means)], shifts)
         out[rows] = np.where(absent[rows], self.center + self.scale * expected, values[rows])
         return out

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_integer, generator
 from bayesmix.core.estimator import MixtureBase
-from bayesmix.core.linalg import cholesky, invert_lower
+from bayesmix.core.linalg import precision_factors
+from bayesmix.core.simulation import simulate
 from bayesmix.core.structures import resolve, shaped
 from bayesmix.core.tables import as_pandas, has_names, is_dask, match_columns, read_weights
 from bayesmix.em.assessment import criteria
@@ -67,7 +68,7 @@ class FittedMixture(MixtureBase):
         labels = probabilities.argmax(axis=1)
         return np.where(labels == len(self.weights_), -1, labels)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any = None) -> np.ndarray:
         """Each row's most probable component, or -1 for noise, (n,)."""
         return self._on_rows(self._density().labels, X)
 
@@ -79,7 +80,7 @@ class FittedMixture(MixtureBase):
         """The log density of each row's observed cells, (n,)."""
         return self._on_rows(self._density().log_densities, X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows that have an observed cell."""
         log_likelihood, _, n = self._totals(X, sample_weight).tolist()
         return log_likelihood / n if n else 0.0
@@ -96,10 +97,10 @@ class FittedMixture(MixtureBase):
             frame.isetitem(found.index(name), column)
         return frame
 
-    def _totals(self, X: Any, sample_weight: Any, partial: bool = False) -> np.ndarray:
+    def _totals(self, X: Any, sample_weight: Any, is_part: bool = False) -> np.ndarray:
         if not is_dask(X):
             values, labels = self._rows(X)
-            return self._density().totals(values, read_weights(sample_weight, labels, partial))
+            return self._density().totals(values, read_weights(sample_weight, labels, is_part))
         from bayesmix.em.partitioned import add_over
 
         return add_over(X, sample_weight, lambda part, weights: self._totals(part, weights, True))
@@ -127,28 +128,21 @@ class FittedMixture(MixtureBase):
         """Rows (n, d) drawn from the mixture, and their components (n,). By default the fit's own seed is used."""
         check_is_fitted(self)
         rng = generator(self.random_state if random_state is None else random_state)
-        k, d = self.means_.shape
-        weights = np.append(self.weights_, self.noise_weight_)
-        labels = rng.choice(k + 1, check_integer("n_samples", n_samples), p=weights / weights.sum())
-        X = rng.normal(size=(n_samples, d))
-        for component, (mean, covariance) in enumerate(zip(self.means_, self.full_covariances_, strict=True)):
-            X[labels == component] = mean + X[labels == component] @ cholesky(np.array(covariance)).T
+        (k, d), weights = self.means_.shape, np.append(self.weights_, self.noise_weight_)
+        X, labels = simulate(weights, self.means_, self.full_covariances_, check_integer("n_samples", n_samples), rng)
         if (noise := labels == k).any():
             X[noise] = self.noise_center_ + self.noise_widths_ * rng.uniform(-0.5, 0.5, (noise.sum(), d))
         return X, np.where(noise, -1, labels)
 
-    def _precision_factors(self) -> np.ndarray:
-        return np.array([invert_lower(cholesky(np.array(matrix))) for matrix in self.full_covariances_])
-
     @property
     def precisions_cholesky_(self) -> np.ndarray:
         """Upper triangular U with precision ``U @ U.T``, in the shape of `covariances_`."""
-        return shaped(self._precision_factors().mT, self.covariance_type)
+        return shaped(precision_factors(self.full_covariances_).mT, self.covariance_type)
 
     @property
     def precisions_(self) -> np.ndarray:
         """The inverse covariances, in the shape of `covariances_`."""
-        factors = self._precision_factors()
+        factors = precision_factors(self.full_covariances_)
         return shaped(factors.mT @ factors, self.covariance_type)
 
     @property

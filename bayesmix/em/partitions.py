@@ -37,7 +37,7 @@ def _merged_cost(
 
 
 @compiled
-def agglomerate(points: np.ndarray, row_weights: np.ndarray, offset: float) -> np.ndarray:
+def agglomerate(points: np.ndarray, offset: float) -> np.ndarray:
     """Merge clusters greedily by the classification likelihood of unconstrained Gaussians.
 
     Returns the merges (m - 1, 2) in order: the cluster that remains, and the one that joins it.
@@ -47,8 +47,7 @@ def agglomerate(points: np.ndarray, row_weights: np.ndarray, offset: float) -> n
     costs, rises, nearest = np.zeros(m), np.zeros((m, m)), np.zeros(m, np.int64)
     merges = np.zeros((m - 1, 2), np.int64)
     for a in range(m):
-        weights[a] = row_weights[a]
-        costs[a] = weights[a] * math.log(offset / weights[a])
+        weights[a], costs[a] = 1.0, math.log(offset)
         for i in range(d):
             means[a, i] = points[a, i]
         rises[a, a], nearest[a] = math.inf, -1

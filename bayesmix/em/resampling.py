@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.core.arguments import check_components, check_integer, check_number, generator
+from bayesmix.core.arguments import check_components, check_integer, check_number, generator, tails
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.tables import read_table, read_weights
@@ -64,20 +64,20 @@ class Bootstrap:
             return np.concatenate([part.ravel() for part in parts])
 
         draws = np.array([flat(replicate) for replicate in self.replicates])
-        lower, upper = np.quantile(draws, _tails(ci_prob), axis=0)
+        lower, upper = np.quantile(draws, tails(ci_prob), axis=0)
         table = pd.DataFrame(keys, columns=["parameter", "cluster", "column"])
         return table.assign(estimate=flat(self.fit), se=draws.std(axis=0, ddof=1), lower=lower, upper=upper)
 
     def membership(self, X: Any = None, ci_prob: float = 0.95) -> pd.DataFrame:
         """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
         values, labels = self._fitted_rows if X is None else self.fit._rows(X)
-        tails, estimates = _tails(ci_prob), self.fit.predict_proba(values)
+        levels, estimates = tails(ci_prob), self.fit.predict_proba(values)
         densities = [replicate._density() for replicate in self.replicates]
         n, components = estimates.shape
         size, blocks = max(2**23 // (len(densities) * components), 1), []
         for first in range(0, n, size):
             draws = np.array([density.probabilities(values[first : first + size]) for density in densities])
-            blocks.append([draws.mean(axis=0), *np.quantile(draws, tails, axis=0)])
+            blocks.append([draws.mean(axis=0), *np.quantile(draws, levels, axis=0)])
         mean, lower, upper = (np.concatenate(parts).ravel() for parts in zip(*blocks, strict=True))
         clusters = np.tile(self.fit._labels(np.eye(components)), n)
         table = pd.DataFrame({"row": labels.to_flat_index().repeat(components), "cluster": clusters})
@@ -110,10 +110,6 @@ class Bootstrap:
     def __repr__(self) -> str:
         failed = "".join(f"; {count} failed: {reason}" for reason, count in self.failures.items())
         return f"Bootstrap of {len(self.replicates)} replicates{failed}\n\n{self.stability().round(3)}"
-
-
-def _tails(ci_prob: float) -> list[float]:
-    return [(1 - check_number("ci_prob", ci_prob, 0, 1)) / 2, (1 + ci_prob) / 2]
 
 
 def _refit(

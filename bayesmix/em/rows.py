@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesmix.core.data import Data
 from bayesmix.core.kernel import BLOCK, sweep
-from bayesmix.core.linalg import cholesky, invert_lower
+from bayesmix.core.linalg import precision_factors
 from bayesmix.core.parallel import Mapper, check_interrupt, serial
 
 type Statistics = tuple[float, float, np.ndarray, np.ndarray, np.ndarray]
@@ -28,10 +28,7 @@ class Request(NamedTuple):
     @staticmethod
     def of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, log_widths: np.ndarray) -> "Request":
         """From weights, means and covariances (K, d, d), or (K, d, 1) for diagonal ones."""
-        if covariances.shape[2] == 1:
-            factors = covariances**-0.5
-        else:
-            factors = np.array([invert_lower(cholesky(np.array(matrix, order="C"))) for matrix in covariances])
+        factors = covariances**-0.5 if covariances.shape[2] == 1 else precision_factors(covariances)
         with np.errstate(divide="ignore"):
             return Request(np.log(weights), np.array(means, order="C"), np.ascontiguousarray(factors), log_widths)
 

@@ -65,7 +65,7 @@ class Starts:
         points = np.ascontiguousarray((scores * np.sqrt(deviations))[rows, :_MOST_AXES]) / len(rows) ** 0.25
         # Rounded data have many equal distances. A fixed nudge settles them, so that rounding errors do not.
         points += 1e-7 * np.random.default_rng(0).random(points.shape)
-        return rows, agglomerate(points, np.ones(len(rows)), points.var(axis=0).mean())
+        return rows, agglomerate(points, points.var(axis=0).mean())
 
     def make(self, k: int, count: int, diagonal: bool, rng: np.random.Generator, method: str = "auto") -> np.ndarray:
         """`count` starts with `k` components, as (count, components, length), by one of `METHODS`."""

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 
 MAX_RHAT = 1.05
 MIN_ESS = 200  # For the count and the log-likelihood.
@@ -54,6 +53,8 @@ class Diagnosis:
 
 def _measure(values: np.ndarray) -> tuple[float, float]:
     """R-hat and bulk ESS of (chains, draws). What never varies is known exactly; what cannot be judged is NaN."""
+    from arviz_stats.base import array_stats  # Slow to import, and a loaded fit predicts without it.
+
     if not np.isfinite(values).all() or len(values) < 2 or values.shape[1] < 4:
         return np.nan, np.nan
     if np.ptp(values) == 0:

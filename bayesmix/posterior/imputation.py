@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bayesmix.core.arguments import tails
+from bayesmix.core.missing import conditionals
 from bayesmix.posterior.predictive import Predictor, draw_components
 
 
@@ -14,8 +16,7 @@ def impute_cells(predictor: Predictor, values: np.ndarray, ci_prob: float, rng: 
     for number, gaps in enumerate(patterns):
         if not gaps.any():
             continue
-        covariances = np.linalg.inv(precisions[..., gaps, :][..., gaps])
-        slopes = -covariances @ precisions[..., gaps, :][..., ~gaps]
+        slopes, covariances = conditionals(precisions, gaps)
         deviations = np.sqrt(np.abs(np.diagonal(covariances, axis1=2, axis2=3)))
         members = np.flatnonzero(pattern_of == number)
         for rows in np.array_split(members, 1 + len(members) * means.size // 2**22):
@@ -26,5 +27,5 @@ def impute_cells(predictor: Predictor, values: np.ndarray, ci_prob: float, rng: 
             cells += deviations[draw, labels] * rng.standard_normal(cells.shape)
             place = np.ix_(rows, gaps)
             out[0][place] = np.einsum("skr,skrj->rj", shares, centres) / len(means)
-            out[1][place], out[2][place] = np.quantile(cells, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+            out[1][place], out[2][place] = np.quantile(cells, tails(ci_prob), axis=0)
     return out

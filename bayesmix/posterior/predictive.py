@@ -9,27 +9,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import xarray as xr
 
+from bayesmix.core.arguments import tails
 from bayesmix.core.compiled import compiled
 from bayesmix.core.kernel import log_densities
-from bayesmix.core.linalg import cholesky, invert_lower
+from bayesmix.core.linalg import precision_factors
 from bayesmix.core.parallel import threads
+from bayesmix.core.simulation import simulate
 from bayesmix.posterior.records import Draws
 
 _BLOCK_CELLS = 2**22  # Numbers held for one block of rows.
-
-
-@compiled
-def _factors(covariances: np.ndarray) -> np.ndarray:
-    """Precision factors of (draws, components, d, d) covariances; NaN where one is numerically singular."""
-    draws, components, d, _ = covariances.shape
-    factors = np.zeros(covariances.shape)
-    for s in range(draws):
-        for k in range(components):
-            factor = invert_lower(cholesky(covariances[s, k]))
-            for i in range(d):
-                for j in range(i + 1):
-                    factors[s, k, i, j] = factor[i, j]
-    return factors
 
 
 @compiled
@@ -69,7 +57,7 @@ class Predictor:
 
     def __init__(self, draws: Draws, workers: int = 1) -> None:
         self.draws, self.workers = draws, workers
-        self.means, self.factors = np.array(draws.means, order="C"), _factors(np.array(draws.covariances, order="C"))
+        self.means, self.factors = np.array(draws.means, order="C"), precision_factors(draws.covariances)
         with np.errstate(divide="ignore"):
             self.log_weights = np.log(np.ascontiguousarray(draws.weights))
         # Only an empty component, drawn from a very wide prior, can be singular to working precision.
@@ -119,7 +107,7 @@ class Predictor:
             ordered.sort(axis=-1)
             # Vectorised sorting and interpolation are several times faster here than np.quantile's selection.
             bounds = []
-            for place in (len(shares) - 1) * np.array([1 - ci_prob, 1 + ci_prob]) / 2:
+            for place in (len(shares) - 1) * tails(ci_prob):
                 below, above = ordered[..., math.floor(place)], ordered[..., math.ceil(place)]
                 bounds.append(below + place % 1 * (above - below))
             return np.stack([shares.mean(axis=0), *bounds])
@@ -133,23 +121,6 @@ class Predictor:
         for rows in self.blocks(len(values), True):
             labels[:, rows] = draw_components(self.evaluate(values[rows], True)[1], rng)
         return labels
-
-
-def simulate(
-    weights: np.ndarray,
-    means: np.ndarray,
-    covariances: np.ndarray,
-    n: int,
-    rng: np.random.Generator,
-    labels: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """``n`` rows from one mixture, and their components, which are drawn unless given."""
-    if labels is None:
-        labels = rng.choice(len(weights), n, p=weights / weights.sum())
-    rows = rng.standard_normal((n, means.shape[1]))
-    for k in np.unique(labels):
-        rows[labels == k] = means[k] + rows[labels == k] @ cholesky(np.array(covariances[k], order="C")).T
-    return rows, labels
 
 
 def predictive_rows(draws: Draws, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

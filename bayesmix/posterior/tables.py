@@ -1,25 +1,36 @@
 """Posterior summaries as labelled tables."""
 
+from html import escape
+
 import numpy as np
 import pandas as pd
 
+from bayesmix.core.arguments import tails
 from bayesmix.posterior.records import Draws
 
 
-class ApproximateFrame(pd.DataFrame):
-    """A DataFrame of ADVI results, which says so when it is shown."""
-
-    NOTE = "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
+class NotedFrame(pd.DataFrame):
+    """A DataFrame that shows a note under its figures, as do the frames derived from it."""
 
     @property
     def _constructor(self) -> type:
-        return ApproximateFrame
+        return type(self)
+
+    def _note(self) -> str:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self.NOTE}"
+        return f"{super().__repr__()}\n{self._note()}"
 
     def _repr_html_(self) -> str:
-        return f"{super()._repr_html_()}<p>{self.NOTE}</p>"
+        return f"{super()._repr_html_()}<p>{escape(self._note())}</p>"
+
+
+class ApproximateFrame(NotedFrame):
+    """ADVI's results, which say so when they are shown."""
+
+    def _note(self) -> str:
+        return "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
 
 
 def membership_table(intervals: np.ndarray, index: pd.Index) -> pd.DataFrame:
@@ -43,7 +54,7 @@ def parameter_table(clusters: Draws, names: list[str], ci_prob: float) -> pd.Dat
         labels += [("correlation", f"{names[i]}, {names[j]}") for i, j in zip(first, second, strict=True)]
         parts.append(correlations)
     values = np.concatenate(parts, axis=2).reshape(len(deviations), -1)
-    lower, upper = np.quantile(values, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    lower, upper = np.quantile(values, tails(ci_prob), axis=0)
     index = [(k, *label) for k in range(deviations.shape[1]) for label in labels]
     return pd.DataFrame(
         {"mean": values.mean(axis=0), "sd": values.std(axis=0), "lower": lower, "upper": upper},

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from bayesmix.comparison.clusterings import caveat_of
+from bayesmix.comparison.clusterings import marked
 
 type Target = Axes | Figure | SubFigure | None
 
@@ -103,11 +103,10 @@ class Canvas:
             ax.set_visible(False)
         return canvas
 
-    def finish(self, title: str, fits: Iterable[Any] = (), legend: Sequence[Artist] = ()) -> Figure:
+    def finish(self, title: str, fits: Sequence[Any] = (), legend: Sequence[Artist] = ()) -> Figure:
         """Add the title, with the caveats of the fits shown, the legend and the notes, and return the whole figure."""
-        caveats = ", ".join(dict.fromkeys(filter(None, map(caveat_of, fits))))
-        title = f"{title} ({caveats})" if caveats else title
-        style: dict[str, Any] = {"fontsize": "large", "color": ALARM if "NOT" in caveats else INK}
+        title, sound = marked(title, *fits), all(fit.converged_ for fit in fits)
+        style: dict[str, Any] = {"fontsize": "large", "color": INK if sound else ALARM}
         options: dict[str, Any] = {"handles": legend, "frameon": False, "fontsize": "small"}
         figure = self.ax.get_figure(root=True)
         assert isinstance(figure, Figure)

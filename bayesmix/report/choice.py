@@ -11,12 +11,11 @@ from matplotlib.ticker import MaxNLocator
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import cluster_count, method_of
 from bayesmix.comparison.display import counted, level
-from bayesmix.core.arguments import check_number
+from bayesmix.core.arguments import check_number, tails
 from bayesmix.core.structures import resolve
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search import Search
-from bayesmix.posterior.records import Draws
 from bayesmix.report.canvas import COLORS, GREY, INK, MARKERS, PALE, Canvas, Target, color
 from bayesmix.report.scene import Scene, fitted
 
@@ -104,11 +103,11 @@ def weights(fit: Any, *, ci_prob: float = 0.95, like: Any = None, X: Any = None,
     """
     model, canvas = fitted(fit), Canvas(ax, size=(6.4, 3.4))
     count, heights, draws = cluster_count(model), model.weights_, None
-    tail = (1 - check_number("ci_prob", ci_prob, 0, 1)) / 2
+    levels = tails(ci_prob)
     styles = range(count) if like is None else Scene.of(model, X, 0).styles(like)
     colors = [*map(color, styles), *[PALE] * (len(heights) - count)]
     if isinstance(model, BayesianGaussianMixture):
-        every = Draws.of(model.idata_["posterior"])
+        every = model._draws()
         draws = every.weights[every.counts == count]
         canvas.notes.append(
             f"Posterior means and {level(ci_prob)} credible intervals, given {counted(count, 'cluster')}."
@@ -118,7 +117,7 @@ def weights(fit: Any, *, ci_prob: float = 0.95, like: Any = None, X: Any = None,
         canvas.notes.append(f"Estimates and {level(ci_prob)} bootstrap intervals.")
     canvas.ax.bar(range(len(heights)), heights, 0.7, color=colors)
     if draws is not None:
-        bounds = np.quantile(draws, [tail, 1 - tail], axis=0)
+        bounds = np.quantile(draws, levels, axis=0)
         canvas.ax.vlines(range(len(heights)), *bounds, color=INK)
         canvas.ax.plot(bounds.T, "_", color=INK, clip_on=False)
     noise = getattr(model, "noise_weight_", 0)

@@ -10,8 +10,8 @@ from matplotlib.patches import Patch
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import Mixture, method_of
 from bayesmix.comparison.display import level
-from bayesmix.core.arguments import check_integer, check_number, generator
-from bayesmix.posterior.predictive import simulate
+from bayesmix.core.arguments import check_integer, check_number, generator, tails
+from bayesmix.core.simulation import simulate
 from bayesmix.posterior.records import Draws
 from bayesmix.report.canvas import INK, PALE, Canvas, Target, key
 from bayesmix.report.scene import MAX_CHOSEN, Columns, Scene, bin_edges
@@ -23,7 +23,7 @@ _REGIONS = {0.99: 0.10, 0.95: 0.20, 0.8: 0.34, 0.5: 0.55}  # Each region's proba
 def _mixtures(fit: Mixture, most: int) -> Draws:
     """Up to `most` posterior draws of every count, or EM's estimate as one draw."""
     if isinstance(fit, BayesianGaussianMixture):
-        return Draws.of(fit.idata_["posterior"]).thinned(most)
+        return fit._draws().thinned(most)
     return Draws(fit.weights_[None], fit.means_[None], fit.full_covariances_[None], fit.weights_[None])
 
 
@@ -46,7 +46,7 @@ def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
     heights = np.histogram(values, edges)[0] / np.diff(edges) / max((~np.isnan(values)).sum(), 1)
     ax.stairs(heights, edges, fill=True, color=PALE)
     if len(densities) > 1:
-        band = np.quantile(densities, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+        band = np.quantile(densities, tails(ci_prob), axis=0)
         ax.fill_between(grid, *band, color=_MODEL, alpha=0.25, linewidth=0)
     ax.plot(grid, densities.mean(axis=0), color=_MODEL, linewidth=1.5)
     ax.set_ylim(bottom=0)
@@ -130,7 +130,7 @@ def predictive_check(
         edges = bin_edges(scene.values[:, x])
         edges = np.concatenate([[2 * edges[0] - edges[1]], edges, [2 * edges[-1] - edges[-2]]])
         counts = np.array([np.histogram(table[:, j], edges)[0] for table in tables])
-        lower, upper = np.quantile(counts, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+        lower, upper = np.quantile(counts, tails(ci_prob), axis=0)
         panel.stairs(upper, edges, baseline=lower, fill=True, color=_MODEL, alpha=0.25, linewidth=0)
         panel.stairs(counts.mean(axis=0), edges, baseline=None, color=_MODEL)
         observed = np.histogram(scene.values[:, x], edges)[0]

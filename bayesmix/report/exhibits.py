@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from bayesmix.comparison.clusterings import caveat_of, cluster_count
+from bayesmix.comparison.clusterings import cluster_count, marked
 from bayesmix.comparison.display import as_text, counted, joined, level, parameter_text, rounded, with_interval
 from bayesmix.comparison.fits import DOUBT, SURE
 from bayesmix.report import chains, choice, classes, densities, rows
@@ -66,17 +66,12 @@ def _listing(table: pd.DataFrame, title: str, caption: str = "", folded: bool = 
     return Listing(text.to_html(border=0, index=index, justify="unset"), title, caption, folded)
 
 
-def _marked(title: str, *fits: object) -> str:
-    caveats = ", ".join(dict.fromkeys(filter(None, map(caveat_of, fits))))
-    return f"{title} ({caveats})" if caveats else title
-
-
 def chain_pictures(analysis: Analysis) -> Iterator[Picture]:
     """What shows whether the Bayesian fit settled."""
     if bayes := analysis.bayes:
         caption = (
-            "The chains start from different numbers of clusters, and should overlap with no drift. An R-hat near 1 "
-            "says that they agree, and ESS is the number of independent draws that they are worth."
+            "The chains start apart, and should overlap with no drift. An R-hat near 1 says that they agree, and ESS "
+            "is the number of independent draws that they are worth."
         )
         caption = "The ELBO should have stopped rising." if bayes.approximate_ else caption
         yield _picture(partial(chains.trace, bayes), "Traces", caption)
@@ -143,7 +138,7 @@ def clusters(analysis: Analysis) -> Listing:
             f"Posterior means with {level(analysis.ci_prob)} credible intervals, given {counted(count, 'cluster')}."
         )
     caption += " Only the columns that best separate the clusters are listed." * (len(columns) < main.n_features_in_)
-    return _listing(table.rename_axis(" "), _marked("The clusters", main), caption)
+    return _listing(table.rename_axis(" "), marked("The clusters", main), caption)
 
 
 def _uncertain_rows(analysis: Analysis) -> Listing:
@@ -162,7 +157,7 @@ def _uncertain_rows(analysis: Analysis) -> Listing:
         table["EM's probability"] = [rounded(p, 0.5) for p in analysis.comparison._clusterings[EM].certainty[chosen]]
     table["missing cells"] = [str(count or "") for count in np.isnan(values[chosen]).sum(axis=1)]
     table.index = analysis.frame.index[chosen].to_flat_index().rename(analysis.frame.index.name or "row")
-    return _listing(table, _marked("The most uncertain rows", main))
+    return _listing(table, marked("The most uncertain rows", main))
 
 
 def _between_fits(analysis: Analysis) -> Iterator[Listing]:
@@ -176,7 +171,7 @@ def _between_fits(analysis: Analysis) -> Iterator[Listing]:
         )
     table = comparison.crosstab(BAYES, EM).rename(index="Bayes {}".format, columns="EM {}".format)
     table = table.rename(columns={"EM -1": "EM noise"}).rename_axis(index=" ", columns=None)
-    yield _listing(table, _marked("Rows by cluster under both methods", *fits), caption)
+    yield _listing(table, marked("Rows by cluster under both methods", *fits), caption)
     if len(doubted := comparison.overconfident()):
         top = doubted.head(_ROWS_LISTED)
         table = pd.DataFrame(
@@ -186,7 +181,7 @@ def _between_fits(analysis: Analysis) -> Iterator[Listing]:
         table.index = top.index.to_flat_index().rename(top.index.name or "row")
         caption = f"For {counted(len(doubted), 'row')} EM gives at least {SURE}, but the interval goes below {DOUBT}."
         caption += f" These are the first {len(top)}." * (len(top) < len(doubted))
-        yield _listing(table, _marked("Where EM is overconfident", *fits), caption)
+        yield _listing(table, marked("Where EM is overconfident", *fits), caption)
     if not analysis.sampled:
         caption = (
             "elpd is the expected log density of new rows, and higher is better. A difference within two standard "
@@ -213,7 +208,7 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
         name = next(iter(comparison.fits))
         if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
             table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
-            yield _listing(table.rename_axis(columns=None), _marked("Known groups by cluster", analysis.main))
+            yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", analysis.main))
     if search:
         title = f"The best models by {search.criterion.upper()}"
         yield _listing(_plain(search.top(5)), title, "Lower is better for every criterion.", index=False)

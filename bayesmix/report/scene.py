@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from scipy.special import logsumexp
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import (
     Clustering,
     Mixture,
@@ -122,8 +121,6 @@ class Scene:
     ) -> "Scene":
         """By default the columns that separate the clusters best, and a sample of large data."""
         model, notes = fitted(fit), []
-        if X is None and not isinstance(model, BayesianGaussianMixture):
-            raise ValueError("An EM fit does not keep its rows. Pass them as X.")
         values, index = model._rows(X if X is None else as_frame(X))
         if len(rows := some_rows(len(values), most_rows)) < len(values):
             notes.append(f"A random {len(rows):,} of {len(values):,} rows.")

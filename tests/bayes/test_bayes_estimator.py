@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bayesmix import BayesianGaussianMixture
+from bayesmix import BayesianGaussianMixture, GaussianMixture
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.core.compiled import compilations
 from bayesmix.posterior.records import Draws
@@ -60,6 +60,13 @@ def test_memberships_and_density_match_scipy(fit, frame):
     np.testing.assert_allclose(fit.predict_proba(frame[["b", "a"]])[3], np.r_[expected[:, 0], [0] * 6], atol=1e-9)
     assert fit.score_samples(frame)[3] == pytest.approx(logsumexp(parts) - np.log(len(parts)))
     np.testing.assert_allclose(fit.predict_proba()[5, :2], fit.weights_[:2], atol=0.01)
+
+
+@pytest.mark.parametrize("method", ["predict", "uncertainty", "entropy", "score", "outliers"])
+def test_the_fitted_rows_are_the_default(fit, frame, method):
+    np.testing.assert_array_equal(getattr(fit, method)(), getattr(fit, method)(frame))
+    with pytest.raises(ValueError, match="does not keep its rows"):
+        getattr(GaussianMixture().fit(frame), method)()
 
 
 def test_another_count_can_be_summarised(fit):

@@ -13,7 +13,7 @@ from bayesmix.bayes.jump import jump
 from bayesmix.bayes.modes import modes_of
 from bayesmix.bayes.starts import rows_of
 from bayesmix.bayes.state import draw_from_prior
-from bayesmix.posterior.predictive import simulate
+from bayesmix.core.simulation import simulate
 from benchmarks.calibration import small_priors
 
 

@@ -7,8 +7,10 @@ from bayes_support import conjugate_update, quick, two_groups
 
 from bayesmix import BayesianGaussianMixture
 from bayesmix.bayes.coordinates import to_mixtures
+from bayesmix.bayes.density import log_likelihood
 from bayesmix.bayes.model import build_model
-from bayesmix.bayes.nuts import Chain, Posterior
+from bayesmix.bayes.modes import modes_of
+from bayesmix.bayes.nuts import Chain, Phase, Posterior
 from bayesmix.bayes.starts import settle
 from bayesmix.core.structures import CODES
 from bayesmix.datasets import load_galaxies
@@ -36,6 +38,21 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     found = np.hstack(found).T
     assert array_stats.ess(found[:, None]).min() > 300
     assert np.abs((found.mean(axis=1) - np.concatenate(expected)) / array_stats.mcse(found[:, None])).max() < 4
+
+
+def test_jumps_in_one_go_are_those_made_one_by_one():
+    rows, groups = two_groups()
+    priors, data = calibration.small_priors("VVV", d=2), calibration.unscaled(rows)
+    posterior, prior, runs = Posterior(build_model(priors, rows)), priors.record(), []
+    for stride in (1, 4):
+        rng, told = np.random.default_rng(0), []
+        chain = Chain(posterior, prior, data, settle(prior, data, groups, rng), 0.8, rng)
+        runs.append(chain.run(Phase(10, 2, stride, modes_of([]), "off"), told.append))
+        assert sum(told) == 10
+    np.testing.assert_array_equal(runs[0].vectors, runs[1].vectors)
+    np.testing.assert_array_equal(runs[0].sizes, runs[1].sizes)
+    expected = [log_likelihood(prior, vector, data.columns, False)[0] for vector in runs[0].vectors]
+    np.testing.assert_allclose(runs[1].stats["log_likelihood"], expected, rtol=1e-12)
 
 
 def test_a_slice_of_simulation_based_calibration():

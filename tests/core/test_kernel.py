@@ -8,7 +8,9 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from bayesmix.core import linalg
-from bayesmix.core.kernel import accumulate, conditional, exp, log_densities, sweep
+from bayesmix.core.kernel import accumulate, log_densities, sweep
+from bayesmix.core.missing import conditionals
+from bayesmix.core.simd import exp
 
 NONE = np.zeros(0)
 
@@ -60,9 +62,10 @@ def test_statistics_match_scipy(n, d, k, diagonal, missing):
         assert_allclose(
             accumulate(columns, weights, log_weights, means, narrow, True, missing)[3] * np.eye(d), found[3]
         )
-    row, covariance = conditional(X[-1], means[0], factors[0])
-    assert_allclose(row, filled[0, -1], atol=1e-10)
-    assert_allclose(covariance, spread[0, -1], atol=1e-10)
+    gaps = np.isnan(X[-1])
+    slopes, covariance = conditionals(np.linalg.inv(covariances[0]), gaps)
+    assert_allclose(means[0, gaps] + slopes @ (X[-1] - means[0])[~gaps], filled[0, -1, gaps], atol=1e-10)
+    assert_allclose(covariance, spread[0, -1][np.ix_(gaps, gaps)], atol=1e-10)
 
 
 @pytest.mark.parametrize("log_weight", [-np.inf, -1e300, -2000.0])
@@ -106,6 +109,9 @@ def test_linear_algebra(d):
     lower = linalg.cholesky(a)
     assert_allclose(lower, np.linalg.cholesky(a), atol=1e-12)
     assert_allclose(linalg.matmul(linalg.invert_lower(lower), lower), np.eye(d), atol=1e-12)
+    factor, singular = linalg.precision_factors(np.array([a, -a]))
+    assert_allclose(factor.T @ factor, np.linalg.inv(a), atol=1e-12)
+    assert np.isnan(singular[0, 0])
     values, vectors = linalg.eigh(a)
     assert_allclose(values, np.linalg.eigvalsh(a)[::-1])
     assert_allclose(vectors * values @ vectors.T, a, atol=1e-12)
