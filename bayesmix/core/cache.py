@@ -8,9 +8,10 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from llvmlite.binding import parse_assembly, parse_bitcode
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
 
@@ -23,11 +24,24 @@ def _digest(module: str) -> bytes:
     return hashlib.sha256(source.encode() + b"".join(map(_digest, imported))).digest()
 
 
-class _WithoutCallees(CompileResultCacheImpl):
+class _Lean(CompileResultCacheImpl):
+    """Restores the machine code alone, which takes a fifth of the time that restoring everything does.
+
+    The LLVM bitcode waits until another function is compiled against it. The callees' Python globals are left out:
+    only code that calls back into Python needs them, and they would import much of Numba's compiler.
+    """
+
     def reduce(self, result: Any) -> tuple[Any, ...]:
-        # The last entry holds the callees' Python globals. Only code that calls back into Python needs them, and
-        # restoring them would import much of Numba's compiler.
-        return *super().reduce(result)[:-1], ()
+        (name, kind, (machine_code, bitcode)), *rest, _ = super().reduce(result)
+        library = name, kind, (machine_code, parse_assembly("").as_bitcode())
+        return (library, *rest, ()), bitcode, {function.name for function in result.library.get_defined_functions()}
+
+    def rebuild(self, context: Any, payload: tuple[Any, ...]) -> Any:
+        lean, bitcode, symbols = payload
+        context.codegen()._engine._defined_symbols |= symbols
+        result = super().rebuild(context, lean)
+        result.library._get_module_for_linking = cache(partial(parse_bitcode, bitcode))
+        return result
 
 
 class Cache(FunctionCache):
@@ -36,7 +50,7 @@ class Cache(FunctionCache):
     After an upgrade, a function whose file had not changed would go on running the old version of the others.
     """
 
-    _impl_class = _WithoutCallees
+    _impl_class = _Lean
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
