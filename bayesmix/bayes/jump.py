@@ -20,8 +20,14 @@ from bayesmix.bayes.state import copied, copy_slot, draw_mean, precision_of, ref
 from bayesmix.bayes.weights import draw_logits, log_allocation, total_of
 from bayesmix.core.compiled import borrowed, compiled, internal
 
-PROPOSALS_PER_SWEEP = 4
 _MOST_TRANSFERS = 8
+
+
+@internal
+def _proposals(prior: Prior) -> int:
+    """The split-merge proposals of a sweep. Under a prior that keeps every slot filled, nearly all are refused."""
+    concentration, shape = prior.hyper[CONCENTRATION, 0], prior.hyper[CONCENTRATION, 1]
+    return 1 if not prior.process and shape == 0 and concentration >= 4 else 4
 
 
 @internal
@@ -117,7 +123,7 @@ def jump(
                 _reorder_slots(prior, state, labels, rng)
             sweep_labels(prior, state, rows, labels, rng)
             groups = tally(prior, rows, labels)
-            for _ in range(PROPOSALS_PER_SWEEP):
+            for _ in range(_proposals(prior)):
                 groups = split_or_merge(prior, state, groups, rows, labels, rng)
             for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
                 groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)

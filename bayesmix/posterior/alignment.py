@@ -50,15 +50,17 @@ def _orders(draws: Draws, pivots: Pivots) -> np.ndarray:
     # A draw with surplus clusters leaves some out. There the cost is per unit of weight, or the lightest would be kept.
     surplus = (draws.counts > len(weights))[:, None, None]
     costs = np.nan_to_num(np.where(surplus, costs / np.maximum(own, 1e-300), costs), nan=1e100, posinf=1e100)
-    orders = np.empty(draws.weights.shape, np.int64)
-    for cost, count, order in zip(costs, draws.counts, orders, strict=True):
-        places, chosen = linear_sum_assignment(cost[:, :count])
-        rank = np.arange(components) + components
-        rank[chosen] = places
+    # In most draws each pivot has a different nearest cluster, and then nothing is left to solve.
+    chosen = np.where(np.arange(components) < draws.counts[:, None, None], costs, np.inf).argmin(axis=2)
+    ranks = np.tile(np.arange(components) + components, (len(costs), 1))
+    clear = (np.diff(np.sort(chosen), axis=1) > 0).all(axis=1)
+    ranks[np.flatnonzero(clear)[:, None], chosen[clear]] = np.arange(len(weights))
+    for s, count in zip(np.flatnonzero(~clear), draws.counts[~clear], strict=True):
+        places, matched = linear_sum_assignment(costs[s, :, :count])
+        ranks[s, matched] = places
         if count < len(weights):
-            rank[count : len(weights)] = np.setdiff1d(np.arange(len(weights)), places)
-        order[:] = np.argsort(rank)
-    return orders
+            ranks[s, count : len(weights)] = np.setdiff1d(np.arange(len(weights)), places)
+    return np.argsort(ranks)
 
 
 def align(draws: Draws, count: int) -> Draws:
