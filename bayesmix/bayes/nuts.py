@@ -31,6 +31,7 @@ MAX_TREE_DEPTH = 4
 # Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
 # sweeps where the count is inferred, and not every draw has a transition.
 _SMALL = 1000
+_NARROW = 20  # Up to this many columns, a stride of jump steps is one call. Longer calls would keep Ctrl-C waiting.
 _SHARED_CELLS = 200_000  # Rows x columns x components.
 # Our name for each of PyMC's statistics, and its value in a draw that has no transition.
 _STATS = {
@@ -46,7 +47,7 @@ class Phase(NamedTuple):
 
     steps: int
     sweeps: int
-    stride: int  # Jump steps made in one go, and so from one NUTS transition to the next.
+    stride: int  # Iterations from one NUTS transition to the next.
     modes: Modes
     nuts: Literal["off", "tuning", "sampling"]
 
@@ -57,8 +58,9 @@ class Posterior:
     def __init__(self, model: pm.Model) -> None:
         self.model, self.turn = model, Lock()
         point = {"parameters": np.zeros(model["parameters"].type.shape)}
-        self.function = model.logp_dlogp_function(ravel_inputs=True, initial_point=point, mode=INTERPRETED)
-        self.function.trust_input = True
+        self.function = model.logp_dlogp_function(
+            ravel_inputs=True, initial_point=point, mode=INTERPRETED, trust_input=True
+        )
 
 
 class Chain:
@@ -100,9 +102,9 @@ class Chain:
 
     def glide(self) -> dict[str, Any] | None:
         """One NUTS transition if any cluster is free to move, refused if it ends where another mass matrix applies."""
-        if not (self.metric.follow(self.vector) and np.isfinite(log_prior(self.prior, self.vector)[1]).all()):
-            return None
-        with np.errstate(all="ignore"):
+        with self.posterior.turn, np.errstate(all="ignore"):
+            if not (self.metric.follow(self.vector) and np.isfinite(log_prior(self.prior, self.vector)[1]).all()):
+                return None
             point, (stats,) = self.nuts.step({"parameters": self.vector})
         if np.array_equal(self.metric.match(point["parameters"]), self.metric.starts):
             self.vector = point["parameters"]
@@ -118,12 +120,12 @@ class Chain:
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
         stats = {name: np.full(phase.steps, blank) for name, blank in [("log_likelihood", np.nan), *_STATS.values()]}
         self.nuts.tune = phase.nuts == "tuning"
-        for first in range(0, phase.steps, phase.stride):
-            with self.posterior.turn:
-                if phase.nuts != "off" and (report := self.glide()):
-                    for theirs, (ours, _) in _STATS.items():
-                        stats[ours][first] = report[theirs]
-            last = min(first + phase.stride, phase.steps)
+        batch = phase.stride if self.prior.d <= _NARROW else 1
+        for first in range(0, phase.steps, batch):
+            if phase.nuts != "off" and first % phase.stride == 0 and (report := self.glide()):
+                for theirs, (ours, _) in _STATS.items():
+                    stats[ours][first] = report[theirs]
+            last = min(first + batch, phase.steps)
             path = self.jump(last - first, phase.sweeps, phase.modes)
             vectors[first:last], sizes[first:last], stats["log_likelihood"][first:last], _ = path
             self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
@@ -133,7 +135,7 @@ class Chain:
 
 
 def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object]) -> Run:
-    """Advance every chain and stack their draws. Ctrl-C stops all of them within a stride."""
+    """Advance every chain and stack their draws. Ctrl-C stops all of them."""
     with threads(workers) as mapper:
         runs = list(mapper(lambda chain: chain.run(phase, advance), chains))
     stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}

@@ -55,6 +55,15 @@ def test_jumps_in_one_go_are_those_made_one_by_one():
     np.testing.assert_allclose(runs[1].stats["log_likelihood"], expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("d", [2, 25])
+def test_nuts_runs_once_in_a_stride_at_any_width(d):
+    rows = np.random.default_rng(0).normal(size=(100, d))
+    stats = quick(1, covariance_type="VVI", draws=305, max_extensions=0).fit(rows).idata_["sample_stats"]
+    np.testing.assert_array_equal(np.flatnonzero(stats["n_steps"].any("chain")), np.arange(0, 305, 10))
+    np.testing.assert_array_equal(stats["step_size"].isnull(), stats["n_steps"] == 0)
+    assert stats["log_likelihood"].notnull().all()
+
+
 def test_a_slice_of_simulation_based_calibration():
     table = [calibration.ranks(*model, replicate) for model in calibration.MODELS for replicate in range(3)]
     assert calibration.p_values(np.array(table)).min() > 0.001
