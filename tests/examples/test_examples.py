@@ -44,7 +44,7 @@ def galaxies(fits, **_):
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    results = runpy.run_path(script, run_name="__main__")
+    results = runpy.run_path(str(script), run_name="__main__")
     globals()[script.stem](**results)
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r"[\w-]+\.png", results["__doc__"]))
 
