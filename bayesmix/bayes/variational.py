@@ -29,10 +29,13 @@ class Start(NamedTuple):
     """One start's approximation, and how it compares."""
 
     fit: Approximation
-    n_clusters: int
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
+
+    @property
+    def n_clusters(self) -> int:
+        return self.fit.target.prior.slots
 
 
 def _log_relabellings(prior: Prior, concentration: float, sizes: np.ndarray) -> float:
@@ -62,13 +65,7 @@ def _run_start(
         return _run_start(prior, data, labels, full_rank, batch, max_iter, rng)
     ratios = fit.log_ratios(rng.standard_normal((1000 if len(labels) <= LARGE else 100, size)))
     elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
-    return Start(
-        fit,
-        prior.slots,
-        elbo,
-        ratios,
-        _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)),
-    )
+    return Start(fit, elbo, ratios, _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)))
 
 
 def _complete(

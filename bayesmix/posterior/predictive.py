@@ -56,7 +56,7 @@ class Predictor:
     """Draws made ready for the kernel."""
 
     def __init__(self, draws: Draws, workers: int = 1) -> None:
-        self.draws, self.workers = draws, workers
+        self.workers = workers
         self.means, self.factors = np.array(draws.means, order="C"), precision_factors(draws.covariances)
         with np.errstate(divide="ignore"):
             self.log_weights = np.log(np.ascontiguousarray(draws.weights))
@@ -101,13 +101,14 @@ class Predictor:
 
     def intervals(self, values: np.ndarray, ci_prob: float) -> np.ndarray:
         """The mean and equal-tailed bounds of each membership probability, (3, components, rows)."""
+        places = (len(self.log_weights) - 1) * tails(ci_prob)
 
         def summary(shares: np.ndarray) -> np.ndarray:
             ordered = np.ascontiguousarray(shares.transpose(1, 2, 0))
             ordered.sort(axis=-1)
             # Vectorised sorting and interpolation are several times faster here than np.quantile's selection.
             bounds = []
-            for place in (len(shares) - 1) * tails(ci_prob):
+            for place in places:
                 below, above = ordered[..., math.floor(place)], ordered[..., math.ceil(place)]
                 bounds.append(below + place % 1 * (above - below))
             return np.stack([shares.mean(axis=0), *bounds])
