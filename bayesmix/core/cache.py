@@ -4,24 +4,21 @@ This reaches below Numba's public interface, which is why pyproject.toml caps it
 """
 
 import hashlib
-import inspect
-import re
-import sys
+import pickle
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+import numba
 from llvmlite.binding import parse_assembly, parse_bitcode
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
 
-
-@cache
-def _digest(module: str) -> bytes:
-    """A hash of a module's source, and of all that it imports from its package, however indirectly."""
-    source = inspect.getsource(sys.modules[module])
-    imported = re.findall(rf"^from ({module.partition('.')[0]}\.\S+) import", source, re.MULTILINE)
-    return hashlib.sha256(source.encode() + b"".join(map(_digest, imported))).digest()
+from bayesmix.core.fingerprint import fingerprint
 
 
 class _Lean(CompileResultCacheImpl):
@@ -44,6 +41,41 @@ class _Lean(CompileResultCacheImpl):
         return result
 
 
+def _described(kind: Any) -> Any:
+    """A Numba type in words. Its own name leaves out the fields of a record, whose order the machine code relies on."""
+    if isinstance(kind, tuple | numba.types.BaseTuple):
+        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), [*map(_described, kind)]
+    return str(kind)
+
+
+class _Entries:
+    """One file for each signature, sealed with the fingerprint of its source and a checksum.
+
+    Numba's own index can vouch for a file that was never written, or that another process wrote. A file that vouches
+    for itself needs no lock and no order of writing: if it is stale, cut short or damaged, it is a miss.
+    """
+
+    def __init__(self, stem: Path, source: bytes) -> None:
+        self._stem, self._source = stem, source + numba.__version__.encode()
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self._stem}.{hashlib.sha256(repr(_described(key)).encode()).hexdigest()[:16]}.nbc")
+
+    def _seal(self, body: bytes) -> bytes:
+        return self._source + b"%08x" % zlib.crc32(body)
+
+    def load(self, key: Any) -> Any:
+        with self._path(key).open("rb") as file:
+            seal, body = file.read(len(self._seal(b""))), file.read()
+        return pickle.loads(body) if seal == self._seal(body) else None
+
+    def save(self, key: Any, entry: Any) -> None:
+        path, body = self._path(key), dumps(entry)
+        path.unlink(missing_ok=True)  # A reader, or another writer, keeps the file that it has open.
+        with path.open("xb") as file:
+            file.write(self._seal(body) + body)
+
+
 class Cache(FunctionCache):
     """Compiled code holds a copy of all that it calls, but Numba looks only at the function's own file.
 
@@ -54,10 +86,15 @@ class Cache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _digest(function.__module__)
+        source = fingerprint(function.__module__, function.__code__.co_filename)
+        self._cache_file = _Entries(Path(self.cache_path, self._impl.filename_base), source)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import its whole compiler. Running finished code needs only its memory manager.
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        with suppress(OSError):
             return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # A full disk costs the next process a compilation, and this one nothing.
+            super().save_overload(signature, result)

@@ -2,29 +2,52 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, cast
 
-import numba
 from numba import extending, types
-from numba.core import cgutils, event
+from numba.core import cgutils, errors, event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 from bayesmix.core.cache import Cache
+from bayesmix.core.interrupts import check_interrupt, uninterrupted
 
 NOTICE = "bayesmix is compiling for this machine. This can take a few minutes; later runs reuse the result."
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
 
 
+class _Dispatcher(CPUDispatcher):
+    """What `numba.njit` makes, but safe under Ctrl-C and beside other threads."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        # Numba calls Python to convert records and generators, and crashes if a signal handler raises in there.
+        check_interrupt()
+        return uninterrupted(super().__call__, *args, **keywords)
+
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
+    def compile(self, signature: Any) -> Any:
+        # To tidy its own warnings, Numba would capture those of every thread for as long as it infers types.
+        fixer = cast(Any, errors).WarningsFixer
+        with global_compiler_lock:
+            capture, fixer.catch_warnings = fixer.catch_warnings, lambda *_, **__: nullcontext()
+            try:
+                return super().compile(signature)
+            finally:
+                fixer.catch_warnings = capture
+
+
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with Numba on first use: cached on disk, free of the GIL, with IEEE arithmetic."""
-    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    # Numba caches beside the source, or else in the user's cache folder. With neither writable, each process compiles.
-    with suppress(RuntimeError):
+    dispatcher: Any = _Dispatcher(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS})
+    # Numba caches beside the source, or else in the user's cache folder. With neither writable, or with a source that
+    # has no sure fingerprint, the process compiles for itself.
+    with suppress(RuntimeError, OSError):
         dispatcher._cache = Cache(function)
-    # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, keywords: template(tuple(map(types.unliteral, args)), keywords)
     return cast(Function, dispatcher)
 
 
@@ -69,5 +92,16 @@ class _Notice(event.Listener):
         pass
 
 
+class _Interruptible(event.Listener):
+    """Lets Ctrl-C stop a compilation, in any thread, between two of the compiler's passes."""
+
+    def on_start(self, event: Any) -> None:
+        check_interrupt()
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
 compilations = _Notice()
 event.register("numba:compile", compilations)
+event.register("numba:run_pass", _Interruptible())

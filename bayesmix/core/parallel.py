@@ -10,10 +10,10 @@ import joblib
 from joblib.parallel import ThreadingBackend, get_active_backend
 
 from bayesmix.core.arguments import worker_count
+from bayesmix.core.interrupts import check_interrupt as check_interrupt
+from bayesmix.core.interrupts import this_thread
 
 type Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
-
-_thread = threading.local()
 
 
 def serial(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -21,22 +21,16 @@ def serial(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any
     return map(function, items)
 
 
-def check_interrupt() -> None:
-    """In a worker thread, give up if the caller has. Long tasks call this often, so that Ctrl-C stops them."""
-    if hasattr(_thread, "stop") and _thread.stop.is_set():
-        raise KeyboardInterrupt
-
-
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[Mapper]:
     """Yield an ordered `map` over threads. No thread outlives the block, and work inside a thread stays there."""
     with joblib.parallel_config(backend="threading", n_jobs=1):
         count = worker_count(n_jobs)
-    if count == 1 or hasattr(_thread, "stop"):
+    if count == 1 or this_thread.stop is not None:
         yield serial
         return
     stop = threading.Event()
-    pool = ThreadPoolExecutor(count, "bayesmix", initializer=lambda: setattr(_thread, "stop", stop))
+    pool = ThreadPoolExecutor(count, "bayesmix", initializer=lambda: setattr(this_thread, "stop", stop))
     try:
         yield lambda function, items: pool.map(function, items) if len(items) > 1 else map(function, items)
     finally:
