@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sys
 import warnings
 from argparse import Namespace
 from itertools import chain
@@ -12,7 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix import __version__
 from bayesmix.cli import answers
-from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, SUMMARY, ResultsFolder
+from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, RESULTS, SUMMARY, ResultsFolder
+from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.memberships import Tally, membership_blocks
 from bayesmix.cli.source import Source, open_source, scheduler
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, say, tell
@@ -36,7 +38,15 @@ _BAYES_OPTIONS = {
 
 def run(arguments: Namespace) -> int:
     _settle(arguments)
+    protect_inputs([sys.stdout, *(arguments.out / name for name in RESULTS)], arguments.file)
     folder = ResultsFolder(arguments.out, arguments.overwrite)
+    try:
+        return _run(arguments, folder)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(folder.outcome) from None
+
+
+def _run(arguments: Namespace, folder: ResultsFolder) -> int:
     with scheduler(arguments.scheduler):
         choice = {name: getattr(arguments, name) for name in ("columns", "exclude", "weights", "known")}
         source = open_source(arguments, gather=arguments.method != "em", **choice)
@@ -51,13 +61,14 @@ def run(arguments: Namespace) -> int:
                 _fit_bayesian(bayes, arguments, source, search)
                 say(*answers.bayes_text(bayes, arguments.ci_prob))
         fits = {"em": search.best} | ({} if bayes is None else {"bayes": bayes})
+        written = [MEMBERSHIPS, SUMMARY, *(FITS[name] for name in fits)]
         with folder.staged() as stage:
             tally = _write_results(stage, arguments, source, search, fits)
-    say(*answers.rows_text(tally))
-    written = [MEMBERSHIPS, SUMMARY, *(FITS[name] for name in fits)]
-    if source.folder is None and not arguments.no_report:
-        _write_report(folder.path, arguments, source, search, bayes)
-        written.insert(0, REPORT)
+            folder.publish()
+            say(*answers.rows_text(tally))
+            if source.folder is None and not arguments.no_report:
+                _write_report(folder, arguments, source, search, bayes)
+                written.insert(0, REPORT)
     say(f"Wrote {', '.join(written)} in {folder.path}")
     if all(fit.converged_ for fit in fits.values()):
         return OK
@@ -173,27 +184,25 @@ def _write_results(stage: Path, arguments: Namespace, source: Source, search: Se
 
 
 def _write_report(
-    folder: Path, arguments: Namespace, source: Source, search: Search, bayes: "BayesianGaussianMixture | None"
+    folder: ResultsFolder, arguments: Namespace, source: Source, search: Search, bayes: "BayesianGaussianMixture | None"
 ) -> None:
     """The report comes after the other results are in place, so that nothing that stops it can cost the fits."""
-    kept = f"The other results are in {folder}, but {REPORT} was not written."
     try:
-        from bayesmix.report.page import write_report
+        with folder.added(REPORT) as path:
+            from bayesmix.report.page import write_report
 
-        write_report(
-            folder / REPORT,
-            source.data,
-            search=search,
-            bayes=bayes,
-            title=_title(arguments),
-            notes=source.found.notes,
-            left_out=source.found.left_out,
-            known=source.found.known,
-            sample_weight=source.weights,
-            ci_prob=arguments.ci_prob,
-            seed=arguments.seed,
-        )
-    except KeyboardInterrupt:
-        raise KeyboardInterrupt(kept) from None
+            write_report(
+                path,
+                source.data,
+                search=search,
+                bayes=bayes,
+                title=_title(arguments),
+                notes=source.found.notes,
+                left_out=source.found.left_out,
+                known=source.found.known,
+                sample_weight=source.weights,
+                ci_prob=arguments.ci_prob,
+                seed=arguments.seed,
+            )
     except (OSError, ValueError, MemoryError) as error:
-        raise ValueError(f"{kept} {error}") from error
+        raise ValueError(f"{folder.outcome} {error}") from error

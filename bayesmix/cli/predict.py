@@ -3,21 +3,25 @@
 import io
 import sys
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from bayesmix.cli.folder import FITS
+from bayesmix.cli.folder import FITS, at_rest, version_of
+from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.memberships import membership_blocks
 from bayesmix.cli.source import open_source
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
 from bayesmix.core.tables import listed
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files.fits import load
-from bayesmix.files.writing import stream_csv, write_csv
+from bayesmix.files.writing import real_path, stream_csv, write_csv
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.out and arguments.out.is_file() and not arguments.overwrite:
+    saved = [arguments.fit, *(arguments.fit / name for name in FITS.values())]
+    protect_inputs([arguments.out or sys.stdout], arguments.file, *saved)
+    if arguments.out and real_path(arguments.out).is_file() and not arguments.overwrite:
         raise ValueError(f"{arguments.out} exists. Choose another --out, or replace it with --overwrite.")
     fits = _load(arguments.fit, arguments.jobs)
     first = next(iter(fits.values()))
@@ -35,7 +39,12 @@ def run(arguments: Namespace) -> int:
         tell(line)
     blocks = membership_blocks(source, fits, arguments.ci_prob, density=True)
     if arguments.out:
-        write_csv(blocks, arguments.out, arguments.overwrite)
+        before = version_of(real_path(arguments.out))
+        try:
+            write_csv(blocks, arguments.out, arguments.overwrite)
+        except KeyboardInterrupt:
+            is_written = version_of(real_path(arguments.out)) != before
+            raise KeyboardInterrupt(f"The results are in {arguments.out}." if is_written else "") from None
         tell(f"Wrote {arguments.out}")
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -50,10 +59,11 @@ def run(arguments: Namespace) -> int:
 
 def _load(path: Path, n_jobs: int) -> dict[str, Any]:
     """The fit in a file, or the fits in a folder of results, under the keys "em" and "bayes"."""
-    paths = [path / name for name in FITS.values() if (path / name).exists()] if path.is_dir() else [path]
-    if not paths:
+    with at_rest(path) if path.is_dir() else nullcontext():
+        paths = [path / name for name in FITS.values() if (path / name).exists()] if path.is_dir() else [path]
+        fits = [load(path).set_params(n_jobs=n_jobs) for path in paths]
+    if not fits:
         raise ValueError(f"The folder {path} holds no saved fit ({' or '.join(FITS.values())}).")
-    fits = [load(path).set_params(n_jobs=n_jobs) for path in paths]
     if len({tuple(fit._column_names()) for fit in fits}) > 1:
         raise ValueError(f"The fits in {path} have different columns. Give the file of one of them.")
     return {"em" if isinstance(fit, GaussianMixture) else "bayes": fit for fit in fits}

@@ -1,11 +1,32 @@
-"""The two output streams, and the exit statuses."""
+"""The two output streams, the signals that end a run, and the exit statuses."""
 
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 OK, FAILED, BAD_USAGE, NOT_CONVERGED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+@contextmanager
+def termination_as_interrupt(received: list[int]) -> Iterator[None]:
+    """Treat ``kill`` and a closed terminal as Ctrl-C, which waits for a swap of files and then tidies up."""
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    fatal = [number for number in signal.Signals if number.name in names and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, interrupt)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
