@@ -10,8 +10,8 @@ from bayesmix.bayes.draws import Run, variables_of
 from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.bayes.state import draw_from_prior
 from bayesmix.bayes.weights import log_weights_of
-from bayesmix.posterior.predictive import replicate
-from bayesmix.posterior.records import count_probabilities
+from bayesmix.posterior.replicates import replicate
+from bayesmix.posterior.tables import count_probabilities
 
 _COUNT_DRAWS = 100_000
 

@@ -41,11 +41,12 @@ from bayesmix.bayes.records import (
     Prior,
     State,
 )
-from bayesmix.bayes.state import along_axes, factors_of, is_diagonal, kernel_weights, precision_of
+from bayesmix.bayes.state import along_axes, factored, precision_of
 from bayesmix.bayes.weights import log_beta, softplus, stick_shapes, total_of
 from bayesmix.core.compiled import borrowed, compiled, internal
 from bayesmix.core.kernel import accumulate
 from bayesmix.core.linalg import matmul
+from bayesmix.core.records import Chunk
 
 
 @internal
@@ -94,14 +95,8 @@ def log_likelihood(prior: Prior, vector: Floats, columns: Floats, missing: bool)
     """The log-likelihood of ``columns`` (d, n), labels summed out, and its gradient."""
     prior, vector = borrowed((prior, vector))
     state, gradient = to_state(prior, vector), np.zeros(len(vector))
-    factors = factors_of(prior, state)
-    log_weights = kernel_weights(prior, state, factors)
-    value, counts, sums, scatters = accumulate(
-        columns, np.zeros(0), log_weights, state.means, factors, is_diagonal(prior), missing
-    )
-    for k in range(prior.slots):
-        for i in range(prior.d):
-            scatters[k, i, i] += counts[k] * prior.rounding[i]
+    rows = Chunk(columns, np.zeros(0), missing, 0, columns.shape[1])
+    value, _, counts, sums, scatters = accumulate(rows, factored(prior, state), np.zeros((0, 0)))
     pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
     pull_counts(vector, state.logits, counts, gradient)
     return value, gradient

@@ -9,8 +9,8 @@ import xarray as xr
 from bayesmix.bayes.coordinates import to_mixtures
 from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.bayes.records import Prior
+from bayesmix.core.records import Mixture
 from bayesmix.posterior.alignment import align, modal_count
-from bayesmix.posterior.records import Draws
 
 _DIMENSIONS = {
     "weights": ("component",),
@@ -37,27 +37,21 @@ class Run(NamedTuple):
     stats: dict[str, np.ndarray]
 
 
-def log_jacobian(columns: np.ndarray, scale: np.ndarray) -> float:
-    """What to add to the log-likelihood of standardised ``columns`` (d, n) to state it in the user's units."""
-    return -float((~np.isnan(columns)).sum(axis=1) @ np.log(scale))
-
-
-def mixtures_of(priors: Priors, prior: Prior, vectors: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Weights, means and covariances in the user's units, and hyperparameters, for ``vectors`` (draws, size)."""
+def mixture_of(prior: Prior, vectors: np.ndarray, sizes: np.ndarray) -> tuple[Mixture, np.ndarray]:
+    """The mixture in scaled units, and the hyperparameters, of ``vectors`` (draws, size) with these slot sizes."""
     log_weights, means, covariances, hyper = to_mixtures(prior, vectors)
-    covariances *= np.outer(priors.scale, priors.scale)
-    return np.exp(log_weights), priors.center + priors.scale * means, covariances, hyper
+    return Mixture(np.exp(log_weights), means, covariances, sizes), hyper
 
 
 def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
     """The draws with named dimensions, and with components aligned on the most probable count."""
     shape = run.sizes.shape[:2]
     vectors = run.vectors.reshape(-1, run.vectors.shape[-1])
-    weights, means, covariances, hyper = mixtures_of(priors, priors.record(), vectors)
-    draws = Draws(weights, means, covariances, run.sizes.reshape(len(vectors), -1))
+    draws, hyper = mixture_of(priors.record(), vectors, run.sizes.reshape(len(vectors), -1))
+    draws = priors.transform.inverse_mixture(draws)
     if aligned:
         draws = align(draws, modal_count(draws))
-    variables = draws._asdict() | {"n_clusters": draws.counts}
+    variables = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
     for column, (name, value) in enumerate(priors.hyperparameters.items()):
         if isinstance(value, Gamma):
             variables[name] = hyper[:, column]

@@ -4,8 +4,8 @@ PyMC is imported only where a model is built, so that a loaded fit predicts with
 """
 
 import json
-import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesmix.bayes.before_fitting import prior_counts, prior_predictive
 from bayesmix.bayes.draws import tree_of
-from bayesmix.bayes.fitted import FittedMixture, diagnosis_of
+from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
 from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
 from bayesmix.core.arguments import (
     check_choice,
@@ -32,6 +32,7 @@ from bayesmix.core.arguments import (
     worker_count,
 )
 from bayesmix.core.data import Data, prepare
+from bayesmix.core.notices import warn
 from bayesmix.core.structures import resolve
 from bayesmix.core.tables import Table, read_table
 from bayesmix.posterior.diagnostics import Diagnosis
@@ -44,7 +45,7 @@ MAX_BAYES_COLUMNS = 100
 MAX_BAYES_COMPONENTS = 200
 
 
-class BayesianGaussianMixture(FittedMixture):
+class BayesianGaussianMixture(FittedPosterior):
     """A Gaussian mixture with a full posterior, by NUTS with exact jump moves or by ADVI.
 
     Parameters
@@ -58,6 +59,7 @@ class BayesianGaussianMixture(FittedMixture):
     weight_concentration_prior : float or (shape, rate), optional
         The concentration, or its gamma hyperprior.
     mean_prior : (d,) array, optional
+        Here and in `covariance_prior`, a Series or DataFrame is matched to the columns by its labels.
     mean_precision_prior : float or (shape, rate), optional
         A component's mean is Normal(mean_prior, covariance / mean_precision_prior).
     degrees_of_freedom_prior : float, optional
@@ -167,7 +169,8 @@ class BayesianGaussianMixture(FittedMixture):
         structure = resolve(self.covariance_type, d)
         needed = components if self.weight_concentration_prior_type == "dirichlet_distribution" else 1
         data = prepare(table, structure, n_components=needed, allow_singular=self.covariance_prior is not None)
-        return table, data, resolve_priors(self.get_params(), data, structure)
+        priors = resolve_priors(self.get_params(), data, structure)
+        return table, replace(data, columns=priors.columns(table.values)) if priors.dithered else data, priors
 
     def _sample(self, table: Table, data: Data, priors: Priors) -> tuple[xr.DataTree, Diagnosis]:
         rng, workers, values = generator(self.random_state), worker_count(self.n_jobs), np.array(table.values)
@@ -225,21 +228,13 @@ class BayesianGaussianMixture(FittedMixture):
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),
             options=json.dumps(self.get_params(), default=json_value),
-            named=int(data.named),
+            named=int(data.header.naming),
             converged=int(diagnosis.converged),
         )
-        self._restore(tree)
+        self._restore(tree)._diagnosis = diagnosis
         if not diagnosis.converged:
             message = f"The Bayesian fit did not converge. {' '.join(diagnosis.problems)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
-
-    def _restore(self, tree: xr.DataTree) -> Self:
-        priors = Priors.from_dict(json.loads(tree.attrs["priors"]))
-        self.n_features_in_ = len(priors.names)
-        if tree.attrs["named"]:
-            self.feature_names_in_ = np.array(priors.names, dtype=object)
-        self._adopt(tree, priors, bool(tree.attrs["converged"]))
+            warn(message, ConvergenceWarning)
         return self
 
     @classmethod
@@ -254,7 +249,7 @@ class BayesianGaussianMixture(FittedMixture):
 
         if not self.__sklearn_is_fitted__():
             raise AttributeError("model_ is that of the fitted rows. Before fitting, call build_model(X).")
-        return build_model(self.priors_, self._rows(None)[0])
+        return build_model(self.priors_, self.read_rows(None)[0])
 
     def resolve_priors(self, X: Any) -> Priors:
         """The priors that a fit to ``X`` would use."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from bayesmix.bayes.matrices import root
 from bayesmix.bayes.records import CONCENTRATION, MEAN_PRECISION, Floats, Groups, Integers, Prior, State
-from bayesmix.bayes.state import factors_of, is_diagonal, kernel_weights, precision_of, rounding_penalty
+from bayesmix.bayes.state import factored, factors_of, is_diagonal, precision_of
 from bayesmix.bayes.weights import expected_weights, total_of
 from bayesmix.core.compiled import borrowed, compiled, internal
-from bayesmix.core.kernel import log_densities
+from bayesmix.core.kernel import kernel_pass, rounding_penalty
+from bayesmix.core.records import Chunk, RowTerms
 
 
 @internal
@@ -27,17 +28,13 @@ def choose(weights: Floats, uniform: float) -> int:
 @compiled
 def draw_labels(prior: Prior, state: State, columns: Floats, missing: bool, rng: np.random.Generator) -> Integers:
     """Labels given every parameter, from the observed cells of ``columns`` (d, n)."""
-    factors = factors_of(prior, state)
-    log_weights = kernel_weights(prior, state, factors)
-    scores = log_densities(columns, log_weights, state.means, factors, is_diagonal(prior), missing)
-    labels, weights = np.zeros(columns.shape[1], np.int64), np.zeros(prior.slots)
-    for row in range(len(labels)):
-        top = -math.inf
+    n = columns.shape[1]
+    terms, labels = RowTerms(np.zeros(0), np.empty((prior.slots, n))), np.zeros(n, np.int64)
+    kernel_pass(Chunk(columns, np.zeros(0), missing, 0, n), factored(prior, state), np.zeros((0, 0)), terms, False)
+    weights = np.zeros(prior.slots)
+    for row in range(n):
         for k in range(prior.slots):
-            top = max(top, scores[k, row])
-        for k in range(prior.slots):
-            # Below this a weight is lost to rounding in the sum.
-            weights[k] = math.exp(scores[k, row] - top) if scores[k, row] > top - 37 else 0.0
+            weights[k] = terms.responsibilities[k, row]
         labels[row] = choose(weights, rng.random())
     return labels
 
@@ -122,7 +119,7 @@ def sweep_labels(prior: Prior, state: State, rows: Floats, labels: Integers, rng
     peaks, heights, scores = np.zeros(slots), np.zeros(slots), np.zeros(slots)
     shares, weights, gap = np.zeros(slots), np.zeros(slots), np.zeros(d)
     for k in range(slots):
-        peaks[k] = -d / 2 * state.log_volumes[k] - rounding_penalty(prior, factors[k])
+        peaks[k] = -d / 2 * state.log_volumes[k] - rounding_penalty(factors[k], False, prior.rounding)
         heights[k] = peaks[k] - d / 2 * math.log1p(1 / (pull + sizes[k]))
         for i in range(d):
             sums[k, i] += pull * prior.mean[i]

@@ -14,11 +14,12 @@ import pytensor.tensor as pt
 
 from bayesmix.bayes.coordinates import layout_of, to_vector
 from bayesmix.bayes.density import log_likelihood, log_prior
-from bayesmix.bayes.draws import log_jacobian, mixtures_of
+from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state, draw_from_prior
+from bayesmix.core.records import Chunk, Mixture
 from bayesmix.core.simulation import simulate
 
 
@@ -28,8 +29,8 @@ def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]
 
 def _standardise(priors: Priors, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's columns; and whether cells are missing, with the log Jacobian back to the user's units."""
-    columns = np.ascontiguousarray(((values - priors.center) / priors.scale).T)
-    return columns, np.array([np.isnan(values).any(), log_jacobian(columns, priors.scale)])
+    rows = Chunk.of(priors.columns(values))
+    return rows.columns, np.array([rows.missing, priors.transform.total_log_jacobian(rows)])
 
 
 def _likelihood(prior: Prior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray) -> tuple[float, np.ndarray]:
@@ -37,8 +38,13 @@ def _likelihood(prior: Prior, vector: np.ndarray, columns: np.ndarray, facts: np
     return value + facts[1], gradient
 
 
-def _mixture(priors: Priors, prior: Prior, vector: np.ndarray) -> tuple[np.ndarray, ...]:
-    return tuple(part[0] for part in mixtures_of(priors, prior, np.array([vector], dtype=float))[:3])
+def _mixture(priors: Priors, prior: Prior, vector: np.ndarray) -> Mixture:
+    mixture = mixture_of(prior, np.array([vector], dtype=float), np.ones((1, prior.slots)))[0]
+    return priors.transform.inverse_mixture(mixture)
+
+
+def _parameters(priors: Priors, prior: Prior, vector: np.ndarray) -> list[np.ndarray]:
+    return [array[0] for array in _mixture(priors, prior, vector).arrays[:3]]
 
 
 def _draw_parameters(prior: Prior, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
@@ -49,8 +55,7 @@ def _draw_parameters(prior: Prior, _: Any, rng: np.random.Generator, size: Any) 
 def _draw_rows(
     priors: Priors, prior: Prior, vector: np.ndarray, template: np.ndarray, rng: np.random.Generator, size: Any
 ) -> np.ndarray:
-    weights, means, covariances = _mixture(priors, prior, vector)
-    return simulate(weights, means, covariances, len(template), rng)[0]
+    return simulate(_mixture(priors, prior, vector), 0, len(template), rng)[0]
 
 
 def build_model(priors: Priors, values: np.ndarray) -> pm.Model:
@@ -75,7 +80,7 @@ def build_model(priors: Priors, values: np.ndarray) -> pm.Model:
             signature="(p)->(p)",
             class_name="MixturePrior",
         )
-        weights, means, covariances = Call(partial(_mixture, priors, prior), (k,), (k, d), (k, d, d))(parameters)
+        weights, means, covariances = Call(partial(_parameters, priors, prior), (k,), (k, d), (k, d, d))(parameters)
         pm.Deterministic("weights", weights, dims="component")
         pm.Deterministic("means", means, dims=("component", "column"))
         pm.Deterministic("covariances", covariances, dims=("component", "column", "column_bis"))

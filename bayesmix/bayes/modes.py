@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from bayesmix.bayes.coordinates import to_mixtures
-from bayesmix.bayes.draws import Run
+from bayesmix.bayes.draws import Run, mixture_of
 from bayesmix.bayes.records import Modes, Prior
+from bayesmix.core.predictor import Predictor
 from bayesmix.posterior.alignment import align
-from bayesmix.posterior.predictive import Predictor
-from bayesmix.posterior.records import Draws
 
 _MOST_MODES = 8
 _MOST_CELLS = 20_000_000  # Rows x components x modes.
@@ -50,8 +48,7 @@ def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
     for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
         if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
             break
-        log_weights, means, covariances, _ = to_mixtures(prior, vectors)
-        clusters = align(Draws(np.exp(log_weights), means, covariances, sizes), count).take(slice(None), slice(count))
+        clusters = align(mixture_of(prior, vectors, sizes)[0], count).take(slice(None), slice(count))
         table = Predictor(clusters).probabilities(columns.T)
         if not any(_alike(old, table) for old in found):
             found.append(table)

@@ -13,7 +13,7 @@ import numpy as np
 import pymc as pm
 
 from bayesmix.bayes.density import log_prior
-from bayesmix.bayes.draws import Run, log_jacobian
+from bayesmix.bayes.draws import Run
 from bayesmix.bayes.jump import jump
 from bayesmix.bayes.metric import ClusterMetric
 from bayesmix.bayes.model import build_model
@@ -169,7 +169,7 @@ def sample_nuts(
     smallness = _SMALL // data.columns.shape[1]
     stride = int(np.clip(2 * smallness, 1, 10))
     sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
-    modes, shift = modes_of([]), log_jacobian(data.columns, data.scale)
+    modes, shift = modes_of([]), data.log_jacobian
     started[0].jump(0, sweeps, modes)  # It compiles here, since Ctrl-C cannot interrupt a worker thread.
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayesmix.bayes.records import DIAGONAL, FIXED_AXES, FULL, IDENTITY, OWN_AXES, SHARED_AXES, Prior
-from bayesmix.bayes.ties import needed_resolution, working_resolution
+from bayesmix.bayes.ties import dither, needed_resolution, working_resolution
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
 from bayesmix.core.data import Data
 from bayesmix.core.structures import Structure, resolve
+from bayesmix.core.transform import Transform
 
 
 class Gamma(NamedTuple):
@@ -64,7 +65,9 @@ class Priors:
         0 for the Wishart family.
     resolution : (d,) array
         The rounding step that the likelihood allows for in each column.
-    names, center, scale
+    dithered : bool
+        Whether it does so by spreading tied values over their steps, as where cells are missing.
+    names, transform
         The columns, and how they are standardised for sampling.
     """
 
@@ -79,9 +82,9 @@ class Priors:
     typical_degrees: float
     lkj_eta: float
     resolution: np.ndarray
+    dithered: bool
     names: tuple[str, ...]
-    center: np.ndarray
-    scale: np.ndarray
+    transform: Transform
 
     @property
     def structure(self) -> Structure:
@@ -95,7 +98,8 @@ class Priors:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        fields = {name: value for name, value in vars(self).items() if name != "transform"} | self.transform._asdict()
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
@@ -105,13 +109,19 @@ class Priors:
             fields[name] = values[name] if np.isscalar(values[name]) else Gamma(*values[name])
         for name in ("mean", "typical_covariance", "resolution", "center", "scale"):
             fields[name] = np.array(values[name], dtype=float)
-        return cls(**fields)
+        return cls(transform=Transform(fields.pop("center"), fields.pop("scale")), **fields)
+
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        """Rows (n, d) in the user's units as the columns (d, n) on which the likelihood is computed."""
+        columns = self.transform.columns(values)
+        dither(columns, self.dithered * self.resolution / self.transform.scale)
+        return columns
 
     def record(self) -> Prior:
         """The same model on the standardised scale, for the compiled code."""
         d, structure = len(self.names), self.structure
         family, rotation = _kinds(structure)
-        center, frame = self.typical_covariance / np.outer(self.scale, self.scale), np.eye(d)
+        center, frame = self.transform.forward_covariances(self.typical_covariance), np.eye(d)
         if rotation != FIXED_AXES:
             values, vectors = np.linalg.eigh(center)
             if self.typical_degrees:
@@ -139,10 +149,10 @@ class Priors:
             center_degrees=float(self.typical_degrees),
             degrees_floor=float(getattr(self.degrees_of_freedom, "floor", 0)),
             hyper=np.array(hyper, dtype=float),
-            mean=(self.mean - self.center) / self.scale,
+            mean=self.transform.forward(self.mean),
             center=np.ascontiguousarray(center),
             frame=frame,
-            rounding=(self.resolution / self.scale) ** 2 / 12,
+            rounding=(self.resolution / self.transform.scale) ** 2 / 12 * (not self.dithered),
         )
 
     def __repr__(self) -> str:
@@ -200,11 +210,12 @@ def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     np.nan_to_num(columns, copy=False)
     covariance = columns @ columns.T / np.outer(observed, observed)
     covariance += np.diag(1e-9 * np.diag(covariance))
-    return data.center + data.scale * mean, covariance * np.outer(data.scale, data.scale)
+    return data.transform.inverse(mean), data.transform.inverse_covariances(covariance)
 
 
-def _given_scale(value: Any, d: int) -> np.ndarray:
+def _given_scale(value: Any, data: Data) -> np.ndarray:
     """`covariance_prior` as a matrix. As in scikit-learn, a number or a vector stands for a diagonal."""
+    value, d = data.header.arrange("covariance_prior", value, square=True), data.d
     if np.isscalar(value):
         value = check_number("covariance_prior", value) * np.eye(d)
     elif all(np.isscalar(entry) for entry in np.atleast_1d(np.asarray(value, dtype=object))):
@@ -221,7 +232,7 @@ def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
 
 def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) -> Priors:
     """Check the estimator's prior arguments, and set from the data those left at None."""
-    d, family = len(data.names), _kinds(structure)[0]
+    d, family = data.d, _kinds(structure)[0]
     weights, concentration = resolve_concentration(options)
     lkj = check_choice("covariance_prior_type", options["covariance_prior_type"], COVARIANCE_PRIORS) == "lkj"
     if lkj and family != FULL and d > 1:
@@ -233,7 +244,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
     degrees, scale = options["degrees_of_freedom_prior"], options["covariance_prior"]
     mean, covariance = _moments(data)
     if options["mean_prior"] is not None:
-        mean = check_array("mean_prior", options["mean_prior"], (d,))
+        mean = check_array("mean_prior", data.header.arrange("mean_prior", options["mean_prior"]), (d,))
     if degrees is not None:
         if lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
@@ -241,11 +252,11 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
     typical, typical_degrees, resolution = _CLUSTER_SHARE * covariance, 0.0, working_resolution(data)
     if lkj:
         degrees = d + 1.0  # Only the sampler's proposals use it.
-        typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, d)))
+        typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, data)))
     elif scale is None:
         typical_degrees = d + 0.0 if family == FULL else 1.0
     else:
-        degrees, scale = degrees or d + 2.0, _given_scale(scale, d)
+        degrees, scale = degrees or d + 2.0, _given_scale(scale, data)
         typical, resolution = scale / degrees, needed_resolution(data, resolution, scale, degrees)
     return Priors(
         covariance_type=structure.code,
@@ -261,7 +272,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         typical_degrees=typical_degrees,
         lkj_eta=check_number("lkj_eta", options["lkj_eta"]) * lkj,
         resolution=resolution,
-        names=tuple(data.names),
-        center=data.center,
-        scale=data.scale,
+        dithered=data.missing,
+        names=tuple(data.header.names),
+        transform=data.transform,
     )

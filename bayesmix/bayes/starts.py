@@ -1,9 +1,10 @@
 """Starting points: partitions of the rows, and parameters drawn given them."""
 
-import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from sklearn.metrics import adjusted_rand_score
 
 from bayesmix.bayes.coordinates import to_state, to_vector
 from bayesmix.bayes.jump import draw_given_labels, jump
@@ -13,12 +14,14 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
 from bayesmix.bayes.state import blank_state
 from bayesmix.core.data import Data
+from bayesmix.core.notices import quietly
+from bayesmix.core.simulation import draw_components
 from bayesmix.em.partitions import k_means
 from bayesmix.em.search import select
-from bayesmix.posterior.predictive import draw_components
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
 _PILOT_SWEEPS = 300
+_LEAN = ("VVI", "EEE")
 _BIC_MARGIN = 100  # A count that trails by more is not worth a run of ADVI.
 
 
@@ -51,17 +54,16 @@ def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.nda
     return k_means(np.nan_to_num(data.columns), np.ones(n), rng.random((min(count, n), 2)), 0)
 
 
-def em_labels(priors: Priors, data: Data, counts: list[int], rng: np.random.Generator) -> list[np.ndarray]:
-    """Labels drawn from EM's fit at up to three of the counts, best BIC first."""
-    code = priors.covariance_type
-    try:
-        with warnings.catch_warnings(action="ignore"):  # EM's advice is not about the fit that the user asked for.
+def em_labels(data: Data, code: str, counts: Sequence[int], most: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Labels drawn from EM's fits of one structure at the best counts, or at `most` of them."""
+    with quietly():  # EM's advice is not about the fit that the user asked for.
+        try:
             search = select(_pilot(data, rng).T, counts, [code], random_state=rng, n_jobs=1, progress=False)
-    except ValueError:  # The prior can fit data on which plain EM is singular.
-        return []
-    top = search.top(3)
-    fits = [search.model(code, count) for count in top["n_components"][top["difference"] < _BIC_MARGIN]]
-    return [draw_components(fit.predict_proba(data.columns.T).T, rng) for fit in fits]
+        except ValueError:  # The prior can fit data on which plain EM is singular.
+            return []
+        top = search.top(most)
+        fits = [search.model(code, count) for count in top["n_components"][top["difference"] < _BIC_MARGIN]]
+        return [draw_components(fit.predict_proba(data.columns.T).T, rng) for fit in fits]
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -79,16 +81,24 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     if priors.weights != "dirichlet_distribution":
         count = _most_clusters(priors, data)
         count = round(count ** (chain / (chains - 1))) if chains > 1 else count
-    elif found := em_labels(priors, data, [count], rng):
+    elif found := em_labels(data, priors.covariance_type, [count], 1, rng):
         return found[0]
     return scattered_labels(data, count, rng)
 
 
 def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> list[np.ndarray]:
-    """Partitions for ADVI to compare: EM's at its three best counts, and the ends of two short jump chains."""
+    """Partitions for ADVI to compare: EM's, and the ends of two short jump chains.
+
+    Where rows are few for the columns, BIC charges full covariances for far more than the prior does, and EM fits them
+    to accidents. So the partitions of two lean structures stand beside those of the model's own.
+    """
     prior, most = priors.record(), priors.n_components
     inferred = priors.weights != "dirichlet_distribution"
-    found = em_labels(priors, data, list(range(1 if inferred else most, most + 1)), rng)
+    counts = range(1 if inferred else most, most + 1)
+    found = em_labels(data, priors.covariance_type, counts, 3, rng)
+    for code in _LEAN:
+        for labels in em_labels(data, code, counts, 1, rng):
+            found += [labels] * all(adjusted_rand_score(labels, other) < 0.9 for other in found)
     pilot = replace(data, columns=_pilot(data, rng))
     rows = rows_of(pilot.columns)
     for count in (1, _most_clusters(priors, data)) if inferred else (most, most):

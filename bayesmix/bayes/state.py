@@ -21,6 +21,7 @@ from bayesmix.bayes.records import (
 )
 from bayesmix.bayes.weights import draw_logits, log_weights_of, stick_count
 from bayesmix.core.compiled import compiled, internal
+from bayesmix.core.records import Factored
 
 
 @compiled
@@ -98,22 +99,10 @@ def factors_of(prior: Prior, state: State) -> Floats:
 
 
 @internal
-def rounding_penalty(prior: Prior, factor: Floats) -> float:
-    """What a component's log density loses when averaged over a row's rounding cell."""
-    total = 0.0
-    for i in range(prior.d):
-        for j in range(i + 1):
-            total += factor[i, j] ** 2 * prior.rounding[j]
-    return total / 2
-
-
-@internal
-def kernel_weights(prior: Prior, state: State, factors: Floats) -> Floats:
-    """The log weights less the rounding penalty, which is the same for every row."""
+def factored(prior: Prior, state: State) -> Factored:
+    """The state's mixture as the kernel takes it."""
     log_weights = log_weights_of(state.logits, prior.slots)
-    for k in range(prior.slots):
-        log_weights[k] -= rounding_penalty(prior, factors[k])
-    return log_weights
+    return Factored(log_weights, state.means, factors_of(prior, state), is_diagonal(prior), prior.rounding)
 
 
 @internal

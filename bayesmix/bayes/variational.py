@@ -10,7 +10,7 @@ from scipy.special import gammaln, softmax
 
 from bayesmix.bayes.advi import EMPTIED, Approximation, Target, optimise
 from bayesmix.bayes.coordinates import layout_of, to_state, to_vector
-from bayesmix.bayes.draws import Run, log_jacobian
+from bayesmix.bayes.draws import Run
 from bayesmix.bayes.labels import draw_labels
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import CONCENTRATION, Prior
@@ -123,7 +123,7 @@ def fit_advi(
         )
     vectors, sizes = (np.array(part)[None] for part in zip(*completed, strict=True))
 
-    shift, best = log_jacobian(data.columns, data.scale), starts[0]
+    shift, best = data.log_jacobian, starts[0]
     record = xr.Dataset(
         {
             "n_clusters": ("start", counts),
@@ -132,6 +132,7 @@ def fit_advi(
             "settled": ("start", [start.fit.settled for start in starts]),
             "elbo_path": ("step", np.array(best.fit.path) + best.log_relabellings + shift),
             "pareto_k": float(array_stats.pareto_khat(softmax(best.log_ratios)[None], r_eff=1, tail="right")),
+            "pareto_draws": len(best.log_ratios),
         },
         coords={"step": best.fit.steps},
     )

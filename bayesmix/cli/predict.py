@@ -12,7 +12,7 @@ from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.memberships import membership_blocks
 from bayesmix.cli.source import open_source
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
-from bayesmix.core.tables import listed
+from bayesmix.core.labels import listed
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files.fits import load
 from bayesmix.files.writing import real_path, stream_csv, write_csv
@@ -64,6 +64,6 @@ def _load(path: Path, n_jobs: int) -> dict[str, Any]:
         fits = [load(path).set_params(n_jobs=n_jobs) for path in paths]
     if not fits:
         raise ValueError(f"The folder {path} holds no saved fit ({' or '.join(FITS.values())}).")
-    if len({tuple(fit._column_names()) for fit in fits}) > 1:
+    if len({tuple(fit.header_.names) for fit in fits}) > 1:
         raise ValueError(f"The fits in {path} have different columns. Give the file of one of them.")
     return {"em" if isinstance(fit, GaussianMixture) else "bayes": fit for fit in fits}

@@ -12,13 +12,13 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.core.tables import as_pandas, is_dask, match_columns, read_table
+from bayesmix.core.estimator import MixtureEstimator
+from bayesmix.core.labels import UNLABELLED_COLUMNS, Header, Naming
+from bayesmix.core.tables import as_pandas, is_dask, read_table
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search import Search
 from bayesmix.posterior.partitions import Partition
-
-type Mixture = GaussianMixture | BayesianGaussianMixture
 
 NOISE, UNLABELLED = -1, -2
 MAX_CLUSTERS = 5000  # Matching holds a cross-table of every pair of clusters.
@@ -62,7 +62,7 @@ def unwrapped(fit: Any) -> Any:
     return fit.best if isinstance(fit, Search) else fit.fit if isinstance(fit, Bootstrap) else fit
 
 
-def cluster_count(fit: Mixture) -> int:
+def cluster_count(fit: MixtureEstimator) -> int:
     """EM's components, or the most probable number of clusters."""
     return fit.n_clusters_ if isinstance(fit, BayesianGaussianMixture) else len(fit.weights_)
 
@@ -96,19 +96,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     X = as_pandas(X)
     if isinstance(X, pd.DataFrame) and not is_dask(X):
         return X
-    return pd.DataFrame(read_table(X).values, copy=False)
-
-
-def in_row_order(name: str, labels: Any, X: Any) -> Any:
-    """A Series of labels in the order of the rows: by index where `X` has one that it covers. All else is unchanged."""
-    if not (isinstance(labels, pd.Series) and isinstance(X, pd.Series | pd.DataFrame)) or labels.index.equals(X.index):
-        return labels
-    own, wanted = labels.index.to_flat_index(), X.index.to_flat_index()
-    if own.is_unique and (places := own.get_indexer(wanted)).min(initial=0) >= 0:
-        return labels.iloc[places]
-    if not any(side.equals(pd.RangeIndex(len(side))) for side in (own, wanted)):
-        raise ValueError(f"The index of {name!r} is not that of X. To match by position, pass its .to_numpy().")
-    return labels
+    return pd.DataFrame(read_table(X).values, copy=False).rename_axis(columns=UNLABELLED_COLUMNS)
 
 
 def read_labels(name: str, labels: Any, n: int) -> Clustering:
@@ -127,7 +115,7 @@ def read_labels(name: str, labels: Any, n: int) -> Clustering:
     return Clustering(np.where(noise, NOISE, np.where(codes < 0, UNLABELLED, codes)), names.tolist())
 
 
-def read_mixture(fit: Mixture, X: Any, bootstrap: Bootstrap | None = None) -> Clustering:
+def read_mixture(fit: MixtureEstimator, X: Any, bootstrap: Bootstrap | None = None) -> Clustering:
     """The labels and probabilities of a fitted mixture, without its surplus components."""
     probabilities, count = fit.predict_proba(X), cluster_count(fit)
     if isinstance(fit, BayesianGaussianMixture):
@@ -147,7 +135,7 @@ def _is_fitted(estimator: Any) -> bool:
 def rows_for(estimator: Any, frame: pd.DataFrame) -> Any:
     """The rows in the form in which a fitted scikit-learn estimator met them."""
     if hasattr(estimator, "feature_names_in_"):
-        return match_columns(frame, list(estimator.feature_names_in_))
+        return Header(list(estimator.feature_names_in_), Naming.NAMES).select(frame)
     return frame.to_numpy()
 
 

@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayesmix.comparison.clusterings import Clustering, shared_rows
 from bayesmix.core.arguments import tails
-from bayesmix.posterior.predictive import Predictor
+from bayesmix.core.predictor import Predictor
+from bayesmix.core.records import RowTerms
 
 
 def counterparts(first: Clustering, second: Clustering) -> np.ndarray:
@@ -34,9 +35,13 @@ def doubted_rows(
     # By Markov's inequality, no row with a higher mean can have that much of its posterior below `doubt`.
     possible = means <= 1 - levels[0] * (1 - doubt)
     rows, members, means = rows[possible], members[possible], means[possible]
-    predictor, bounds = Predictor(bayes.model._clusters(None)), np.empty((2, len(rows)))
-    for block in predictor.blocks(len(rows), True):
-        shares = np.einsum("skn,nk->sn", predictor.evaluate(values[rows[block]], True)[1], members[block])
-        bounds[:, block] = np.quantile(shares, levels, axis=0)
-    table = pd.DataFrame({"mean": means, "lower": bounds[0], "upper": bounds[1]}, rows)
+    predictor, bounds = Predictor(bayes.model.clusters()), np.empty((len(rows), 2))
+    for parts in np.unique(members, axis=0):
+
+        def quantiles(terms: RowTerms, parts: np.ndarray = parts) -> np.ndarray:
+            return np.quantile(terms.responsibilities[:, parts].sum(axis=1), levels, axis=0).T
+
+        alike = (members == parts).all(axis=1)
+        bounds[alike] = predictor.summarise(values[rows[alike]], True, quantiles)
+    table = pd.DataFrame({"mean": means, "lower": bounds[:, 0], "upper": bounds[:, 1]}, rows)
     return table[table["lower"] < doubt].sort_values("lower", kind="stable")

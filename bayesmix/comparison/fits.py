@@ -15,7 +15,6 @@ from bayesmix.comparison.clusterings import (
     Clustering,
     as_frame,
     caveat_of,
-    in_row_order,
     is_mixture,
     marked,
     match,
@@ -30,6 +29,7 @@ from bayesmix.comparison.display import CaveatFrame, Printed, Section, counted, 
 from bayesmix.comparison.parameters import estimates_of, side_by_side
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_choice, check_integer, check_number, generator
+from bayesmix.core.labels import in_row_order, row_labels
 from bayesmix.em.estimator import GaussianMixture
 
 SURE, DOUBT = 0.95, 0.8
@@ -206,7 +206,7 @@ class Comparison(Printed):
         """
         em, bayes = self._named(em, GaussianMixture), self._named(bayes, BayesianGaussianMixture)
         sure, doubt = (check_number(*pair, 0, 1, closed=True) for pair in (("sure", sure), ("doubt", doubt)))
-        point, values = self._clusterings[em], self.fits[bayes]._rows(self._frame)[0]
+        point, values = self._clusterings[em], self.fits[bayes].read_rows(self._frame)[0]
         posterior = doubted_rows(point, self._clusterings[bayes], values, sure, doubt, self.ci_prob)
         rows = posterior.index.to_numpy()
         own = pd.DataFrame({"cluster": self._common[em][rows], "probability": point.certainty[rows]}, rows)
@@ -306,8 +306,10 @@ def compare(
     frame, ci_prob = as_frame(X), check_number("ci_prob", ci_prob, 0, 1)
     folds = None if folds is None else min(check_integer("folds", folds, 2), len(frame))
     seed = int(generator(random_state).integers(2**31)) if not isinstance(random_state, int) else random_state
-    truth = None if known is None else read_labels("known", in_row_order("known", known, X), len(frame))
-    clusterings = {name: read_clustering(name, in_row_order(name, fit, X), frame) for name, fit in given}
+    truth = None if known is None else read_labels("known", in_row_order("known", known, row_labels(X)), len(frame))
+    clusterings = {
+        name: read_clustering(name, in_row_order(repr(name), fit, row_labels(X)), frame) for name, fit in given
+    }
     models = {name: clustering.model for name, clustering in clusterings.items()}
     scores = predictive_table(
         models, frame, loo=loo, folds=folds, refit_bayes=refit_bayes, seed=seed, progress=progress

@@ -22,6 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import as_frame, caveat_of, is_mixture, rows_for, unwrapped
 from bayesmix.core.arguments import check_integer, generator
+from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.tables import read_table
 
@@ -42,13 +43,13 @@ def has_density(model: Any) -> bool:
 
 def values_for(model: Any, frame: pd.DataFrame) -> np.ndarray:
     """The columns that a fitted mixture uses, (n, d)."""
-    return model._rows(frame)[0] if is_mixture(model) else read_table(rows_for(model, frame)).values
+    return model.read_rows(frame)[0] if is_mixture(model) else read_table(rows_for(model, frame)).values
 
 
 def was_fitted_to(model: Any, values: np.ndarray) -> bool:
     """Whether these are the fitted rows, in any order and unweighted. scikit-learn keeps nothing to tell it by."""
     if isinstance(model, BayesianGaussianMixture):
-        return np.array_equal(np.sort(values, axis=0), np.sort(model._rows(None)[0], axis=0), equal_nan=True)
+        return np.array_equal(np.sort(values, axis=0), np.sort(model.read_rows(None)[0], axis=0), equal_nan=True)
     return not is_mixture(model) or math.isclose(model.bic(values), model.bic(), rel_tol=1e-6, abs_tol=1e-3)
 
 
@@ -106,7 +107,7 @@ def loo(fit: BayesianGaussianMixture, progress: bool = True) -> ELPDDataLOO:
     """
     if not isinstance(fit, BayesianGaussianMixture):
         raise TypeError(f"loo needs a BayesianGaussianMixture; got {type(fit).__name__}. For other fits use kfold.")
-    values, index = fit._rows(None)
+    values, index = fit.read_rows(None)
     observed = ~np.isnan(values).all(axis=1)
     result, messages = pointwise_loo(fit, values[observed], progress)
     for pointwise in (result.elpd_i, result.pareto_k):
@@ -114,7 +115,7 @@ def loo(fit: BayesianGaussianMixture, progress: bool = True) -> ELPDDataLOO:
     if caveat := caveat_of(fit):
         messages.append(f"This LOO estimate comes from a fit that is {caveat}.")
     for message in messages:
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return result
 
 
@@ -164,6 +165,8 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
     model, frame, rng = unwrapped(fit), as_frame(X), generator(random_state)
     if not has_density(model):
         raise TypeError(f"kfold needs a Gaussian mixture with a predictive density; got {type(model).__name__}.")
+    if getattr(model, "weight_type_", None):
+        raise ValueError("This fit was weighted, and kfold would refit it without its weights. Compare by bic instead.")
     values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
     table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
     fold_of = rng.permutation(len(values)) % check_integer("folds", folds, 2, len(values))
@@ -175,12 +178,12 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
     with progress_bar("Cross-validation", folds, progress) as advance:
         for fold, seed in enumerate(rng.integers(2**31, size=folds).tolist()):
             if (held := fold_of == fold).any():
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
+                with quietly():  # Counted, and said once below.
                     refit = clone(template).set_params(random_state=seed).fit(table[~held & (fold_of >= 0)])
                 pointwise[held], unconverged = refit.score_samples(table[held]), unconverged + (not refit.converged_)
             advance()
     if unconverged:
-        warnings.warn(f"{unconverged} of {folds} refits did not converge.", ConvergenceWarning, stacklevel=2)
+        warn(f"{unconverged} of {folds} refits did not converge.", ConvergenceWarning)
     approximate = getattr(model, "inference", "nuts") != "nuts"
     terms = pd.Series(pointwise, frame.index, name="elpd")
     return CrossValidation(*total_and_error(pointwise), terms, folds, unconverged, approximate)

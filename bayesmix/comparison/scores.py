@@ -1,6 +1,5 @@
 """The table of predictive fit, in which every fit that has a density gets a line."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,8 @@ from bayesmix.comparison.predictive import (
     values_for,
     was_fitted_to,
 )
-from bayesmix.core.tables import listed
+from bayesmix.core.labels import listed
+from bayesmix.core.notices import warn
 
 PARETO = "Pareto k is above"
 _COLUMNS = [
@@ -125,6 +125,6 @@ def predictive_table(
     for note in dict.fromkeys(note for line in lines.values() for note in line.notes):
         notes.append(f"{listed(name for name, line in lines.items() if note in line.notes)}: {note}")
     if doubts := [note for note in notes if PARETO in note]:
-        warnings.warn(" ".join(doubts), stacklevel=3)
+        warn(" ".join(doubts))
     table = pd.DataFrame([line.figures for line in lines.values()], pd.Index(lines, name="fit"), _COLUMNS, dtype=float)
     return table.dropna(axis=1, how="all").assign(caveat=[caveat_of(models[name]) for name in lines]), notes

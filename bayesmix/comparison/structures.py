@@ -1,6 +1,5 @@
 """`compare_structures`: the Bayesian counterpart of the BIC table."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +12,11 @@ from bayesmix.comparison.clusterings import as_frame
 from bayesmix.comparison.display import Printed, Section
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_integer
+from bayesmix.core.labels import listed
+from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
-from bayesmix.core.tables import listed, read_table
+from bayesmix.core.tables import read_table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -86,7 +87,7 @@ def compare_structures(
         raise ValueError(refusals[codes[0]])
     with progress_bar("Structures", len(fits), progress) as advance:
         for fit in fits.values():
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Said once, below.
+            with quietly():  # Said once, below.
                 fit.fit(frame)
             advance()
 
@@ -105,6 +106,6 @@ def compare_structures(
         notes[:0] = [f"Within two standard errors of the best: {', '.join(near)}."] * (len(near) > 0)
     if unconverged:
         notes.append(f"{listed(unconverged, 14)} did NOT converge; see .fits[code].diagnose().")
-        warnings.warn(notes[-1], ConvergenceWarning, stacklevel=2)
+        warn(notes[-1], ConvergenceWarning)
     notes += [f"{code!r}: {reason}" for code, reason in refusals.items()]
     return Ranking(table.rename_axis("structure"), fits, notes)

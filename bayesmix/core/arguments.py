@@ -76,9 +76,14 @@ def tails(ci_prob: Any) -> np.ndarray:
 
 
 def json_value(value: Any) -> Any:
-    """What JSON holds of a value that it has no form for: the fields of a prior, the list of an array, or else null."""
+    """What JSON holds of a value that it has no form for: a prior's fields, an array's entries, or else null.
+
+    A Series or DataFrame keeps the labels by which it is matched to the columns.
+    """
     if dataclasses.is_dataclass(value):
         return vars(value)
+    if hasattr(value, "to_dict") and hasattr(value, "axes"):
+        return {str(label): entry for label, entry in value.items()}
     return np.asarray(value).tolist() if hasattr(value, "__array__") else None
 
 

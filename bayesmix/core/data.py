@@ -1,14 +1,19 @@
 """Data made ready for fitting: checked for degeneracy, centred, scaled, and stored column by column."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesmix.core.dependence import find_dependence
+from bayesmix.core.labels import Header
+from bayesmix.core.records import Chunk
 from bayesmix.core.structures import Structure, resolve
-from bayesmix.core.tables import Table, listed, read_table, read_weights
+from bayesmix.core.tables import Table, read_table
+from bayesmix.core.transform import Transform
 
 _SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
 _REMOTE = 15.0  # In typical deviations, so about ten standard deviations of a Gaussian.
@@ -17,17 +22,17 @@ _FARTHEST = 1e9  # Beyond this, centring costs the other rows too many of their 
 
 @dataclass(frozen=True)
 class Data:
-    """Rows ready for the kernel. A value in the user's units is ``center + scale * column``.
+    """Rows ready for the kernel.
 
     Attributes
     ----------
     columns : (d, n) array
-        With NaN for a missing cell.
-    center, scale : (d,) arrays
-        The columns' means and standard deviations. Unless the structure is scale free, all columns share one scale:
+        Transformed, with NaN for a missing cell.
+    transform : Transform
+        By the columns' means and standard deviations. Unless the structure is scale free, all columns share one scale:
         the root of the mean variance.
-    names, index, named
-        Column names (x0, x1, ... unless `named`) and row labels.
+    header, index
+        The labels of the columns and of the rows.
     missing : bool
     resolution : (d,) array
         The step to which each column is rounded, in the user's units; 0 where it is continuous.
@@ -35,37 +40,45 @@ class Data:
         The columns' standard deviations in the user's units.
     typical : (d,) array
         A typical distance from each column's median, which outliers do not inflate, in the user's units.
-    singular : str
-        Why the columns' covariance matrix is singular, with the remedy; empty if it is not.
-    remote : str
-        A sentence on a far outlier; empty if there is none.
     weights : (n,) array, or an empty one for ones
+    too_wide, collinear, remote : str
+        Each is empty, or a sentence: on too few rows for a full covariance, on a column that others determine, and on a
+        far outlier.
     """
 
     columns: np.ndarray
-    center: np.ndarray
-    scale: np.ndarray
-    names: list[str]
+    transform: Transform
+    header: Header
     index: pd.Index
     missing: bool
     resolution: np.ndarray
     deviations: np.ndarray
     typical: np.ndarray
-    named: bool = False
-    singular: str = ""
-    remote: str = ""
-    weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    weights: np.ndarray
+    too_wide: str
+    collinear: str
+    remote: str
 
     @property
-    def collinear(self) -> bool:
-        """Whether the cause of `singular` is a linear relation, and not too few rows."""
-        return self.singular.startswith("Column")
+    def d(self) -> int:
+        """The number of columns."""
+        return len(self.header.names)
+
+    @property
+    def log_jacobian(self) -> float:
+        """What to add to the log-likelihood of `columns` to state it in the user's units."""
+        return self.transform.total_log_jacobian(Chunk.of(self.columns, self.weights))
+
+    @property
+    def singular(self) -> str:
+        """Why the columns' covariance matrix is singular, with the remedy; empty if it is not."""
+        return self.too_wide or self.collinear
 
 
 def prepare(
     X: Any,
     structure: Structure | str,
-    sample_weight: Any = None,
+    weights: np.ndarray | None = None,
     *,
     n_components: int = 1,
     allow_singular: bool = False,
@@ -76,8 +89,8 @@ def prepare(
     ----------
     X : array, Series, DataFrame or Table
     structure : Structure, or a `covariance_type`
-    sample_weight : (n,) array, optional
-        Frequency weights. Every check and summary treats them as repeated rows.
+    weights : (n,) array, optional
+        Checked weights. Every check and summary treats them as repeated rows.
     n_components : int
         Data with fewer distinct rows are refused.
     allow_singular : bool
@@ -87,7 +100,7 @@ def prepare(
     table = X if isinstance(X, Table) else read_table(X)
     n, d = table.values.shape
     structure = resolve(structure, d) if isinstance(structure, str) else structure
-    weights = read_weights(sample_weight, table.labels)
+    weights = np.zeros(0) if weights is None else weights
     if n == 1:
         raise ValueError("The data have 1 sample (row); a fit needs more. One variable goes in as one column.")
     columns = np.empty((d, n))
@@ -97,31 +110,34 @@ def prepare(
     center, deviations, resolution, typical = np.transpose(
         [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
     )
-    scale = _common_scale(deviations, structure)
-    columns -= center[:, None]
-    columns /= scale[:, None]
-    remote = _find_outlier(columns, counted, typical / scale, table)
+    transform = Transform(center.copy(), _common_scale(deviations, structure))
+    transform.forward(columns.T, out=columns.T)
+    remote = _find_outlier(columns, counted, typical / transform.scale, table)
     # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
-    kept = columns[:, counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]]
-    _check_distinct(kept, n_components)
-    singular = _find_singularity(kept, typical / scale, table.names)
-    if singular and not (allow_singular or structure.diagonal):
-        raise ValueError(singular)
-    missing = any(np.isnan(column).any() for column in columns)
+    kept = counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]
+    _check_distinct(columns[:, kept], n_components)
+    too_wide, collinear = _find_too_wide(columns[:, kept]), ""
+    if d > 1 and not too_wide:
+        find = partial(
+            find_dependence, typical=typical, deviations=deviations, resolution=resolution, names=table.names
+        )
+        # Independence in a sample of the rows proves it for all of them; dependence does not.
+        collinear = (n <= _SAMPLE or find(_thin(table.values[kept].T).T)) and find(table.values[kept])
+    if (too_wide or collinear) and not (allow_singular or structure.diagonal):
+        raise ValueError(too_wide or collinear)
     return Data(
-        columns,
-        center.copy(),
-        scale,
-        table.names,
-        table.labels,
-        missing,
-        resolution.copy(),
-        deviations.copy(),
-        typical.copy(),
-        table.named,
-        singular,
-        remote,
-        weights,
+        columns=columns,
+        transform=transform,
+        header=table.header,
+        index=table.labels,
+        missing=any(np.isnan(column).any() for column in columns),
+        resolution=resolution.copy(),
+        deviations=deviations.copy(),
+        typical=typical.copy(),
+        weights=weights,
+        too_wide=too_wide,
+        collinear=collinear,
+        remote=remote,
     )
 
 
@@ -232,50 +248,11 @@ def _find_outlier(columns: np.ndarray, counted: Any, typical: np.ndarray, table:
     return message
 
 
-def _find_singularity(columns: np.ndarray, typical: np.ndarray, names: list[str]) -> str:
-    """Name a column that is a linear function of earlier ones on the complete rows, or say that rows are too few."""
-    d, n = columns.shape
-    if d == 1:
+def _find_too_wide(columns: np.ndarray) -> str:
+    d = len(columns)
+    if d == 1 or (distinct := count_distinct(columns, d + 1)) > d:
         return ""
-    if (distinct := count_distinct(columns, d + 1)) <= d:
-        return (
-            f"The data have {d} columns but only {distinct} distinct rows, too few to estimate a full covariance. "
-            "Use fewer columns, a diagonal covariance_type or a prior."
-        )
-    # Independence in a sample of the rows proves it for all of them; dependence does not.
-    for part in [columns] if n <= _SAMPLE else [_thin(columns), columns]:
-        if not (message := _find_collinear(part, typical, names)):
-            break
-    return message
-
-
-def _find_collinear(columns: np.ndarray, typical: np.ndarray, names: list[str]) -> str:
-    d, n = columns.shape
-    middle = np.nan_to_num(pd.DataFrame(_thin(columns).T).median().to_numpy())
-    products, complete = np.zeros((d + 1, d + 1)), 0
-    for first in range(0, n, _SAMPLE):
-        rows = (columns[:, first : first + _SAMPLE].T - middle) / typical
-        rows = np.insert(rows[~np.isnan(rows).any(axis=1)], 0, 1.0, axis=1)
-        # Scaling a row keeps the rank, and stops one far row from making all columns look alike.
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-        products += rows.T @ rows
-        complete += len(rows)
-    if complete < n and complete < 2 * d + 2:
-        return ""
-    lengths = np.sqrt(np.diag(products))
-    if not lengths.all():
-        return ""
-    products /= np.outer(lengths, lengths)
-    lower = np.zeros_like(products)
-    for j in range(d + 1):
-        residual = products[j:, j] - lower[j:, :j] @ lower[j, :j]
-        if residual[0] < 1e-12:
-            slopes = np.linalg.solve(products[:j, :j], products[:j, j])[1:]
-            if not (others := [names[i] for i in np.flatnonzero(np.abs(slopes) > 1e-4)]):
-                return ""
-            return (
-                f"Column {names[j - 1]!r} is collinear: it is a linear function of {listed(others)}, so a full "
-                "covariance is singular. Leave one of these columns out."
-            )
-        lower[j:, j] = residual / math.sqrt(residual[0])
-    return ""
+    return (
+        f"The data have {d} columns but only {distinct} distinct rows, too few to estimate a full covariance. "
+        "Use fewer columns, a diagonal covariance_type or a prior."
+    )

@@ -1,5 +1,6 @@
-"""What the EM and Bayesian estimators share: reading rows, and all that follows from probabilities and densities."""
+"""What the EM and Bayesian estimators share: all that follows from a fitted `Mixture`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,49 @@ from scipy.special import entr
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.core.arguments import check_number
-from bayesmix.core.data import Data
-from bayesmix.core.tables import as_pandas, has_names, match_columns, read_table, read_weights
+from bayesmix.core.arguments import check_integer, check_number, generator
+from bayesmix.core.labels import Header, Naming, listed
+from bayesmix.core.notices import warn
+from bayesmix.core.outliers import SHARES, atypical_above, exceeded, surprise
+from bayesmix.core.predictor import Predictor
+from bayesmix.core.records import Mixture
+from bayesmix.core.simulation import predictive_rows
+from bayesmix.core.structures import shaped
+from bayesmix.core.tables import as_pandas, read_table
+from bayesmix.core.weights import read_weights
+
+_MOST_IMPUTING = 2000  # Draws
 
 
-class MixtureBase(DensityMixin, BaseEstimator):
-    """A mixture estimator. A subclass provides `fit`, `predict_proba` and `score_samples`."""
+def read_only(getter: Callable[[Any], Any]) -> Any:
+    """A fitted parameter that refuses writes, which could not reach the criteria or the draws behind it."""
 
-    n_features_in_: int
-    feature_names_in_: np.ndarray
+    def get(fit: Any) -> Any:
+        check_is_fitted(fit)
+        if isinstance(value := getter(fit), np.ndarray):
+            value = value.view()
+            value.flags.writeable = False
+        return value
+
+    def refuse(fit: Any, _: Any) -> None:
+        raise AttributeError(
+            f"{getter.__name__} is a result of the fit and cannot be set. To work on from other parameters, or with "
+            "the components in another order, fit a GaussianMixture with weights_init, means_init and precisions_init."
+        )
+
+    return property(get, refuse, doc=getter.__doc__)
+
+
+class MixtureEstimator(DensityMixin, BaseEstimator):
+    """A fitted mixture's answers. A subclass fits, and hands its draws to `_set_mixture`; EM has one draw."""
+
+    covariance_type: str
+    random_state: Any
+    n_jobs: int | None
+    structure_: str
+    converged_: bool
+    approximate_: bool
+    n_clusters_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -25,33 +59,71 @@ class MixtureBase(DensityMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "weights_")
+        return hasattr(self, "_mixture")
 
     def _forget(self) -> None:
         """Drop any earlier fit, so that a fit that fails or is interrupted leaves the estimator unfitted."""
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+        private = ("_mixture", "_estimate", "_cuts", "_diagnosis")
+        for name in [name for name in vars(self) if name in private or (name.endswith("_") and name[0] != "_")]:
             delattr(self, name)
 
-    def _remember_columns(self, data: Data) -> None:
-        self.n_features_in_ = len(data.names)
-        if data.named:
-            self.feature_names_in_ = np.array(data.names, dtype=object)
+    def _set_mixture(self, header: Header, mixture: Mixture, estimate: Mixture) -> None:
+        """Become fitted, with these draws and the one `estimate` that sums them up."""
+        self.header_, self.n_features_in_ = header, len(header.names)
+        if header.naming is Naming.NAMES:
+            self.feature_names_in_ = np.array(header.names, dtype=object)
+        self._estimate, self._mixture = estimate, mixture
 
-    def _column_names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
+    @read_only
+    def mixture_(self) -> Mixture:
+        """Every draw of the parameters."""
+        return self._mixture
 
-    def _rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
-        """Rows to predict (n, d), in the user's units, and their labels. The array must not be written to.
+    @read_only
+    def weights_(self) -> np.ndarray:
+        """The components' weights, (K,)."""
+        return self._estimate.weights[0]
 
-        Where both the fit and `X` have column names they are matched, and other columns are ignored.
-        """
+    @read_only
+    def means_(self) -> np.ndarray:
+        """The components' means, (K, d)."""
+        return self._estimate.means[0]
+
+    @read_only
+    def full_covariances_(self) -> np.ndarray:
+        """The components' covariances, (K, d, d)."""
+        return self._estimate.covariances[0]
+
+    @read_only
+    def covariances_(self) -> np.ndarray:
+        """The same, in scikit-learn's shape if `covariance_type` is one of its names."""
+        return shaped(self.full_covariances_, self.covariance_type)
+
+    @read_only
+    def noise_weight_(self) -> float:
+        """What `weights_` lack of one: the weight of any noise component."""
+        return float(self._estimate.noise.weights[0]) if self._estimate.noise else 0.0
+
+    @read_only
+    def noise_center_(self) -> np.ndarray:
+        """The centre of the noise component's box, (d,); empty without one."""
+        return self._estimate.noise.center if self._estimate.noise else np.zeros(0)
+
+    @read_only
+    def noise_widths_(self) -> np.ndarray:
+        """The sides of that box."""
+        return self._estimate.noise.widths if self._estimate.noise else np.zeros(0)
+
+    def clusters(self, n_clusters: int | None = None) -> Mixture:
+        """The draws in which a component's number means one cluster, without the surplus components."""
+        return self.mixture_
+
+    def read_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        """The fitted columns of `X` as an array (n, d) that must not be written to, and the rows' labels."""
         check_is_fitted(self)
         if X is None:
             raise ValueError("An EM fit does not keep its rows. Pass them as X.")
-        X = as_pandas(X)
-        if hasattr(self, "feature_names_in_") and has_names(X):
-            X = match_columns(X, self._column_names())
-        table = read_table(X)
+        table = read_table(self.header_.select(as_pandas(X)))
         if (d := table.values.shape[1]) != self.n_features_in_:
             hint = " Reshape your data: one row goes in as X.reshape(1, -1)." if d == 1 else ""
             raise ValueError(
@@ -60,17 +132,34 @@ class MixtureBase(DensityMixin, BaseEstimator):
             )
         return table.values, table.labels
 
-    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
-        """The label of each row's most probable component."""
-        return probabilities.argmax(axis=1)
+    def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
+        """A function of the rows of `X`. If they are `checked`, atypical ones give a warning."""
+        return function((self._checked_rows if checked else self.read_rows)(X)[0])
+
+    def _checked_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        """As `read_rows`, for rows that are to get a cluster: even the farthest gets one, often with certainty."""
+        values, labels = self.read_rows(X)
+        if X is not None and (far := self._atypical(values)).any():
+            warn(
+                f"{far.sum():,} of {len(far):,} rows are atypical, far from every cluster, so their memberships mean "
+                f"little: {listed(labels[far].tolist(), 5)}. Check their units and values; .atypical(X) marks them."
+            )
+        return values, labels
+
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        return generator(self.random_state if random_state is None else random_state)
+
+    def predict_proba(self, X: Any = None) -> np.ndarray:
+        """Membership probabilities (n, K), given each row's observed cells. A noise component adds a last column."""
+        return self._on_rows(Predictor(self.clusters(), self.n_jobs).probabilities, X, checked=True)
 
     def predict(self, X: Any = None) -> np.ndarray:
-        """Each row's most probable component, (n,)."""
-        return self._labels(self.predict_proba(X))
+        """Each row's most probable cluster, or -1 for noise, (n,)."""
+        return self._on_rows(Predictor(self.clusters(), self.n_jobs).labels, X, checked=True)
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
-        """Fit, and return each row's most probable component, (n,)."""
-        return self.fit(X, y, **fit_options).predict(X)
+        """Fit, and return each row's most probable cluster, (n,)."""
+        return self._on_rows(Predictor(self.fit(X, y, **fit_options).clusters(), self.n_jobs).labels, X)
 
     def uncertainty(self, X: Any = None) -> np.ndarray:
         """One minus each row's largest membership probability, (n,)."""
@@ -80,46 +169,74 @@ class MixtureBase(DensityMixin, BaseEstimator):
         """The entropy of each row's membership probabilities in nats, (n,). Its sum is the classification entropy."""
         return entr(self.predict_proba(X)).sum(axis=1)
 
+    def assign(self, X: Any = None, threshold: float = 0.8) -> np.ndarray:
+        """Each row's most probable cluster, or -1 where its probability is below `threshold`, (n,)."""
+        check_number("threshold", threshold, 0, 1, closed=True)
+        probabilities = self.predict_proba(X)
+        labels = probabilities.argmax(axis=1)
+        return np.where((probabilities.max(axis=1) >= threshold) & (labels < self.n_clusters_), labels, -1)
+
+    def score_samples(self, X: Any = None) -> np.ndarray:
+        """The log density of each row's observed cells, averaged over any posterior, (n,)."""
+        return self._on_rows(Predictor(self.mixture_, self.n_jobs).log_density, X)
+
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows."""
         densities = self.score_samples(X)
-        if sample_weight is None:
-            return float(densities.mean())
-        return float(np.average(densities, weights=read_weights(sample_weight, self._rows(X)[1])))
+        weights = None if sample_weight is None else read_weights(sample_weight, densities if X is None else X)
+        return float(np.average(densities, weights=weights))
 
-    def assign(self, X: Any = None, threshold: float = 0.8) -> np.ndarray:
-        """Each row's most probable component, or -1 where its probability is below `threshold`, (n,)."""
-        check_number("threshold", threshold, 0, 1, closed=True)
-        probabilities = self.predict_proba(X)
-        return np.where(probabilities.max(axis=1) >= threshold, self._labels(probabilities), -1)
+    def _surprise(self, values: np.ndarray, every_draw: bool = True) -> np.ndarray:
+        estimate = self._estimate.take(slice(None), slice(self.n_clusters_))
+        return surprise(self._mixture if every_draw else estimate, estimate, values, self.n_jobs)
+
+    def _fitted_cuts(self) -> np.ndarray:
+        """The surprise under the estimate that `SHARES` of the fitted rows exceed."""
+        raise NotImplementedError
+
+    def _fitted_cut(self, share: float) -> float:
+        """The `_surprise` that this share of the fitted rows exceed."""
+        return float(np.interp(share, SHARES, self._fitted_cuts()))
+
+    def _atypical(self, values: np.ndarray) -> np.ndarray:
+        return self._surprise(values, every_draw=False) > atypical_above(self._fitted_cuts())
+
+    def atypical(self, X: Any = None) -> np.ndarray:
+        """Whether each row's density is far below those of the fitted rows, as in other units, (n,) booleans."""
+        return self._on_rows(self._atypical, X)
 
     def outliers(self, X: Any = None, contamination: float = 0.05, reference: Any = None) -> np.ndarray:
-        """Flag the rows of lowest density, (n,) booleans.
+        """Whether each row's density is as low as those of the least likely fitted rows, (n,) booleans.
 
         Parameters
         ----------
         contamination : float
-            The share of rows to flag.
+            The share of the fitted rows that would be flagged.
         reference : array or DataFrame, optional
-            The rows that set the cut-off, such as the fitted ones when `X` is new. By default `X` itself.
-
-        Notes
-        -----
-        Densities over different sets of columns have different units. A row with missing cells is therefore compared
-        with the reference rows on the columns that it has.
+            Rows to judge against in place of the fitted ones.
         """
-        check_number("contamination", contamination, 0, 1)
-        values = self._rows(X)[0]
-        others = values if reference is None else self._rows(reference)[0]
-        densities = self.score_samples(values)
-        patterns, pattern_of = np.unique(np.packbits(np.isnan(values), axis=1), axis=0, return_inverse=True)
-        flagged = np.zeros(len(values), dtype=bool)
-        for number, packed in enumerate(patterns):
-            absent = np.unpackbits(packed, count=values.shape[1]).astype(bool)
-            peers = others[~np.isnan(others[:, ~absent]).any(axis=1)]
-            if len(peers) and not absent.all():
-                if absent.any():  # A sample bounds the cost of many patterns.
-                    peers = np.where(absent, np.nan, peers[:: max(1, len(peers) // 5000)])
-                rows = pattern_of == number
-                flagged[rows] = densities[rows] < np.quantile(self.score_samples(peers), contamination)
-        return flagged
+        check_is_fitted(self)
+        share = check_number("contamination", contamination, 0, 1)
+        if reference is None:
+            cut = self._fitted_cut(share)
+        else:
+            cut = float(exceeded(self._surprise(self.read_rows(reference)[0]), share))
+        return self._on_rows(lambda values: self._surprise(values) > cut, X)
+
+    def _imputer(self) -> Predictor:
+        return Predictor(self.mixture_.thinned(_MOST_IMPUTING))
+
+    def impute(self, X: Any = None) -> Any:
+        """`X` with each missing cell at its mean given the row's other cells. A DataFrame keeps all else as it is."""
+        values = self._on_rows(self._imputer().impute, X)
+        if not isinstance(frame := as_pandas(X), pd.DataFrame):
+            return values
+        frame = frame.copy()
+        for position, column in zip(self.header_.positions(frame) or range(frame.shape[1]), values.T, strict=True):
+            if frame.iloc[:, position].isna().any():
+                frame.isetitem(position, column)
+        return frame
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Independent rows (n, d) from the fit, and their components (n,). By default the fit's own seed is used."""
+        return predictive_rows(self.mixture_, check_integer("n_samples", n_samples), self._rng(random_state))

@@ -1,22 +1,12 @@
 """The one pass over the rows: a Gaussian mixture's log-likelihood and sufficient statistics.
 
 The statistics are EM's E-step (Dempster, Laird and Rubin 1977) and give the log-likelihood's exact gradient. They add
-across rows, so threads and partitions each take a share. All functions here are single-threaded, can be called from
-other compiled code, and name their arguments alike:
+across rows, so threads and partitions each take a share. All functions here are single-threaded and can be called from
+other compiled code.
 
-columns : (d, n) C-contiguous float64 array
-    The data, with NaN for a missing cell.
-row_weights : (n,) array, or an empty one for ones
-log_weights : (K,) array
-    They need not be normalised, and may be -inf.
-means : (K, d) array
-factors : (K, d, d) array
-    Lower triangular, with precision ``F.T @ F``: the inverse of the covariance's Cholesky factor.
-diagonal : bool
-    Whether to read only the factors' diagonals and fill only the scatters' diagonals, at O(d) a row. The factors
-    may then be just their diagonals, as (K, d, 1), and the scatters come back in the same shape.
-missing : bool
-    Whether `columns` may hold NaN.
+*Offsets* are terms that are added to each row's log density under each component: a (K, rows) array for the rows of
+a chunk, a (K, 1) array for all of them alike, or an empty one. Whatever a component's density has beyond its Gaussian
+factor enters in this way, as the noise component's does.
 """
 
 import math
@@ -31,6 +21,7 @@ from bayesmix.core.missing import (
     group_patterns,
     precisions_of,
 )
+from bayesmix.core.records import Chunk, Factored, RowTerms, Statistics
 from bayesmix.core.simd import (
     LANES,
     WIDTH,
@@ -97,7 +88,11 @@ def _score(
 
 @internal
 def _normalise(scores: np.ndarray, components: int, padded: int) -> tuple[float, float]:
-    """Turn scores into responsibilities times the row weights, which are in line `components`."""
+    """Turn scores into responsibilities times the row weights, which are in line `components`.
+
+    The line after that receives the log densities. Returns the classification log-likelihood, and what the
+    log-likelihood has beyond it.
+    """
     largest_sum, excess_sum = splat(0.0), splat(0.0)
     for row in range(0, padded, WIDTH):
         largest = load(scores, 0, row)
@@ -110,7 +105,9 @@ def _normalise(scores: np.ndarray, components: int, padded: int) -> tuple[float,
             density = density + term
         weight = load(scores, components, row)
         largest_sum = fma(weight, largest, largest_sum)
-        excess_sum = fma(weight, log(density), excess_sum)
+        excess = log(density)
+        excess_sum = fma(weight, excess, excess_sum)
+        store(scores, components + 1, row, largest + excess)
         share = weight / density
         for k in range(components):
             store(scores, k, row, load(scores, k, row) * share)
@@ -163,37 +160,30 @@ def _add_moments(
                 add_quarters(products, k * d + below, j, lower)
 
 
+@internal
+def rounding_penalty(factor: np.ndarray, diagonal: bool, rounding: np.ndarray) -> float:
+    """What a complete row's log density loses when averaged over its rounding error: ``tr(precision @ error) / 2``."""
+    loss = 0.0
+    for i in range(len(rounding)):
+        for j in range(i if diagonal else 0, i + 1):
+            loss += factor[i, min(j, factor.shape[1] - 1)] ** 2 * rounding[j]
+    return loss / 2
+
+
 @compiled
-def sweep(
-    columns: np.ndarray,
-    start: int,
-    stop: int,
-    row_weights: np.ndarray,
-    log_weights: np.ndarray,
-    means: np.ndarray,
-    factors: np.ndarray,
-    diagonal: bool,
-    missing: bool,
-    log_widths: np.ndarray,
-    out: np.ndarray,
-) -> tuple[float, float, np.ndarray, np.ndarray, np.ndarray]:
-    """The general form of `accumulate` and `log_densities`, over the rows from `start` to `stop`.
-
-    One more log weight than means adds a last, uniform component on a box with sides ``exp(log_widths)`` (d,).
-    If `out` (components, n) is not empty, it receives the log densities and no statistics are gathered.
-
-    Returns the log-likelihood, the classification log-likelihood (each row under its best component alone), and the
-    counts, sums and scatters.
-    """
+def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTerms, moments: bool) -> Statistics:
+    """The statistics of a chunk of rows, and in `out` each row's own terms. Without `moments`, no counts or sums."""
+    columns, row_weights, missing, start, stop = chunk
+    log_weights, means, factors, diagonal, rounding = mixture
     gaussians, d, width = factors.shape
     components, height = len(log_weights), (d + 3) // 4 * 4
     block = _workspace(height * (gaussians + 1 if missing else 1))
-    scores, weighted = _workspace(components + 1), _workspace(d)
+    scores, weighted = _workspace(components + 2), _workspace(d)
     counts, sums, scatters = np.zeros(components), np.zeros((gaussians, d)), np.zeros((gaussians, d, width))
     products = np.zeros((gaussians * d, 1 if diagonal else height))
     constants, centres = np.zeros(gaussians), np.zeros((gaussians, d))
     for k in range(gaussians):
-        constants[k] = log_weights[k] - d * HALF_LOG_2PI
+        constants[k] = log_weights[k] - rounding_penalty(factors[k], diagonal, rounding) - d * HALF_LOG_2PI
         for i in range(d):
             pivot = factors[k, i, min(i, width - 1)]
             constants[k] += math.log(pivot)
@@ -223,27 +213,22 @@ def sweep(
                     store(corrections, k, row, splat(0.0))
                     for j in range(height):
                         store(block, (k + 1) * height + j, row, load(block, j, row))
-            fill_block(block, height, groups, means, precisions, diagonal, corrections)
+            fill_block(block, height, groups, mixture, precisions, corrections)
 
-        for k in range(gaussians):
-            if log_weights[k] == -math.inf:
+        for k in range(components):
+            if k >= gaussians or log_weights[k] == -math.inf:
                 for row in range(0, padded, WIDTH):
-                    store(scores, k, row, splat(-math.inf))
+                    store(scores, k, row, splat(log_weights[k]))
                 continue
             top = (k + 1) * height if incomplete else 0
             _score(block, top, padded, k, constants[k], centres, factors, diagonal, scores)
             for row in range(0, padded if incomplete else 0, WIDTH):
                 store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
-        for row in range(padded if components > gaussians else 0):
-            scores[gaussians, row] = log_weights[gaussians]
-            for j in range(d):
-                if not math.isnan(block[j, row]):
-                    scores[gaussians, row] -= log_widths[j]
-        if out.size:
-            for k in range(components):
-                for row in range(rows):
-                    out[k, first + row] = scores[k, row]
-            continue
+        for k in range(len(offsets)):
+            for row in range(0, padded if offsets.shape[1] == 1 else 0, WIDTH):
+                store(scores, k, row, load(scores, k, row) + splat(offsets[k, 0]))
+            for row in range(padded if offsets.shape[1] > 1 else 0):
+                scores[k, row] += offsets[k, first - start + min(row, rows - 1)]
 
         for row in range(0, padded, WIDTH):
             store(scores, components, row, splat(1.0))
@@ -254,6 +239,15 @@ def sweep(
         best, rest = _normalise(scores, components, padded)
         classification += best
         excess += rest
+        for row in range(rows if len(out.log_densities) else 0):
+            out.log_densities[first - start + row] = scores[components + 1, row]
+        for k in range(len(out.responsibilities)):
+            target, source = out.responsibilities[k, first - start :], scores[k]
+            for row in range(rows):
+                target[row] = source[row]
+        if not moments:
+            continue
+
         for k in range(components):
             lanes = splat(0.0)
             for row in range(0, padded, WIDTH):
@@ -264,7 +258,7 @@ def sweep(
                 top = (k + 1) * height if incomplete else 0
                 _add_moments(block, top, padded, k, means, diagonal, scores, weighted, sums, products)
         if incomplete:
-            add_conditional_covariances(block, groups, precisions, diagonal, scores, scatters)
+            add_conditional_covariances(block, groups, mixture, precisions, scores, scatters)
 
     for k in range(gaussians):
         for i in range(d if counts[k] != 0 else 0):
@@ -273,45 +267,12 @@ def sweep(
             for j in range(0 if diagonal else i + 1):
                 scatters[k, i, j] += products[k * d + i, j] - sums[k, i] * means[k, j]
                 scatters[k, j, i] = scatters[k, i, j]
-    return classification + excess, classification, counts, sums, scatters
+            if len(rounding):
+                scatters[k, i, min(i, width - 1)] += counts[k] * rounding[i]
+    return Statistics(classification + excess, classification, counts, sums, scatters)
 
 
 @compiled
-def accumulate(
-    columns: np.ndarray,
-    row_weights: np.ndarray,
-    log_weights: np.ndarray,
-    means: np.ndarray,
-    factors: np.ndarray,
-    diagonal: bool,
-    missing: bool,
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-    """The log-likelihood, and each component's count (K,), sum (K, d) and scatter (K, d, d) about its given mean.
-
-    Missing cells enter as conditional expectations, the conditional covariance included.
-    """
-    log_likelihood, _, counts, sums, scatters = sweep(
-        columns,
-        0,
-        columns.shape[1],
-        row_weights,
-        log_weights,
-        means,
-        factors,
-        diagonal,
-        missing,
-        np.zeros(0),
-        np.zeros((0, 0)),
-    )
-    return log_likelihood, counts, sums, scatters
-
-
-@compiled
-def log_densities(
-    columns: np.ndarray, log_weights: np.ndarray, means: np.ndarray, factors: np.ndarray, diagonal: bool, missing: bool
-) -> np.ndarray:
-    """Each component's log weight plus its log density of each row's observed cells, as (K, n)."""
-    n, none = columns.shape[1], np.zeros(0)
-    out = np.zeros((len(log_weights), n))
-    sweep(columns, 0, n, none, log_weights, means, factors, diagonal, missing, none, out)
-    return out
+def accumulate(chunk: Chunk, mixture: Factored, offsets: np.ndarray) -> Statistics:
+    """The statistics of a chunk of rows."""
+    return kernel_pass(chunk, mixture, offsets, RowTerms(np.zeros(0), np.zeros((0, 0))), True)

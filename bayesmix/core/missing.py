@@ -3,6 +3,9 @@
 With precision P and missing cells m, ``x_m | x_o`` is normal with covariance ``inv(P_mm)`` and mean
 ``mean_m - inv(P_mm) P_mo (x_o - mean_o)``. The density of the observed cells is the density of the filled row divided
 by this conditional density at its mean. Rows of a block that lack the same cells share the inverse.
+
+A missing cell has no rounding error of its own, but its conditional mean carries that of the observed cells. The kernel
+treats every row as complete in this respect, and the functions here put the incomplete ones right.
 """
 
 import math
@@ -10,6 +13,7 @@ import math
 import numpy as np
 
 from bayesmix.core.compiled import internal
+from bayesmix.core.records import Factored
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -47,6 +51,15 @@ def _invert_part(precisions: np.ndarray, k: int, cells: np.ndarray, count: int, 
                 for b in range(count):
                     inverse[a, b] -= multiple * inverse[p, b]
     return correction
+
+
+@internal
+def _slopes(precision: np.ndarray, cells: np.ndarray, count: int, inverse: np.ndarray, j: int, out: np.ndarray) -> None:
+    """Write how far each missing cell's conditional mean moves with the observed cell `j`."""
+    for a in range(count):
+        out[a] = 0.0
+        for b in range(count):
+            out[a] -= inverse[a, b] * precision[cells[b], j]
 
 
 @internal
@@ -100,16 +113,16 @@ def fill_block(
     block: np.ndarray,
     height: int,
     groups: tuple[np.ndarray, np.ndarray, int],
-    means: np.ndarray,
+    mixture: Factored,
     precisions: np.ndarray,
-    diagonal: bool,
     scores: np.ndarray,
 ) -> None:
     """Fill the missing cells of each component's copy of the block, and add each row's correction to `scores`.
 
-    Component k's copy starts at line ``(k + 1) * height`` of `block`. With `diagonal`, `precisions` are the factors.
+    Component k's copy starts at line ``(k + 1) * height`` of `block`. Diagonal `precisions` are the factors.
     """
     heads, following, patterns = groups
+    means, diagonal, rounding = mixture.means, mixture.diagonal, mixture.rounding
     components, d = means.shape
     last = precisions.shape[2] - 1
     cells, pull = np.empty(d, np.int64), np.zeros(d)
@@ -124,6 +137,15 @@ def fill_block(
             else:
                 correction = _invert_part(precisions, k, cells, count, inverse)
             coupled = 0 if diagonal else count
+            for b in range(len(rounding)):
+                j = cells[b]
+                if b < count:
+                    own = precisions[k, j, min(j, last)]
+                    correction += rounding[j] * (own * own if diagonal else own) / 2
+                elif coupled and rounding[j] > 0:
+                    _slopes(precisions[k], cells, count, inverse, j, pull)
+                    for a in range(count):
+                        correction -= rounding[j] * pull[a] * precisions[k, cells[a], j] / 2
             row = heads[pattern]
             while row >= 0:
                 for a in range(coupled):
@@ -145,15 +167,15 @@ def fill_block(
 def add_conditional_covariances(
     block: np.ndarray,
     groups: tuple[np.ndarray, np.ndarray, int],
+    mixture: Factored,
     precisions: np.ndarray,
-    diagonal: bool,
     responsibilities: np.ndarray,
     scatters: np.ndarray,
 ) -> None:
     """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out."""
     heads, following, patterns = groups
     components, d, width = scatters.shape
-    cells = np.empty(d, np.int64)
+    cells, slopes, diagonal, rounding = np.empty(d, np.int64), np.zeros(d), mixture.diagonal, mixture.rounding
     inverse = np.zeros((1, 1) if diagonal else (d, d))
     for pattern in range(patterns):
         count = _split_cells(block, heads[pattern], cells)
@@ -174,12 +196,26 @@ def add_conditional_covariances(
                 else:
                     for b in range(count):
                         scatters[k, i, cells[b]] += weight * inverse[a, b]
+            for place in range(len(rounding)):
+                j = cells[place]
+                if place < count:
+                    scatters[k, j, min(j, width - 1)] -= weight * rounding[j]
+                elif not diagonal and rounding[j] > 0:
+                    _slopes(precisions[k], cells, count, inverse, j, slopes)
+                    for a in range(count):
+                        scatters[k, max(cells[a], j), min(cells[a], j)] += weight * rounding[j] * slopes[a]
+                        for b in range(count):
+                            scatters[k, cells[a], cells[b]] += weight * rounding[j] * slopes[a] * slopes[b]
 
 
 def conditionals(precisions: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How m missing cells, marked in `gaps` (d,), depend on the others under each of the `precisions` (..., d, d).
 
-    Returns the slopes (..., m, d - m) on the others' deviations from their means, and the covariances (..., m, m).
+    Returns the slopes (..., m, d - m) on the others' deviations from their means, and the variances (..., m).
+    Diagonal precisions may be (..., d, 1).
     """
-    covariances = np.linalg.inv(precisions[..., gaps, :][..., gaps])
-    return -covariances @ precisions[..., gaps, :][..., ~gaps], covariances
+    own = precisions[..., gaps, :]
+    if own.shape[-1] == 1:
+        return np.zeros((*own.shape[:-1], (~gaps).sum())), 1 / own[..., 0]
+    covariances = np.linalg.inv(own[..., gaps])
+    return -covariances @ own[..., ~gaps], np.diagonal(covariances, axis1=-2, axis2=-1)

@@ -1,7 +1,5 @@
 """From whatever the user passes to float64 rows with their labels."""
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,21 +7,20 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.core.arguments import MAX_COLUMNS, check_memory
+from bayesmix.core.labels import Header
 
 
 class Table(NamedTuple):
     """Numeric rows in the user's units. `values` (n, d) may be the user's own array, so it is never written to."""
 
     values: np.ndarray
-    names: list[str]
+    header: Header
     labels: pd.Index
-    named: bool
 
-
-def listed(names: Iterable[Any], limit: int = 8) -> str:
-    """Quoted names for a message."""
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
+    @property
+    def names(self) -> list[str]:
+        """The columns' names."""
+        return self.header.names
 
 
 def as_pandas(X: Any) -> Any:
@@ -42,22 +39,6 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
-def has_names(X: Any) -> bool:
-    """Whether `X` is a data frame whose columns are named, and not merely numbered."""
-    return hasattr(X, "columns") and any(isinstance(name, str | tuple) for name in X.columns)
-
-
-def match_columns(X: Any, names: list[str]) -> Any:
-    """The columns of the data frame `X` that have these names, in this order."""
-    found = [str(name) for name in X.columns]
-    if found == names:
-        return X
-    if absent := [name for name in names if name not in found]:
-        raise ValueError(f"The data lack the fitted column(s) {listed(absent)}. They have {listed(found)}.")
-    _check_unique([name for name in found if name in names])
-    return X.iloc[:, [found.index(name) for name in names]]
-
-
 def read_table(X: Any) -> Table:
     """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column."""
     X = as_pandas(X)
@@ -71,9 +52,7 @@ def read_table(X: Any) -> Table:
             raise ValueError(f"The data must be a table of rows and columns; got {X.ndim} dimensions.")
         X = X[:, None] if X.ndim == 1 else X
     _check_shape(*X.shape)
-    named = has_names(X)
-    names = [str(name) for name in X.columns] if named else [f"x{j}" for j in range(X.shape[1])]
-    _check_unique(names)
+    names, _ = header = Header.of(X)
     if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
         values, labels = X.astype(float, copy=False), pd.RangeIndex(len(X))
     else:
@@ -88,7 +67,7 @@ def read_table(X: Any) -> Table:
         raise ValueError(
             f"Column {names[column]!r} is infinite in row {labels[row]}. Correct the cell, or make it NaN (missing)."
         )
-    return Table(values, names, labels, named)
+    return Table(values, header, labels)
 
 
 def _check_shape(n: int, d: int) -> None:
@@ -102,11 +81,6 @@ def _check_shape(n: int, d: int) -> None:
             "them; otherwise choose columns or reduce them, by principal components for example."
         )
     check_memory(10 * n * d, f"Working on {n:,} rows of {d} columns", "Use fewer rows, or pass EM a Dask collection.")
-
-
-def _check_unique(names: list[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"More than one column is named {listed(repeated)}. Give each column its own name.")
 
 
 def _numbers(column: pd.Series, name: str) -> np.ndarray:
@@ -128,21 +102,3 @@ def _numbers(column: pd.Series, name: str) -> np.ndarray:
         except TypeError as error:
             raise TypeError(f"{where}: {error}") from None
     return numbers
-
-
-def read_weights(sample_weight: Any, labels: pd.Index, partial: bool = False) -> np.ndarray:
-    """Frequency weights (n,) for the labelled rows, or an empty array for none. `partial` data may have all zeros."""
-    if sample_weight is None:
-        return np.zeros(0)
-    try:
-        weights = np.array(np.asarray(sample_weight), dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError("sample_weight must hold numbers, one for each row.") from None
-    if weights.shape != (len(labels),):
-        raise ValueError(f"sample_weight must have shape ({len(labels)},), one for each row; got {weights.shape}.")
-    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        row = bad.argmax()
-        raise ValueError(f"sample_weight must be finite and not negative, but is {weights[row]} in row {labels[row]}.")
-    if not (partial or weights.any()):
-        raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
-    return weights

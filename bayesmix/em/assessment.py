@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from bayesmix.em.cells import Cell
-from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, THIN
+from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, THIN, unpack
 from bayesmix.em.problem import Problem
 
 REASONS = {
@@ -11,6 +13,8 @@ REASONS = {
     COLLAPSED: "a component collapsed to a singular covariance",
     THIN: "a component became thinner than the data's resolution",
 }
+IDENTICAL = "two components are identical"
+_ALIKE = 1e-3  # A symmetric Kullback-Leibler divergence, as between means that are 0.03 standard deviations apart.
 
 
 def criteria(log_likelihood: float, classification: float, n_parameters: int, n: float) -> dict[str, float]:
@@ -25,7 +29,7 @@ def criteria(log_likelihood: float, classification: float, n_parameters: int, n:
 
 def n_parameters(problem: Problem, cell: Cell) -> int:
     """A cell's free parameters. Noise adds its weight and its volume."""
-    return cell.structure.n_parameters(cell.k, problem.d) + 2 * (len(problem.log_widths) > 0)
+    return cell.structure.n_parameters(cell.k, problem.d) + 2 * problem.noisy
 
 
 def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
@@ -34,14 +38,35 @@ def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
     return criteria(log_likelihood, classification, n_parameters(problem, cell), problem.n)
 
 
+def has_twins(problem: Problem, cell: Cell) -> bool:
+    """Whether two components are the same Gaussian. EM cannot part them, and their weights mean nothing."""
+    _, means, covariances = unpack(cell.best.mixture, cell.k, problem.d)
+    variances = covariances[..., 0] if covariances.shape[2] == 1 else np.diagonal(covariances, axis1=1, axis2=2)
+    close = ((means[:, None] - means) ** 2 < _ALIKE * variances).all(axis=2)
+    for first, second in np.argwhere(np.triu(close, 1)) if close.sum() > cell.k else ():
+        a, b = (np.diag(variances[k]) if covariances.shape[2] == 1 else covariances[k] for k in (first, second))
+        gap = np.outer(*[means[first] - means[second]] * 2)
+        if np.trace(np.linalg.solve(a, b + gap) + np.linalg.solve(b, a + gap)) / 2 - problem.d < _ALIKE:
+            return True
+    return False
+
+
 def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     """A fit's status, and what the user should know of it."""
-    data, best, status, notes = problem.data, cell.best, "ok", []
-    if cell.mode == "forced" or not best.sound:
+    data, best, status, notes = problem.data, cell.best, "ok", list(problem.notes)
+    # Rounding errors can hold a covariance clear of singularity, but they are no spread of the data.
+    singular = data.collinear and not (cell.structure.diagonal or problem.prior or problem.ridge.any())
+    if cell.mode == "forced" or not best.sound or singular:
         status = REASONS[best.verdict or verdict or COLLAPSED]
         notes.append(
             f"In every start {status}, so this is not a sound fit. "
             "Use fewer components, a simpler covariance_type or prior='conjugate'."
+        )
+    elif has_twins(problem, cell):
+        status = IDENTICAL
+        notes.append(
+            f"Two of the {cell.k} components are identical, so this is a fit of fewer. Use fewer components, or a "
+            "start in which they differ."
         )
     elif not best.converged:
         status = f"not converged in {best.passes} passes"
@@ -54,12 +79,13 @@ def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     if data.collinear or (data.singular and status != "ok" and not cell.structure.diagonal):
         notes.insert(0, data.singular)
     smallest = best.mixture[: cell.k, 0].min() * problem.n
-    if data.remote and not len(problem.log_widths):
+    if data.remote and not problem.noisy:
         notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
-    elif status == "ok" and cell.k > 1 and smallest < problem.min_count(cell.structure):
+    elif (
+        status == "ok"
+        and cell.k > 1
+        and smallest < problem.min_rows(cell.structure, cell.k)
+        and problem.n >= problem.count
+    ):
         notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")
-    if problem.n < 1.001:
-        notes.append(
-            "sample_weight sums to 1 or less, but weights count as repeated rows: the criteria are meaningless."
-        )
     return status, notes

@@ -8,13 +8,14 @@ from itertools import batched
 import numpy as np
 
 from bayesmix.core.parallel import Mapper, threads
+from bayesmix.core.records import NO_OFFSETS, Chunk
 from bayesmix.core.structures import Structure
 from bayesmix.em.loop import iterate, launch
 from bayesmix.em.model import ROUNDING_VARIANCE, THIN, convert, unpack
 from bayesmix.em.moves import soften
 from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.race import Race, Solution, run_alone, run_together
-from bayesmix.em.rows import Request, Rows
+from bayesmix.em.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -68,16 +69,15 @@ def enter(problem: Problem, cell: Cell, starts: np.ndarray, rows: Rows) -> Race:
     """A race of packed starts on the problem's sample or on all its rows."""
     starts = convert(starts, problem.d, cell.structure.diagonal)
     model = problem.model(cell.structure, cell.k, cell.mode, rows)
-    if rows is problem.rows:
-        return Race(launch(starts, model), model, problem.tol, problem.max_iter)
     # The sample's optimum is only a start for all rows, so it is not worth finding closely.
-    return Race(launch(starts, model), model, 3e-5, 200)
+    tolerance, max_iter = (problem.tol, problem.max_iter) if rows is problem.rows else (3e-5, 200)
+    return Race(launch(starts, model), model, problem.offsets(cell.k), tolerance, max_iter)
 
 
 def compile_here(problem: Problem, cell: Cell, starts: np.ndarray) -> None:
     """Have the loop compiled on the calling thread, where Ctrl-C can stop that, by advancing no run."""
-    race, none = enter(problem, cell, starts[:1], problem.sample), np.zeros(0)
-    iterate(race.runs, np.zeros(0, np.int64), race.model, 0.0, 0, none.reshape(0, 0), none, False)
+    race, no_rows = enter(problem, cell, starts[:1], problem.sample), Chunk.of(np.zeros((0, 0)))
+    iterate(race.runs, np.zeros(0, np.int64), race.model, 0.0, 0, no_rows, NO_OFFSETS)
 
 
 def absorb(cell: Cell, races: Sequence[Race]) -> Cell:
@@ -120,7 +120,9 @@ def _final(problem: Problem, cell: Cell, tolerance: float) -> Race:
     model = problem.model(cell.structure, cell.k, cell.mode, problem.rows)
     solutions = cell.solutions
     starts, axes = np.array([s.moments for s in solutions]), np.array([s.axes for s in solutions])
-    return Race(launch(starts, model, axes), model, tolerance, problem.max_iter, heats=[(7, 1)])
+    return Race(
+        launch(starts, model, axes), model, problem.offsets(cell.k), tolerance, problem.max_iter, heats=[(7, 1)]
+    )
 
 
 def finish(
@@ -151,7 +153,5 @@ def is_coarse(problem: Problem, cell: Cell) -> bool:
 
 def unblurred(problem: Problem, cell: Cell) -> Cell:
     """The cell with the likelihood of the rows as they are, in place of the bound that a blurred fit maximises."""
-    weights, means, covariances = unpack(cell.best.mixture, cell.k, problem.d)
-    request = Request.of(weights, means, covariances, problem.log_widths)
-    log_likelihood, classification, *_ = problem.rows.statistics([request])[0]
+    log_likelihood, classification, *_ = problem.statistics(cell.best.mixture, cell.k)
     return replace(cell, solutions=[cell.best._replace(log_likelihood=log_likelihood, classification=classification)])

@@ -1,6 +1,5 @@
 """`GaussianMixture`: one covariance structure and one count of components, fitted by EM."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -9,26 +8,30 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.data import Data
+from bayesmix.core.notices import warn
+from bayesmix.core.outliers import SHARES, exceeded, surprise
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.structures import resolve, shaped
+from bayesmix.core.records import Chunk, Mixture
+from bayesmix.core.structures import resolve
 from bayesmix.core.tables import is_dask
 from bayesmix.em.assessment import assess, cell_criteria, n_parameters
 from bayesmix.em.cells import Cell, softened
-from bayesmix.em.fitted import FittedMixture, Parameters
-from bayesmix.em.given import Given, read_labels, read_parameters, scaled, start_from_labels
-from bayesmix.em.model import SOUND, convert, unpack
-from bayesmix.em.problem import Problem, read_rows
-from bayesmix.em.single import fit_cell
+from bayesmix.em.fitted import FittedEstimate
+from bayesmix.em.given import Given, read_labels, read_parameters, start_from_labels
+from bayesmix.em.model import SOUND
+from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.single import fit_cell, fit_from_parameters, with_peaks
 from bayesmix.em.starts import METHODS
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
 
 
-class GaussianMixture(FittedMixture):
+class GaussianMixture(FittedEstimate):
     """A Gaussian mixture fitted by maximum likelihood, or at the posterior mode.
 
-    Missing cells (NaN) are taken as missing at random. Components are numbered by decreasing weight.
+    Missing cells (NaN) are taken as missing at random. Components are numbered by decreasing weight, or as in a start
+    that is given.
 
     Parameters
     ----------
@@ -48,14 +51,18 @@ class GaussianMixture(FittedMixture):
     prior : None, "conjugate", ConjugatePrior or dict
         A prior makes EM find the posterior mode, which exists where the likelihood is unbounded.
     reg_covar : float
-        A variance added to every column within each component, in the user's units.
+        A variance that each M-step adds to every column within each component, in the user's units.
+    weight_type : {"auto", "frequency", "sampling"}
+        How `sample_weight` is read: as repeated rows, or as sampling weights, which are scaled to sum to the number of
+        rows. "auto" reads whole numbers as frequencies and any others as sampling weights.
     init_params : str
         "auto" mixes several kinds of start. The others are "hierarchical", "kmeans", and "k-means++", for which
         "random" and "random_from_data" also stand.
     weights_init, means_init, precisions_init : arrays, optional
         A start, in scikit-learn's shapes; with a code, the precisions are (K, d, d).
     labels_init : (n,) array, optional
-        A start from the rows' groups. NaN and -1 mark rows of no group; with `noise`, -1 marks noise.
+        A start from the rows' groups, in sorted order. NaN and -1 mark rows of no group; with `noise`, -1 marks
+        noise.
     warm_start : bool
         Whether a second `fit` starts from the first one's result.
     random_state : None, int, Generator or RandomState
@@ -67,7 +74,7 @@ class GaussianMixture(FittedMixture):
     Attributes
     ----------
     weights_, means_, covariances_
-        As in scikit-learn. With a code, `covariances_` is (K, d, d).
+        As in scikit-learn. With a code, `covariances_` is (K, d, d). The parameters are read-only.
     full_covariances_ : (K, d, d) array
         The covariances as matrices, whatever the `covariance_type`.
     structure_ : str
@@ -78,6 +85,8 @@ class GaussianMixture(FittedMixture):
         The noise component's box. Its density, one over the box's volume, also applies outside it.
     log_likelihood_, n_parameters_, n_samples_, criteria_
         The total log-likelihood, the free parameters, the rows' total weight, and a dict of "bic", "aic" and "icl".
+    weight_type_ : {"frequency", "sampling"} or None
+        How the weights were read.
     converged_, status_, notes_
         Whether a sound optimum was reached; "ok" or why not; and the sentences that `fit` gave as warnings.
     n_iter_, n_starts_, n_best_starts_
@@ -95,6 +104,7 @@ class GaussianMixture(FittedMixture):
         noise: bool | float = False,
         prior: Any = None,
         reg_covar: float = 0.0,
+        weight_type: str = "auto",
         init_params: str = "auto",
         weights_init: Any = None,
         means_init: Any = None,
@@ -113,6 +123,7 @@ class GaussianMixture(FittedMixture):
         self.noise = noise
         self.prior = prior
         self.reg_covar = reg_covar
+        self.weight_type = weight_type
         self.init_params = init_params
         self.weights_init = weights_init
         self.means_init = means_init
@@ -131,7 +142,7 @@ class GaussianMixture(FittedMixture):
         X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
         y : ignored
         sample_weight : (n,) array, optional
-            Frequency weights: a weight of 3 equals three copies of the row.
+            Frequencies or sampling weights; see `weight_type`.
         """
         if y is not None and isinstance(X, np.ndarray) and X.ndim == 1:
             raise ValueError(
@@ -140,22 +151,23 @@ class GaussianMixture(FittedMixture):
             )
         self._fit(X, sample_weight)
         for note in self.notes_:
-            warnings.warn(note, UserWarning if self.converged_ else ConvergenceWarning, stacklevel=2)
+            warn(note, UserWarning if self.converged_ else ConvergenceWarning)
         return self
 
-    def _fit(self, X: Any, sample_weight: Any = None, also: Parameters | None = None) -> Self:
+    def _fit(self, X: Any, sample_weight: Any = None, also: Mixture | None = None) -> Self:
         """As `fit`, with no warnings, and with one more start from the parameters in `also`."""
-        earlier = self._parameters() if self.warm_start and hasattr(self, "weights_") else None
+        earlier = self.mixture_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        X = X if earlier is None else self.header_.select(X)
         self._forget()
         k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
         check_choice("init_params", self.init_params, METHODS)
         worker_count(self.n_jobs)
         rng = generator(self.random_state)
-        data, rows = read_rows(X, self.covariance_type, sample_weight, k)
-        cell = Cell(resolve(self.covariance_type, len(data.names)), k)
+        data, rows, *_ = checked = read_input(X, self.covariance_type, sample_weight, self.weight_type, k)
+        cell = Cell(resolve(self.covariance_type, data.d), k)
         given, labels = self._read_start(X, data, k, earlier)
         options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
-        problem = Problem(data, rows, k, not cell.structure.diagonal, rng, **options)
+        problem = Problem(checked, k, not cell.structure.diagonal, rng, **options)
         count = n_init if k > 1 and labels is None and given.means is None and self.init_params != "hierarchical" else 1
         problem.check_memory(count + 3, k)
         diagonal = cell.structure.diagonal
@@ -166,10 +178,13 @@ class GaussianMixture(FittedMixture):
         else:
             starts = problem.starts.make(k, count, diagonal, rng, self.init_params)
         starts = given.override(softened(problem, starts, k), k, problem.d)
+        numbered = labels is not None or any(part is not None for part in given)
+        if given.means is not None:
+            cell, verdict = fit_from_parameters(problem, cell, starts[0], self.n_jobs)
+            return self.adopt(problem, cell, problem.survey, verdict, numbered)
         if also is not None:
-            starts = np.concatenate([_as_given(also, data).override(starts[:1], k, problem.d), starts])
-        own = labels is None and given.means is None and k > 1
-        on_sample = own and (count > 1 or rows.count > _WORTH_A_SAMPLE)
+            starts = np.concatenate([Given.of(also, data).override(starts[:1], k, problem.d), starts])
+        on_sample = labels is None and k > 1 and (count > 1 or rows.count > _WORTH_A_SAMPLE)
         with workers(self.n_jobs) as mapper, progress_bar("EM starts", len(starts), bool(self.verbose)) as advance:
 
             def counted(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -178,52 +193,39 @@ class GaussianMixture(FittedMixture):
                     yield result
 
             cell, verdict = fit_cell(problem, cell, starts, on_sample, counted, self.n_jobs)
-        return self._adopt(problem, cell, verdict)
+        if count > 1 and not numbered and also is None:
+            cell = with_peaks(problem, cell, self.n_jobs)
+        return self.adopt(problem, cell, problem.survey, verdict, numbered)
 
     def _read_start(
-        self, X: Any, data: Data, k: int, earlier: Parameters | None
+        self, X: Any, data: Data, k: int, earlier: Mixture | None
     ) -> tuple[Given, tuple[np.ndarray, float] | None]:
         """The parameters and labels that the user gave to start from."""
         if earlier is not None:
-            if earlier[1].shape != (k, len(data.names)):
+            if earlier.means.shape[1:] != (k, data.d):
                 raise ValueError("warm_start needs the same columns and n_components as the earlier fit.")
-            return _as_given(earlier, data), None
+            return Given.of(earlier, data), None
         parameters = self.weights_init, self.means_init, self.precisions_init
         given = read_parameters(*parameters, self.covariance_type, k, bool(self.noise), data)
         if self.labels_init is None:
             return given, None
         if is_dask(X):
             raise ValueError("labels_init cannot be used with a Dask collection. Give means_init.")
-        return given, read_labels(self.labels_init, data, k)
+        return given, read_labels(self.labels_init, X, data, k)
 
-    def _adopt(self, problem: Problem, cell: Cell, verdict: int = SOUND) -> Self:
-        """Take a fitted cell's best solution, in the user's units. `verdict` is that of plain maximum likelihood."""
-        data, best, k, d = problem.data, cell.best, cell.k, problem.d
-        weights, means, covariances = unpack(convert(best.mixture, d, False), k, d)
-        self._remember_columns(data)
-        self.structure_ = cell.structure.code
-        self.means_ = data.center + data.scale * means
-        self.full_covariances_ = (covariances + covariances.mT) / 2 * np.outer(data.scale, data.scale)
-        noisy = len(problem.log_widths)
-        self.noise_weight_ = float(weights[k:].sum())
-        self.noise_widths_ = np.exp(problem.log_widths) * data.scale[:noisy]
-        self.noise_center_ = data.center[:noisy] + data.scale[:noisy] * problem.noise_center
+    def adopt(self, problem: Problem, cell: Cell, survey: Chunk, verdict: int = SOUND, numbered: bool = False) -> Self:
+        """Take a fitted cell's best solution, whose order is kept if it is `numbered`.
+
+        `survey` holds rows that stand for the fitted ones, and `verdict` is that of plain maximum likelihood.
+        """
+        best, mixture = cell.best, problem.mixture(cell.best.mixture, cell.k)
+        if not numbered:
+            mixture = mixture.take(slice(None), np.lexsort([mixture.means[0, :, 0], -mixture.weights[0]]))
+        self.structure_, self.weight_type_ = cell.structure.code, problem.weight_type
         self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.n
-        self.n_parameters_ = n_parameters(problem, cell)
-        self.criteria_ = cell_criteria(problem, cell)
+        self.n_parameters_, self.criteria_ = n_parameters(problem, cell), cell_criteria(problem, cell)
         self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)
         self.status_, self.notes_ = assess(problem, cell, verdict)
-        self.converged_ = self.status_ == "ok"
-        self.weights_ = weights[:k]  # Last, since it marks the estimator as fitted.
-        return self._reorder(np.lexsort([means[:, 0], -weights[:k]]))
-
-    def _reorder(self, order: np.ndarray) -> Self:
-        self.weights_, self.means_ = self.weights_[order], self.means_[order]
-        self.full_covariances_ = self.full_covariances_[order]
-        self.covariances_ = shaped(self.full_covariances_, self.covariance_type)
-        return self
-
-
-def _as_given(parameters: Parameters, data: Data) -> Given:
-    weights, means, covariances = parameters
-    return scaled(weights[: len(means)], means, covariances, data)
+        self.converged_, (columns, weights) = self.status_ == "ok", survey.arrays()
+        cuts = exceeded(surprise(mixture, mixture, columns.T), SHARES, weights)
+        return self.restore(problem.data.header, problem.data.transform.inverse_mixture(mixture), cuts)

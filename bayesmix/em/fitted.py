@@ -1,40 +1,35 @@
-"""All that a fitted EM mixture can do. It reads the public attributes only, so a saved fit needs nothing else."""
+"""What a mixture fitted by EM answers beyond a posterior of one draw: its criteria, its summary, and rows in Dask."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.core.arguments import check_integer, generator
-from bayesmix.core.estimator import MixtureBase
+from bayesmix.core.estimator import MixtureEstimator, read_only
+from bayesmix.core.labels import Header
 from bayesmix.core.linalg import precision_factors
-from bayesmix.core.simulation import simulate
-from bayesmix.core.structures import resolve, shaped
-from bayesmix.core.tables import as_pandas, has_names, is_dask, match_columns, read_weights
+from bayesmix.core.predictor import Predictor
+from bayesmix.core.records import Mixture, RowTerms
+from bayesmix.core.structures import shaped
+from bayesmix.core.tables import as_pandas, is_dask
+from bayesmix.core.weights import READINGS, as_counts, read_weights
 from bayesmix.em.assessment import criteria
-from bayesmix.em.density import Density
 from bayesmix.em.summary import Summary
 
-type Parameters = tuple[np.ndarray, np.ndarray, np.ndarray]  # Weights (the noise's last), means and full covariances
+
+def _likelihoods(terms: RowTerms) -> np.ndarray:
+    """Each row's log density, and that of its best component alone, (rows, 2)."""
+    return np.column_stack([terms.log_densities[0], terms.log_densities[0] + np.log(terms.responsibilities[0].max(0))])
 
 
-class FittedMixture(MixtureBase):
+class FittedEstimate(MixtureEstimator):
     """The prediction half of `GaussianMixture`. Given a Dask collection, the row-wise methods return a lazy array."""
 
-    covariance_type: str
-    random_state: Any
-    n_jobs: int | None
-    weights_: np.ndarray
-    means_: np.ndarray
-    covariances_: np.ndarray
-    full_covariances_: np.ndarray
-    structure_: str
-    noise_weight_: float
-    noise_widths_: np.ndarray
-    noise_center_: np.ndarray
+    weight_type: str
+    weight_type_: str | None
     log_likelihood_: float
     criteria_: dict[str, float]
     n_parameters_: int
@@ -42,74 +37,49 @@ class FittedMixture(MixtureBase):
     n_iter_: int
     n_starts_: int
     n_best_starts_: int
-    converged_: bool
     status_: str
     notes_: list[str]
 
-    def _parameters(self) -> Parameters:
-        weights = np.append(self.weights_, self.noise_weight_) if len(self.noise_widths_) else self.weights_
-        return weights, self.means_, self.full_covariances_
+    def restore(self, header: Header, mixture: Mixture, outlier_cuts: np.ndarray) -> Self:
+        """Become fitted, with this estimate in the user's units and the surprise that shares of its rows exceed."""
+        self.outlier_cuts_, self.n_clusters_, self.approximate_ = outlier_cuts, mixture.weights.shape[1], False
+        self._set_mixture(header, mixture, mixture)
+        return self
 
-    def _density(self) -> Density:
-        check_is_fitted(self)
-        diagonal = resolve(self.structure_, self.n_features_in_).diagonal
-        return Density(*self._parameters(), self.noise_widths_, diagonal, self.n_jobs)
+    def _fitted_cuts(self) -> np.ndarray:
+        return self.outlier_cuts_
 
-    def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+    def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         if not is_dask(X):
-            return function(self._rows(X)[0])
+            return super()._on_rows(function, X, checked)
         from bayesmix.em.partitioned import map_rows
 
-        if hasattr(self, "feature_names_in_") and has_names(X):
-            X = match_columns(X, self._column_names())
-        return map_rows(X, partial(self._on_rows, function), function(np.array(self.means_[:1]))[:0])
-
-    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
-        labels = probabilities.argmax(axis=1)
-        return np.where(labels == len(self.weights_), -1, labels)
-
-    def predict(self, X: Any = None) -> np.ndarray:
-        """Each row's most probable component, or -1 for noise, (n,)."""
-        return self._on_rows(self._density().labels, X)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Membership probabilities (n, K), given each row's observed cells. A noise component adds a last column."""
-        return self._on_rows(self._density().probabilities, X)
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The log density of each row's observed cells, (n,)."""
-        return self._on_rows(self._density().log_densities, X)
+        empty = function(np.array(self.means_[:1]))[:0]
+        return map_rows(self.header_.select(X), partial(self._on_rows, function, checked=checked), empty)
 
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows that have an observed cell."""
         log_likelihood, _, n = self._totals(X, sample_weight).tolist()
         return log_likelihood / n if n else 0.0
 
-    def impute(self, X: Any) -> Any:
-        """`X` with each missing cell replaced by its mean given the row's other cells. A DataFrame keeps its labels."""
-        values = self._on_rows(partial(self._density().imputed, self.noise_center_), X)
-        if not isinstance(frame := as_pandas(X), pd.DataFrame):
-            return values
-        if not (hasattr(self, "feature_names_in_") and has_names(frame)):
-            return pd.DataFrame(values, frame.index, frame.columns)
-        frame, found = frame.copy(), [str(name) for name in frame.columns]
-        for name, column in zip(self._column_names(), values.T, strict=True):
-            frame.isetitem(found.index(name), column)
-        return frame
-
     def _totals(self, X: Any, sample_weight: Any, is_part: bool = False) -> np.ndarray:
-        if not is_dask(X):
-            values, labels = self._rows(X)
-            return self._density().totals(values, read_weights(sample_weight, labels, is_part))
-        from bayesmix.em.partitioned import add_over
+        """Over rows with an observed cell: the log-likelihood, the classification log-likelihood and the weight."""
+        if is_dask(X):
+            from bayesmix.em.partitioned import add_over
 
-        return add_over(X, sample_weight, lambda part, weights: self._totals(part, weights, True))
+            return add_over(X, sample_weight, lambda part, weights: self._totals(part, weights, True))
+        values = self.read_rows(X)[0]
+        weights = 1.0 if sample_weight is None else read_weights(sample_weight, as_pandas(X), is_part)
+        weights = weights * ~np.isnan(values).all(axis=1)
+        terms = Predictor(self.mixture_, self.n_jobs).summarise(values, True, _likelihoods)
+        return np.append(weights @ terms, weights.sum())
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         check_is_fitted(self)
         if X is None:
             return self.criteria_
-        log_likelihood, classification, n = self._totals(X, sample_weight).tolist()
+        counts = as_counts(sample_weight, as_pandas(X), self.weight_type_ or self.weight_type)[0]
+        log_likelihood, classification, n = self._totals(X, counts).tolist()
         return criteria(log_likelihood, classification, self.n_parameters_, n)
 
     def bic(self, X: Any = None, sample_weight: Any = None) -> float:
@@ -124,22 +94,12 @@ class FittedMixture(MixtureBase):
         """The BIC less twice the summed log probabilities of the rows' own labels. Lower is better."""
         return self._criteria(X, sample_weight)["icl"]
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Rows (n, d) drawn from the mixture, and their components (n,). By default the fit's own seed is used."""
-        check_is_fitted(self)
-        rng = generator(self.random_state if random_state is None else random_state)
-        (k, d), weights = self.means_.shape, np.append(self.weights_, self.noise_weight_)
-        X, labels = simulate(weights, self.means_, self.full_covariances_, check_integer("n_samples", n_samples), rng)
-        if (noise := labels == k).any():
-            X[noise] = self.noise_center_ + self.noise_widths_ * rng.uniform(-0.5, 0.5, (noise.sum(), d))
-        return X, np.where(noise, -1, labels)
-
-    @property
+    @read_only
     def precisions_cholesky_(self) -> np.ndarray:
         """Upper triangular U with precision ``U @ U.T``, in the shape of `covariances_`."""
         return shaped(precision_factors(self.full_covariances_).mT, self.covariance_type)
 
-    @property
+    @read_only
     def precisions_(self) -> np.ndarray:
         """The inverse covariances, in the shape of `covariances_`."""
         factors = precision_factors(self.full_covariances_)
@@ -153,8 +113,8 @@ class FittedMixture(MixtureBase):
     def summary(self) -> Summary:
         """The model, its criteria and its convergence, above each component's weight, size, means and deviations."""
         check_is_fitted(self)
-        k, names = len(self.weights_), self._column_names()
-        noise = " and noise" if len(self.noise_widths_) else ""
+        k, names = self.n_clusters_, self.header_.names
+        noise = " and noise" if self.mixture_.noise else ""
         lines = [
             f"Gaussian mixture by EM: {self.structure_} with {k} component{'s' * (k > 1)}{noise}, "
             f"on {self.n_samples_:,.10g} rows",
@@ -162,6 +122,7 @@ class FittedMixture(MixtureBase):
             ", ".join(f"{name.upper()} {value:.2f}" for name, value in self.criteria_.items()) + " (lower is better)",
             f"{'Converged' if self.converged_ else 'NOT converged'} after {self.n_iter_} passes; "
             f"{self.n_best_starts_} of {self.n_starts_} starts reached this optimum",
+            *([READINGS[self.weight_type_]] if self.weight_type_ else []),
             *self.notes_,
         ]
         deviations = np.sqrt(np.diagonal(self.full_covariances_, axis1=1, axis2=2))

@@ -7,6 +7,8 @@ import pandas as pd
 
 from bayesmix.core.arguments import check_array, check_positive_definite
 from bayesmix.core.data import Data
+from bayesmix.core.labels import in_row_order, row_labels
+from bayesmix.core.records import Mixture
 from bayesmix.core.tables import read_table
 from bayesmix.em.model import convert, pack, unpack
 from bayesmix.em.moves import from_labels
@@ -20,53 +22,62 @@ class Given(NamedTuple):
     means: np.ndarray | None
     covariances: np.ndarray | None
 
+    @classmethod
+    def of(cls, mixture: Mixture, data: Data) -> "Given":
+        """An earlier estimate, which is in the user's units."""
+        return _scaled(mixture.weights[0], mixture.means[0], mixture.covariances[0], data)
+
     def override(self, starts: np.ndarray, k: int, d: int) -> np.ndarray:
         """The packed starts with these parts in place of their own."""
         changed = []
         for start in starts:
             weights, means, covariances = unpack(start, k, d)
             if self.weights is not None:
-                weights = np.append(self.weights, max(1 - self.weights.sum(), 0.01))[: len(start)]
+                noise = 1 - self.weights.sum()  # From no weight at all, noise could never grow.
+                weights = np.append(self.weights, noise if noise > 1e-12 else 0.01)[: len(start)]
             means = means if self.means is None else self.means
             packed = pack(weights, means, covariances if self.covariances is None else self.covariances)
             changed.append(convert(packed, d, covariances.shape[2] == 1))
         return np.array(changed)
 
 
-def scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
-    """Parameters in the user's units, any of them None, as parts of a start."""
-    means = None if means is None else (means - data.center) / data.scale
-    return Given(weights, means, None if covariances is None else covariances / np.outer(data.scale, data.scale))
+def _scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
+    means = None if means is None else data.transform.forward(means)
+    return Given(weights, means, None if covariances is None else data.transform.forward_covariances(covariances))
 
 
 def read_parameters(
     weights: Any, means: Any, precisions: Any, covariance_type: str, k: int, noise: bool, data: Data
 ) -> Given:
     """Check `weights_init`, `means_init` and `precisions_init`, which have scikit-learn's shapes."""
-    d, covariances = len(data.names), None
+    d, covariances = data.d, None
     if weights is not None:
         weights = check_array("weights_init", weights, (k,))
         if (weights <= 0).any() or not (abs(weights.sum() - 1) < 1e-3 or (noise and weights.sum() < 1)):
             raise ValueError(f"weights_init must be positive and sum to 1; got {weights}.")
     if precisions is not None:
         shape = {"spherical": (k,), "diag": (k, d), "tied": (d, d)}.get(covariance_type, (k, d, d))
+        if covariance_type != "spherical":
+            precisions = data.header.arrange("precisions_init", precisions, covariance_type != "diag")
         array = check_array("precisions_init", precisions, shape)
         if covariance_type in ("spherical", "diag"):
             array = array.reshape(k, -1, 1) * np.eye(d)
         matrices = [check_positive_definite("precisions_init", m, d) for m in np.broadcast_to(array, (k, d, d))]
         covariances = np.linalg.inv(matrices)
-    return scaled(weights, None if means is None else check_array("means_init", means, (k, d)), covariances, data)
+    if means is not None:
+        means = check_array("means_init", data.header.arrange("means_init", means), (k, d))
+    return _scaled(weights, means, covariances, data)
 
 
-def read_labels(labels_init: Any, data: Data, k: int) -> tuple[np.ndarray, float]:
-    """Each row's group from 0, or -1 for none, and the share of the rows that the user labelled -1."""
-    labels, n = np.asarray(labels_init, dtype=object), len(data.index)
-    if labels.shape != (n,):
-        raise ValueError(f"labels_init must have shape ({n},), one for each row; got {labels.shape}.")
+def read_labels(labels_init: Any, X: Any, data: Data, k: int) -> tuple[np.ndarray, float]:
+    """Each row's group from 0 in the labels' own order, or -1 for none, and the share that the user labelled -1."""
+    labels, n = in_row_order("labels_init", labels_init, row_labels(X)), len(data.index)
+    if np.shape(labels) != (n,):
+        raise ValueError(f"labels_init must have shape ({n},), one for each row; got {np.shape(labels)}.")
     weights = data.weights if len(data.weights) else np.ones(n)
-    series = pd.Series(labels)
+    series = pd.Series(labels).reset_index(drop=True)
     noise = series.isin([-1])
-    codes, groups = pd.factorize(series.mask(noise | (weights == 0)))
+    codes, groups = pd.factorize(series.mask(noise | (weights == 0)), sort=True)
     if len(groups) != k:
         raise ValueError(f"labels_init has {len(groups)} groups, but n_components is {k}.")
     return codes.astype(np.int64), weights[noise].sum() / weights.sum()
@@ -74,7 +85,7 @@ def read_labels(labels_init: Any, data: Data, k: int) -> tuple[np.ndarray, float
 
 def start_from_labels(X: Any, data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
     """One packed start from the rows' groups, with a noise component of this weight unless it is zero."""
-    points = np.ascontiguousarray((read_table(X).values - data.center) / data.scale)
+    points = np.ascontiguousarray(data.transform.forward(read_table(X).values))
     (n, d), k = points.shape, codes.max() + 1
     weights = data.weights if len(data.weights) else np.ones(n)
     for code in range(k if data.missing else 0):

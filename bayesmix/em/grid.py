@@ -4,7 +4,7 @@ The work goes in rounds. Within a round the cells depend only on earlier rounds,
 number of workers.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -83,9 +83,13 @@ def fit_grid(
     rng: np.random.Generator,
     mapper: Mapper,
     n_jobs: int | None,
-    advance: Callable[[int], object],
+    advance: Callable[[int], object] = lambda steps: None,
+    earlier: Sequence[Cell] = (),
 ) -> list[Cell]:
-    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell."""
+    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell.
+
+    Cells that were fitted `earlier` serve as neighbours.
+    """
     counts = sorted({cell.k for cell in cells})
     pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
     cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
@@ -93,6 +97,7 @@ def fit_grid(
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
         improved = _round(problem, cells, entries, _HEATS, mapper, advance)
+        improved += [cell for cell in earlier if cell.sound and turn == 0]
         entries = _entries(problem, cells, range(len(cells)), improved) if turn + 1 < ROUNDS else {}
     improved = [cell for cell in cells if cell.sound]
     for _ in range(_EXTRA_ROUNDS):
@@ -109,6 +114,14 @@ def fit_grid(
     for number, cell in zip(open_cells, finished, strict=True):
         cells[number] = cell
     return cells
+
+
+def probe(problem: Problem, cell: Cell, rng: np.random.Generator) -> Cell:
+    """A rough fit of a cell, on the sample alone."""
+    starts = problem.starts.make(cell.k, 1, True, rng, "kmeans")
+    race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
+    race.max_iter = 4
+    return absorb(cell, [run_alone(race, problem.sample)])
 
 
 def _challenge(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:

@@ -1,12 +1,13 @@
 """The one EM loop, with quasi-Newton acceleration (after Jamshidian and Jennrich 1997).
 
-A run is a small state machine: `propose` makes an M-step, a pass over the rows gives statistics, and `absorb` takes
+A run is a small state machine: `propose` makes an M-step, a pass over the rows gives statistics, and `update` takes
 them in. `iterate` does all three in compiled code. Rows that are spread over threads or machines make the pass outside.
 
 The loop moves the moments from which the M-step makes a mixture, so every mixture tried has its structure exactly.
 EM's own step is the gradient times the inverse complete-data information. That makes it a preconditioner for
 limited-memory BFGS (Nocedal 1980), which learns from the last few steps what the missing labels take away. A step
 that lowers the objective is shortened, and in the end replaced by EM's, so the objective never falls.
+Under `reg_covar` EM maximises nothing, and its own steps can lead down. Once one does, a run takes only those.
 """
 
 import math
@@ -15,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.core.compiled import borrowed, compiled, internal
-from bayesmix.core.kernel import sweep
+from bayesmix.core.kernel import accumulate
+from bayesmix.core.records import Chunk, Factored, Statistics
 from bayesmix.core.simd import WIDTH, fma, load, splat, store, total
 from bayesmix.em.maximize import multiply
 from bayesmix.em.model import Model, judge, maximize
@@ -27,9 +29,9 @@ MEMORY = 6
 TRIAL, MIXTURE, ANCHOR, BEST, MOMENTS, GRADIENT, DIRECTION, _HISTORY = range(8)
 POINTS = _HISTORY + 3 * MEMORY
 # A run's numbers: its results; then the log prior on trial, the share of the direction taken (0 for EM's own step),
-# the steps remembered, and the objective and the pass at the last real gain.
+# the steps remembered, the objective and the pass at the last real change, and whether EM's own step has led down.
 OUTCOME, VERDICT, PASSES, OBJECTIVE, LOG_LIKELIHOOD, CLASSIFICATION = range(6)
-LOG_PRIOR, _SHARE, _REMEMBERED, _MARK, _MARKED = range(6, 11)
+LOG_PRIOR, _SHARE, _REMEMBERED, _MARK, _MARKED, _FELL = range(6, 12)
 RUNNING, CONVERGED, FAILED = 0, 1, 2
 
 _PLAIN_PASSES = 3  # Near a start the likelihood is too far from quadratic to learn from.
@@ -40,7 +42,7 @@ class Runs(NamedTuple):
 
     points: np.ndarray  # (S, POINTS, size): each point flattened, and padded with zeros to whole vectors
     axes: np.ndarray  # (S, 2, sets, d, d): the M-step's orientations on trial, and as last accepted
-    numbers: np.ndarray  # (S, 11)
+    numbers: np.ndarray  # (S, 12)
     shape: tuple[int, int]  # Of a packed point
 
 
@@ -51,7 +53,7 @@ def launch(starts: np.ndarray, model: Model, axes: np.ndarray | None = None) -> 
     sets = 0 if not oriented else model.components if model.orientation > model.shape else 1
     points = np.zeros((count, POINTS, -(-lines * length // WIDTH) * WIDTH))
     points[:, TRIAL, : lines * length] = starts.reshape(count, -1)
-    runs = Runs(points, np.zeros((count, 2, sets, d, d)), np.zeros((count, 11)), (lines, length))
+    runs = Runs(points, np.zeros((count, 2, sets, d, d)), np.zeros((count, 12)), (lines, length))
     if axes is not None:
         runs.axes[:, 0] = axes
     runs.numbers[:, OBJECTIVE] = runs.numbers[:, _MARK] = -np.inf
@@ -167,39 +169,47 @@ def _find_direction(flat: np.ndarray, remembered: int) -> bool:
 
 
 @compiled
-def propose(runs: Runs, run: int, model: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log weights, means and factors for a run's next pass, unless this makes its outcome FAILED."""
+def propose(runs: Runs, run: int, model: Model) -> Factored:
+    """The mixture for a run's next pass, unless this makes its outcome FAILED."""
     axes, numbers, trial = runs.axes[run], runs.numbers[run], point(runs, run, TRIAL)
     while True:
-        usable, numbers[LOG_PRIOR], log_weights, means, factors = maximize(
-            trial, model, axes[0], point(runs, run, MIXTURE)
-        )
+        usable, numbers[LOG_PRIOR], mixture = maximize(trial, model, axes[0], point(runs, run, MIXTURE))
         if usable:
             break
         if not numbers[_SHARE]:
             numbers[OUTCOME], numbers[VERDICT] = FAILED, judge(trial, model, False)
             break
         _back_off(runs.points[run], axes, numbers, model.components % len(trial) * trial.shape[1])
-    return log_weights, means, factors
+    return mixture
 
 
 @compiled
-def absorb(
-    runs: Runs,
-    run: int,
-    n: float,
-    tolerance: float,
-    factors: np.ndarray,
-    statistics: tuple[float, float, np.ndarray, np.ndarray, np.ndarray],
-) -> None:
-    """Take in the kernel's statistics, over rows of total weight `n`, for the proposed mixture with these factors.
+def write_moments(statistics: Statistics, means: np.ndarray, n: float, moments: np.ndarray) -> None:
+    """Write to the packed `moments` those of rows of total weight `n`, from their statistics about `means`."""
+    _, _, counts, sums, scatters = statistics
+    components, d, width = scatters.shape
+    for k in range(len(counts)):
+        moments[k, 0] = counts[k] / n
+    for k in range(components):
+        share = 1 / counts[k]
+        for i in range(d):
+            shift = sums[k, i] * share
+            moments[k, 1 + i] = means[k, i] + shift
+            for j in range(width):
+                other = shift if width == 1 else sums[k, j] * share
+                moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
+
+
+@compiled
+def update(runs: Runs, run: int, model: Model, tolerance: float, proposed: Factored, statistics: Statistics) -> None:
+    """Take in the kernel's statistics for the proposed mixture.
 
     A run converges once the last fifth of its passes, and at least four, have together gained less than `tolerance` a
     row. One EM step's gain would say little where components overlap, since thousands of such steps can follow.
     """
     flat, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
-    log_likelihood, classification, counts, sums, scatters = statistics
-    components, d, width = scatters.shape
+    log_likelihood, classification, counts, _, _ = statistics
+    (components, d), n = proposed.means.shape, model.n
     objective, noise = log_likelihood + numbers[LOG_PRIOR], components % len(counts) * runs.shape[1]
     numbers[PASSES] += 1
     if numbers[_SHARE] and not objective >= numbers[OBJECTIVE] - 1e-13 * n:
@@ -208,13 +218,16 @@ def absorb(
     if not math.isfinite(objective):  # Nothing is accepted, and the next M-step fails.
         flat[TRIAL, 1 + d] = math.nan
         return
+    if len(model.ridge) and objective < numbers[OBJECTIVE] - 1e-13 * n:
+        numbers[_FELL] = 1.0
     numbers[OBJECTIVE], numbers[LOG_LIKELIHOOD], numbers[CLASSIFICATION] = objective, log_likelihood, classification
-    if objective - numbers[_MARK] >= tolerance * n or tolerance == 0:
+    gain = objective - numbers[_MARK]
+    if (abs(gain) if numbers[_FELL] else gain) >= tolerance * n or tolerance == 0:
         numbers[_MARK], numbers[_MARKED] = objective, numbers[PASSES]
     elif numbers[PASSES] - numbers[_MARKED] >= max(4, numbers[PASSES] / 5):
         numbers[OUTCOME] = CONVERGED
 
-    learning = numbers[PASSES] > _PLAIN_PASSES
+    learning = numbers[PASSES] > _PLAIN_PASSES and not numbers[_FELL]
     step = _HISTORY + 3 * (int(numbers[_REMEMBERED]) % MEMORY)
     if learning:
         _combine(flat, step, TRIAL, -1.0, ANCHOR)
@@ -223,20 +236,10 @@ def absorb(
     _copy(flat, ANCHOR, TRIAL)
     _copy(flat, BEST, MIXTURE)
     _copy_axes(axes, 1)
-    mixture, moments = point(runs, run, BEST), point(runs, run, MOMENTS)
-    for k in range(len(counts)):
-        moments[k, 0] = counts[k] / n
-    for k in range(components):
-        share = 1 / counts[k]
-        for i in range(d):
-            shift = sums[k, i] * share
-            moments[k, 1 + i] = mixture[k, 1 + i] + shift
-            for j in range(width):
-                other = shift if width == 1 else sums[k, j] * share
-                moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
+    write_moments(statistics, proposed.means, n, point(runs, run, MOMENTS))
     if numbers[PASSES] >= _PLAIN_PASSES:
         _combine(flat, DIRECTION, MOMENTS, -1.0, ANCHOR)
-        _find_gradient(flat, len(counts), runs.shape[1], factors)
+        _find_gradient(flat, len(counts), runs.shape[1], proposed.factors)
     if learning:
         _combine(flat, step + 1, step + 1, -1.0, DIRECTION)
         _combine(flat, step + 2, step + 2, -1.0, GRADIENT)
@@ -247,36 +250,15 @@ def absorb(
 
 @compiled
 def iterate(
-    runs: Runs,
-    chosen: np.ndarray,
-    model: Model,
-    tolerance: float,
-    passes: int,
-    columns: np.ndarray,
-    row_weights: np.ndarray,
-    missing: bool,
+    runs: Runs, chosen: np.ndarray, model: Model, tolerance: float, passes: int, rows: Chunk, offsets: np.ndarray
 ) -> None:
     """Advance each chosen run until it ends or has made `passes` passes in all, and then judge its best mixture."""
-    runs, model = borrowed((runs, model))
-    nothing, diagonal, n = np.zeros((0, 0)), model.orientation == 0, columns.shape[1]
+    runs, model, rows, offsets = borrowed((runs, model, rows, offsets))
     for run in chosen:
         numbers = runs.numbers[run]
         while numbers[OUTCOME] == RUNNING and numbers[PASSES] < passes:
-            log_weights, means, factors = propose(runs, run, model)
+            mixture = propose(runs, run, model)
             if numbers[OUTCOME] == RUNNING:
-                statistics = sweep(
-                    columns,
-                    0,
-                    n,
-                    row_weights,
-                    log_weights,
-                    means,
-                    factors,
-                    diagonal,
-                    missing,
-                    model.log_widths,
-                    nothing,
-                )
-                absorb(runs, run, model.n, tolerance, factors, statistics)
+                update(runs, run, model, tolerance, mixture, accumulate(rows, mixture, offsets))
         if numbers[OUTCOME] != FAILED:
             numbers[VERDICT] = judge(point(runs, run, BEST), model, True)

@@ -11,15 +11,15 @@ import numpy as np
 
 from bayesmix.core.compiled import compiled, internal
 from bayesmix.core.linalg import cholesky, invert_lower
-from bayesmix.em.maximize import fit_covariances
+from bayesmix.core.records import Factored
+from bayesmix.em.maximize import EQUAL, IDENTITY, VARYING, fit_covariances
 
 SOUND, NEAR_EMPTY, COLLAPSED, THIN = 0, 1, 2, 3
 
 ROUNDING_VARIANCE = 1 / 12  # What rounding adds to a variance, in squared steps.
-_THINNEST = 1 / (
-    2 * math.pi
-)  # Below this variance a Gaussian gives one level of a rounded column a probability over 1.
-_SPURIOUS = 1e-3  # A handful of rows with this share of the other components' variance lie together by chance.
+# Below this variance a Gaussian gives one level of a rounded column a probability over 1.
+_THINNEST = 1 / (2 * math.pi)
+_SPURIOUS = 1e-3  # A handful of rows with this share of another component's variance lie together by chance.
 
 
 class Model(NamedTuple):
@@ -30,12 +30,13 @@ class Model(NamedTuple):
     shape: int
     orientation: int
     n: float  # The rows' total weight
-    min_count: float  # A smaller component is near-empty.
-    floors: np.ndarray  # (d,) A smaller conditional variance has collapsed.
+    row: float  # The weight that counts as one row
+    min_rows: float  # A smaller component is near-empty, unless it is remote.
+    floors: np.ndarray  # (d,) A smaller variance, given the other columns, has collapsed.
     least_share: float  # So has one that is a smaller share of its column's variance.
     steps: np.ndarray  # (d,) The squared resolution, below which a component is thin.
-    ridge: np.ndarray  # (d,) The variance of a blur on every row, or empty.
-    log_widths: np.ndarray  # (d,) The sides of the noise component's box, or empty.
+    rounding: np.ndarray  # (d,) The variance of a blur on every observed cell, or empty.
+    ridge: np.ndarray  # (d,) What the M-step adds to every variance, or empty.
     prior_mean: np.ndarray  # (d,) or empty for no prior
     prior_shrinkage: float
     prior_count: float
@@ -75,26 +76,23 @@ def variance_at(d: int, length: int, j: int) -> int:
 
 
 @compiled
-def maximize(
-    moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.ndarray
-) -> tuple[bool, float, np.ndarray, np.ndarray, np.ndarray]:
+def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.ndarray) -> tuple[bool, float, Factored]:
     """The M-step from packed `moments`, written to the packed `mixture`.
 
-    Returns whether it is usable, its log prior density, and the kernel's log weights, means and factors. The prior is
-    that of Fraley and Raftery (2007). A ridge makes EM maximise the likelihood's lower bound for blurred rows: each
-    scatter gains the blur, and each log density loses ``tr(precision @ blur) / 2``.
+    Returns whether it is usable, its log density under the prior of Fraley and Raftery (2007), and its kernel's form.
     """
     components, d = model.components, len(model.floors)
     width = (moments.shape[1] - 1 - d) // d
     counts, means, scatters = np.zeros(components), np.zeros((components, d)), np.zeros((components, d, width))
     log_weights, factors, log_prior = np.zeros(len(moments)), np.zeros((components, d, width)), 0.0
+    factored = Factored(log_weights, means, factors, model.orientation == IDENTITY, model.rounding)
     has_prior, total = len(model.prior_mean) > 0, 0.0
     for k in range(len(moments)):
         total += moments[k, 0]
     for k in range(len(moments)):
         mixture[k, 0] = moments[k, 0] / total
         if not (mixture[k, 0] > 1e-100 or (k == components and mixture[k, 0] >= 0)):
-            return False, log_prior, log_weights, means, factors
+            return False, log_prior, factored
         log_weights[k] = math.log(mixture[k, 0])
     for k in range(components):
         count = counts[k] = mixture[k, 0] * model.n
@@ -102,9 +100,11 @@ def maximize(
             means[k, i] = moments[k, 1 + i]
             for j in range(width):
                 scatters[k, i, j] = count * moments[k, 1 + d + i * width + j]
+            own = min(i, width - 1)
+            if len(model.rounding) or len(model.ridge):
+                scatters[k, i, own] *= 1 + 100 * model.least_share
             if len(model.ridge):
-                own = min(i, width - 1)
-                scatters[k, i, own] += count * model.ridge[i] + 100 * model.least_share * scatters[k, i, own]
+                scatters[k, i, own] += count * model.ridge[i]
         if has_prior:
             pull = model.prior_shrinkage / (model.prior_shrinkage + count)
             counts[k] += model.prior_count
@@ -127,15 +127,17 @@ def maximize(
             if width == 1:
                 factors[k, i, 0] = 1 / math.sqrt(covariances[k, i, 0])
             # Half the rounding variance is far enough to give up; `judge` applies the exact rule at the end.
-            floor = max(model.floors[i], 0.5 * ROUNDING_VARIANCE * model.steps[i])
-            floor = max(floor, model.least_share * covariances[k, i, own])
-            if not 0 < factors[k, i, own] * factors[k, i, own] * floor < 1:
-                return False, log_prior, log_weights, means, factors
+            thin = 0.5 * ROUNDING_VARIANCE * model.steps[i]
+            floor = max(model.floors[i], model.least_share * covariances[k, i, own])
+            precision = 0.0  # Of the column given all the others, which shows a collapse in any direction.
+            for j in range(i, d if width > 1 else i + 1):
+                precision += factors[k, j, own] * factors[k, j, own]
+            pivot = factors[k, i, own] * factors[k, i, own]
+            if not (0 < precision * floor < 1 and pivot * thin < 1):
+                return False, log_prior, factored
             mixture[k, 1 + i] = means[k, i]
             for j in range(width):
                 mixture[k, 1 + d + i * width + j] = covariances[k, i, j]
-            for j in range(own + 1 if len(model.ridge) else 0):
-                log_weights[k] -= 0.5 * factors[k, i, j] * factors[k, i, j] * model.ridge[i if width == 1 else j]
             if has_prior:
                 z = trace = 0.0
                 for j in range(own + 1):
@@ -145,66 +147,84 @@ def maximize(
                         trace += factors[k, i, j] * model.prior_scatter[column, m] * factors[k, i, m]
                 log_prior += model.prior_count * math.log(factors[k, i, own])
                 log_prior -= 0.5 * (trace + model.prior_shrinkage * z * z)
-    return True, log_prior, log_weights, means, factors
+    return True, log_prior, factored
 
 
 @internal
-def _factor_less(mixture: np.ndarray, k: int, steps: np.ndarray, multiple: float) -> np.ndarray:
-    """The factor of component k's covariance less ``multiple * diag(steps)``: (d, d), or (d, 1) for a diagonal one."""
-    d = len(steps)
+def _factor_less(mixture: np.ndarray, k: int, d: int, multiple: float, less: np.ndarray) -> np.ndarray:
+    """The factor of component k's covariance less `multiple` times another, flat matrix, or times a diagonal (d,).
+
+    It is (d, d), or (d, 1) for a diagonal covariance, and all NaN unless the difference is positive definite.
+    """
     width = (mixture.shape[1] - 1 - d) // d
     matrix = np.zeros((d, width))
     for i in range(d):
         for j in range(width):
-            matrix[i, j] = mixture[k, 1 + d + i * width + j]
-        matrix[i, min(i, width - 1)] -= multiple * steps[i]
-        if width == 1:
-            matrix[i, 0] = 1 / math.sqrt(matrix[i, 0])
-    return matrix if width == 1 else invert_lower(cholesky(matrix))
+            other = less[i * width + j] if len(less) == d * width else less[i] * (i == j)
+            matrix[i, j] = mixture[k, 1 + d + i * width + j] - multiple * other
+    if width > 1:
+        return invert_lower(cholesky(matrix))
+    for i in range(d):
+        if not matrix[i, 0] > 0:
+            matrix.fill(math.nan)
+        matrix[i, 0] = 1 / math.sqrt(matrix[i, 0])
+    return matrix
+
+
+@internal
+def _is_remote(mixture: np.ndarray, model: Model, small: int, k: int) -> bool:
+    """Whether one component's mean is more than 6 + sqrt(d) of component k's standard deviations from its own.
+
+    A covariance that rests on few rows is too thin in some direction, and EM cuts its rows across just that one. So
+    the distance is discounted by the least ratio of deviations that chance gives (Marchenko and Pastur 1967).
+    """
+    d = len(model.floors)
+    factor, distance = _factor_less(mixture, k, d, 0.0, model.steps), 0.0
+    for i in range(d):
+        z = 0.0
+        for j in range(min(i + 1, factor.shape[1])):
+            column = i if factor.shape[1] == 1 else j
+            z += factor[i, j] * (mixture[small, 1 + column] - mixture[k, 1 + column])
+        distance += z * z
+    rows, sure = model.n / model.row + model.prior_count, 1.0
+    own = mixture[k, 0] * model.n / model.row + model.prior_count
+    # Each part of the covariance, with the columns that take part in its estimate along one direction.
+    turning = float(d) if model.orientation != IDENTITY else 1.0
+    for choice, columns in ((model.volume, 1 / d), (model.shape, turning), (model.orientation, turning)):
+        if choice != IDENTITY:
+            count, freedom = (rows, rows - model.components) if choice == EQUAL else (own, own - 1)
+            sure = min(sure, (math.sqrt(max(freedom, 0.0)) - math.sqrt(columns)) / math.sqrt(count))
+    return math.sqrt(distance) * sure > 6 + math.sqrt(d)
 
 
 @compiled
 def judge(mixture: np.ndarray, model: Model, usable: bool) -> int:
-    """SOUND, or what is wrong with a packed mixture, for which the M-step was `usable` or not.
-
-    A near-empty component is sound only if it holds remote rows that no other component could explain.
-    """
+    """SOUND, or what is wrong with a packed mixture, for which the M-step was `usable` or not."""
     components, d = model.components, len(model.floors)
-    few, rounded, smallest = 0.0, False, math.inf
+    rows, rounded, smallest = model.n / model.row, False, math.inf
     for k in range(components):
-        smallest = min(smallest, mixture[k, 0] * model.n)
-        few += mixture[k, 0] if mixture[k, 0] * model.n < model.min_count else 0.0
+        smallest = min(smallest, mixture[k, 0] * rows)
     for j in range(d):
         rounded |= model.steps[j] > 0
     if not usable:
-        return NEAR_EMPTY if components > 1 and not smallest >= model.min_count else THIN if rounded else COLLAPSED
-    if components > 1 and (few > 0.05 or smallest < 0.01 * model.min_count / d):
+        return NEAR_EMPTY if components > 1 and not smallest >= model.min_rows else THIN if rounded else COLLAPSED
+    if components > 1 and smallest < 0.01 * model.min_rows / d:
         return NEAR_EMPTY
-    log_pivots, typical, verdict = np.zeros((components, d)), np.zeros(d), SOUND
+    for small in range(components):
+        for k in range(components if mixture[small, 0] * rows < model.min_rows else 0):
+            if k != small and not _is_remote(mixture, model, small, k):
+                return NEAR_EMPTY
+    verdict, shared = SOUND, VARYING not in (model.volume, model.shape, model.orientation)
     for k in range(components):
-        factor = _factor_less(mixture, k, model.steps, 0.0)
-        width = factor.shape[1]
+        if components > 1 and not shared and mixture[k, 0] * rows < 2 * model.min_rows:
+            heaviest = int(k == 0)
+            for other in range(components):
+                heaviest = other if other != k and mixture[other, 0] > mixture[heaviest, 0] else heaviest
+            if math.isnan(_factor_less(mixture, k, d, _SPURIOUS, mixture[heaviest, 1 + d :])[0, 0]):
+                return COLLAPSED
         for j in range(d):
-            log_pivots[k, j] = -2 * math.log(factor[j, min(j, width - 1)])
-            typical[j] += mixture[k, 0] * log_pivots[k, j]
             if mixture[k, variance_at(d, mixture.shape[1], j)] < _THINNEST * model.steps[j]:
                 verdict = THIN
-        if rounded and width > 1 and math.isnan(_factor_less(mixture, k, model.steps, ROUNDING_VARIANCE)[0, 0]):
+        if rounded and math.isnan(_factor_less(mixture, k, d, ROUNDING_VARIANCE, model.steps)[0, 0]):
             verdict = THIN
-        for small in range(components):
-            if small != k and mixture[small, 0] * model.n < model.min_count:
-                distance = 0.0
-                for i in range(d):
-                    z = 0.0
-                    for j in range(min(i + 1, width)):
-                        column = i if width == 1 else j
-                        z += factor[i, j] * (mixture[small, 1 + column] - mixture[k, 1 + column])
-                    distance += z * z
-                if mixture[k, 0] * model.n >= model.min_count and math.sqrt(distance) < 6 + math.sqrt(d):
-                    return NEAR_EMPTY
-    gaussian = 1 - mixture[components, 0] if len(mixture) > components else 1.0
-    for k in range(components):
-        for j in range(d if mixture[k, 0] * model.n < 2 * model.min_count else 0):
-            if log_pivots[k, j] < typical[j] / gaussian + math.log(_SPURIOUS):
-                return COLLAPSED
     return verdict

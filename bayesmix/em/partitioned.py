@@ -14,9 +14,12 @@ import numpy as np
 
 from bayesmix.core.data import Data, prepare
 from bayesmix.core.parallel import Mapper, serial
+from bayesmix.core.records import Chunk
 from bayesmix.core.structures import Structure
-from bayesmix.core.tables import Table, read_table, read_weights
-from bayesmix.em.rows import Part, Rows
+from bayesmix.core.tables import Table, read_table
+from bayesmix.core.transform import Transform
+from bayesmix.core.weights import read_weights
+from bayesmix.em.rows import Rows
 
 _SURVEYED = 50_000  # Rows gathered for the checks of the data
 _FAN_IN = 16
@@ -28,7 +31,7 @@ class PartitionedRows(Rows):
     def __init__(self, parts: list[Any], count: int, n: float, missing: bool) -> None:
         self.parts, self.count, self.n, self.missing, self.whole = parts, count, n, missing, None
 
-    def reduce[T](self, function: Callable[[Part], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
+    def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
         """As `Rows.reduce`, on Dask's current scheduler."""
         shared = dask.delayed(function, traverse=False, pure=False)
         results = [dask.delayed(_apply, pure=False)(shared, part) for part in self.parts]
@@ -38,7 +41,7 @@ class PartitionedRows(Rows):
         return results[0].compute()
 
 
-def _apply[T](function: Callable[[Part], T], part: Part) -> T:
+def _apply[T](function: Callable[[Chunk], T], part: Chunk) -> T:
     return function(part)
 
 
@@ -67,7 +70,7 @@ def partitions(X: Any, sample_weight: Any) -> list[tuple[Any, Any]]:
 def _informative(part: Any, sample_weight: Any) -> tuple[Table, np.ndarray]:
     """A partition's rows that have weight and an observed cell, with their weights."""
     table = read_table(part)
-    weights = np.ones(len(part)) if sample_weight is None else read_weights(sample_weight, table.labels, partial=True)
+    weights = np.ones(len(part)) if sample_weight is None else read_weights(sample_weight, part, partial=True)
     useful = (weights > 0) & ~np.isnan(table.values).all(axis=1)
     if useful.all():
         return table, weights
@@ -89,12 +92,9 @@ def _survey(part: Any, sample_weight: Any, size: int) -> tuple[Table, np.ndarray
     return sample, weights[kept], n, float(weights.sum()), bool(absent.any())
 
 
-def _scaled(part: Any, sample_weight: Any, center: np.ndarray, scale: np.ndarray) -> Part:
+def _transformed(part: Any, sample_weight: Any, transform: Transform) -> Chunk:
     table, weights = _informative(part, sample_weight)
-    columns = np.array(table.values.T, order="C")
-    columns -= center[:, None]
-    columns /= scale[:, None]
-    return Part(columns, weights, bool(np.isnan(columns).any()), 0, len(weights))
+    return Chunk.of(transform.columns(table.values), weights)
 
 
 def read_partitions(X: Any, structure: Structure | str, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
@@ -110,7 +110,7 @@ def read_partitions(X: Any, structure: Structure | str, sample_weight: Any, **op
     labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
     table = tables[0]._replace(values=np.vstack([t.values for t in tables]), labels=labels[0].append(labels[1:]))
     data = prepare(table, structure, None if sample_weight is None else np.concatenate(weights), **options)
-    scaled = [dask.delayed(_scaled)(*part, data.center, data.scale) for part, _ in filled]
+    scaled = [dask.delayed(partial(_transformed, transform=data.transform))(*part) for part, _ in filled]
     return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing))
 
 

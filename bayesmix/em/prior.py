@@ -1,13 +1,23 @@
 """The conjugate prior of Fraley and Raftery (2007), under which EM finds the posterior mode."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import check_array, check_number, check_positive_definite
-from bayesmix.core.data import Data
+from bayesmix.core.labels import Header
 from bayesmix.core.structures import Structure
+from bayesmix.core.transform import Transform
+
+
+class Terms(NamedTuple):
+    """The prior as the M-step takes it: the mean, its weight, and the rows and scatter added to each component."""
+
+    mean: np.ndarray
+    shrinkage: float
+    rows: float
+    scatter: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -15,7 +25,7 @@ class ConjugatePrior:
     """A prior that keeps covariances away from singularity, in the user's units.
 
     Each covariance is InverseWishart(`degrees_of_freedom`, `scale`), or inverse gamma for a variance, and each mean
-    is Normal(`mean`, covariance / `shrinkage`).
+    is Normal(`mean`, covariance / `shrinkage`). A Series or DataFrame is matched to the columns by its labels.
 
     Parameters
     ----------
@@ -34,22 +44,27 @@ class ConjugatePrior:
     degrees_of_freedom: float | None = None
     scale: Any = None
 
-    def checked(self, d: int) -> "ConjugatePrior":
-        """This prior as arrays and numbers for `d` columns, or an error that names the entry at fault."""
+    def checked(self, header: Header) -> "ConjugatePrior":
+        """This prior as arrays and numbers for these columns, or an error that names the entry at fault."""
+        d = len(header.names)
+        mean, scale = (
+            header.arrange("The prior's mean", self.mean),
+            header.arrange("The prior's scale", self.scale, True),
+        )
         freedom = d + 2 if self.degrees_of_freedom is None else self.degrees_of_freedom
         return ConjugatePrior(
-            None if self.mean is None else check_array("The prior's mean", self.mean, (d,)),
+            None if mean is None else check_array("The prior's mean", mean, (d,)),
             check_number("The prior's shrinkage", self.shrinkage, closed=True),
             check_number("The prior's degrees_of_freedom", freedom, d - 1),
-            None if self.scale is None else check_positive_definite("The prior's scale", self.scale, d),
+            None if scale is None else check_positive_definite("The prior's scale", scale, d),
         )
 
     def terms(
-        self, structure: Structure, k: int, data: Data, mean: np.ndarray, covariance: np.ndarray
-    ) -> tuple[np.ndarray, float, float, np.ndarray]:
-        """The mean, shrinkage, and count and scatter added to each component, given the scaled data's moments."""
+        self, structure: Structure, k: int, transform: Transform, mean: np.ndarray, covariance: np.ndarray
+    ) -> Terms:
+        """The prior of `k` components in scaled units, given the scaled data's moments."""
         d = len(mean)
-        scale = covariance / k ** (2 / d) if self.scale is None else self.scale / np.outer(data.scale, data.scale)
+        scale = covariance / k ** (2 / d) if self.scale is None else transform.forward_covariances(self.scale)
         freedom = float(self.degrees_of_freedom or 0)
         if structure.shape == "I":
             count, scatter = (freedom + 2) / d, np.full((d, 1), np.trace(scale) / d**2)
@@ -58,11 +73,11 @@ class ConjugatePrior:
         else:
             count, scatter = freedom + d + 1, scale
         share = 1.0 if "V" in structure.code else 1 / k  # One shared covariance takes its prior once.
-        centre = mean if self.mean is None else (self.mean - data.center) / data.scale
-        return np.array(centre), self.shrinkage, share * count + (self.shrinkage > 0), share * scatter
+        centre = mean if self.mean is None else transform.forward(self.mean)
+        return Terms(np.array(centre), self.shrinkage, share * count + (self.shrinkage > 0), share * scatter)
 
 
-def read_prior(prior: Any, d: int) -> ConjugatePrior | None:
+def read_prior(prior: Any, header: Header) -> ConjugatePrior | None:
     """The `prior` argument: None, "conjugate" for the default, a ConjugatePrior, or a dict of its fields."""
     if prior is None or prior is False:
         return None
@@ -75,4 +90,4 @@ def read_prior(prior: Any, d: int) -> ConjugatePrior | None:
             "prior must be None, 'conjugate', a ConjugatePrior, or a dict with any of the keys mean, shrinkage, "
             f"degrees_of_freedom and scale; got {prior!r}."
         )
-    return prior.checked(d)
+    return prior.checked(header)

@@ -3,19 +3,21 @@
 import operator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.core.data import Data, prepare
+from bayesmix.core.records import Chunk, Factored, Mixture, Noise, Statistics, noise_offsets
 from bayesmix.core.structures import Structure
-from bayesmix.core.tables import is_dask
+from bayesmix.core.tables import as_pandas, is_dask, read_table
+from bayesmix.core.weights import as_counts, weight_notes
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
-from bayesmix.em.model import ROUNDING_VARIANCE, Model
-from bayesmix.em.prior import read_prior
-from bayesmix.em.rows import Part, Request, Rows
+from bayesmix.em.model import ROUNDING_VARIANCE, Model, convert, unpack
+from bayesmix.em.prior import Terms, read_prior
+from bayesmix.em.rows import Offsets, Rows
 from bayesmix.em.starts import Starts
 
 # "plain" is maximum likelihood. "blurred" spreads each rounded value over its step, so that no component can be
@@ -23,16 +25,44 @@ from bayesmix.em.starts import Starts
 type Mode = Literal["plain", "blurred", "forced"]
 
 _NONE: np.ndarray = np.zeros(0)
+_SURVEYED = 20_000
 
 
-def read_rows(X: Any, structure: Structure | str, sample_weight: Any, n_components: int) -> tuple[Data, Rows]:
-    """Check data in memory or in Dask. The rows may take over `Data.columns`, which must not be read afterwards."""
+class Input(NamedTuple):
+    """The user's data, checked.
+
+    Attributes
+    ----------
+    data : Data
+        Its `columns` must not be read, since the rows may have taken them over.
+    rows : Rows
+    weight_type : {"frequency", "sampling"} or None
+        How any weights were read.
+    notes : list of str
+        What the user should know of that.
+    """
+
+    data: Data
+    rows: Rows
+    weight_type: str | None
+    notes: list[str]
+
+
+def read_input(X: Any, structure: Structure | str, sample_weight: Any, weight_type: str, n_components: int) -> Input:
+    """Check data in memory or in Dask, with their weights."""
+    options: dict[str, Any] = {"n_components": n_components, "allow_singular": True}
     if is_dask(X):
         from bayesmix.em.partitioned import read_partitions
 
-        return read_partitions(X, structure, sample_weight, n_components=n_components, allow_singular=True)
-    data = prepare(X, structure, sample_weight, n_components=n_components, allow_singular=True)
-    return data, Rows.from_data(data)
+        counts, reading = as_counts(sample_weight, X, weight_type)
+        data, rows = read_partitions(X, structure, counts, **options)
+        values = data.columns.T
+    else:
+        table = read_table(X := as_pandas(X))
+        counts, reading = as_counts(sample_weight, X, weight_type)
+        data, values = prepare(table, structure, counts, **options), table.values
+        rows = Rows.from_data(data)
+    return Input(data, rows, reading, weight_notes(values, data.weights, reading, weight_type))
 
 
 class Problem:
@@ -40,8 +70,7 @@ class Problem:
 
     Parameters
     ----------
-    data : Data
-    rows : Rows
+    given : Input
     most_components : int
     full : bool
         Whether any structure to be fitted has full covariances.
@@ -51,8 +80,7 @@ class Problem:
 
     def __init__(
         self,
-        data: Data,
-        rows: Rows,
+        given: Input,
         most_components: int,
         full: bool,
         rng: np.random.Generator,
@@ -63,23 +91,24 @@ class Problem:
         max_iter: int,
         reg_covar: float = 0.0,
     ) -> None:
-        self.d = d = len(data.names)
+        self.data, self.rows, self.weight_type, self.notes = data, rows, _, _ = given
+        self.d, scale = (d := data.d), data.transform.scale
         self.tol, self.max_iter = check_number("tol", tol, closed=True), check_integer("max_iter", max_iter)
-        self.prior = read_prior(prior, d)
-        self.ridge = check_number("reg_covar", reg_covar, closed=True) / data.scale**2
+        self.prior = read_prior(prior, data.header)
+        self.ridge = check_number("reg_covar", reg_covar, closed=True) / scale**2
         if not isinstance(noise, bool | np.bool_):
             noise = check_number("noise (True, False or the noise component's volume)", noise)
-        self.data, self.rows, self.full = data, rows, full
-        self.n, self._row = rows.n, min(rows.n / rows.count, 1.0)
-        self.variances, self.typical = (data.deviations / data.scale) ** 2, data.typical / data.scale
-        self.steps, self.floors = (data.resolution / data.scale) ** 2, (1e-7 * self.typical) ** 2
-        size = max(min(max(rows.count // 20, 2000), 20_000), min(10 * most_components * (d + 1), 50_000))
+        self.full, self.n, self.count, self._row = full, rows.n, rows.count, min(rows.n / rows.count, 1.0)
+        self.variances, self.typical = (data.deviations / scale) ** 2, data.typical / scale
+        self.steps, self.floors = (data.resolution / scale) ** 2, (1e-7 * self.typical) ** 2
+        size = max(min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + 1), 50_000))
         self.sample = rows.sample(size, self.variances, rng)
         if self.prior or noise:
             self.mean, self.covariance = self._moments(full or noise is True)
-        self.noise_center, self.log_widths = self._noise_box(noise) if noise else (_NONE, _NONE)
-        observed = rows.reduce(_observed, operator.add) if rows.missing else rows.n
-        self._log_jacobian = float(np.sum(observed * np.log(data.scale)))
+        self.noise_center, self.noise_widths = self._noise_box(noise) if noise else (_NONE, _NONE)
+        if rows.missing and self.ridge.any():  # A missing cell's expected square already holds the ridge.
+            self.ridge *= rows.reduce(_observed, operator.add) / rows.n
+        self._log_jacobian = rows.reduce(data.transform.total_log_jacobian, operator.add)
         self._models: dict[tuple[str, int, Mode, bool], Model] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,17 +119,45 @@ class Problem:
             "rows": self.rows if self.rows is self.sample else None,
             "_models": {},
         }
-        return {name: value for name, value in state.items() if name != "starts"}
+        return {name: value for name, value in state.items() if name not in ("starts", "survey")}
 
     @cached_property
     def starts(self) -> Starts:
         """A source of starts from the sample."""
         assert self.sample.whole is not None
-        return Starts(self.sample.whole, self.typical, len(self.log_widths) > 0)
+        return Starts(self.sample.whole, self.typical, self.noisy)
+
+    @cached_property
+    def survey(self) -> Chunk:
+        """All the rows, or up to ten times the sample's: enough to show their rare features."""
+        rows = self.sample
+        if rows.count < min(self.count, 0.75 * _SURVEYED):
+            rows = self.rows.sample(_SURVEYED, self.variances, np.random.default_rng(0))
+        assert rows.whole is not None
+        return rows.whole
+
+    @property
+    def noisy(self) -> bool:
+        """Whether there is a noise component."""
+        return len(self.noise_widths) > 0
+
+    def offsets(self, k: int) -> Offsets:
+        """What makes the kernel's offsets for `k` Gaussian components."""
+        return partial(noise_offsets, self.noise_widths, k)
+
+    def mixture(self, packed: np.ndarray, k: int) -> Mixture:
+        """The record of a packed mixture, in scaled units."""
+        weights, means, covariances = (array[None] for array in unpack(convert(packed, self.d, False), k, self.d))
+        noise = Noise(weights[:, k], self.noise_center, self.noise_widths) if self.noisy else None
+        return Mixture(weights[:, :k], means, (covariances + covariances.mT) / 2, self.n * weights[:, :k], noise)
+
+    def statistics(self, packed: np.ndarray, k: int, rows: Rows | None = None) -> Statistics:
+        """The statistics of these rows, or of all, under a packed mixture."""
+        return (rows or self.rows).statistics([(Factored.of(*unpack(packed, k, self.d)), self.offsets(k))])[0]
 
     def log_likelihood(self, scaled: float) -> float:
         """A log-likelihood of the scaled rows, in the user's units."""
-        return scaled - self._log_jacobian
+        return scaled + self._log_jacobian
 
     def run_bytes(self, k: int) -> int:
         """The memory of one run with `k` components."""
@@ -114,11 +171,16 @@ class Problem:
             "Use fewer columns, components or starts, or a diagonal covariance_type.",
         )
 
-    def min_count(self, structure: Structure) -> float:
-        """The weight below which a component is near-empty."""
-        # A covariance of its own takes d + 1 rows to exist, and one more to be more than an accident.
-        columns = 1 if self.prior or self.ridge.any() else self.d if structure.orientation == "V" else min(self.d, 4)
-        return (columns + 1.5) * self._row
+    def min_rows(self, structure: Structure, k: int) -> float:
+        """The rows below which a component is near-empty: those that its own parameters take, and a margin."""
+        columns = min(self.d, 4)
+        if self.prior or self.ridge.any():
+            columns = 1
+        elif not structure.diagonal and "V" in (structure.shape, structure.orientation):
+            columns = self.d  # With fewer rows there is a direction, which the axes can turn to, with no spread at all.
+        if "V" not in structure.code and self.n / self._row >= 2 * k * (columns + 1.5):
+            columns = 0  # A component has only its mean, and the shared covariance has rows enough.
+        return columns + 1.5
 
     def model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:
         """The model to fit to `rows`, which are the sample or all of them."""
@@ -128,43 +190,46 @@ class Problem:
 
     def _model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:
         # A row of the sample stands for many. Half the usual rows will do, since all rows have the last word.
-        rows_each = 1.0 if rows is self.rows else rows.n / rows.count / self._row / 2
-        prior: Any = _NONE, 0.0, 0.0, np.zeros((0, 0))
+        row = self._row if rows is self.rows else rows.n / rows.count / 2
+        prior = Terms(_NONE, 0.0, 0.0, np.zeros((0, 0)))
         if self.prior:
-            prior = self.prior.terms(structure, k, self.data, self.mean, self.covariance)
-        ridge = self.ridge + ROUNDING_VARIANCE * self.steps * (mode != "plain") + 1e4 * self.floors * (mode == "forced")
+            prior = self.prior.terms(structure, k, self.data.transform, self.mean, self.covariance)
+        rounding = ROUNDING_VARIANCE * self.steps * (mode != "plain") + 1e4 * self.floors * (mode == "forced")
         return Model(
-            k,
-            CHOICES[structure.volume],
-            CHOICES[structure.shape],
-            CHOICES[structure.orientation],
-            rows.n,
-            self.min_count(structure) * rows_each,
-            self.floors,
-            1e-9 if rows.missing else 1e-13,  # Conditioning on observed cells loses digits sooner.
-            self.steps if mode == "plain" else np.zeros(self.d),
-            ridge if ridge.any() else _NONE,
-            self.log_widths,
-            *prior,
+            components=k,
+            volume=CHOICES[structure.volume],
+            shape=CHOICES[structure.shape],
+            orientation=CHOICES[structure.orientation],
+            n=rows.n,
+            row=row,
+            min_rows=self.min_rows(structure, k),
+            floors=self.floors,
+            least_share=1e-9 if rows.missing else 1e-13,  # Conditioning on observed cells loses digits sooner.
+            steps=self.steps if mode == "plain" else np.zeros(self.d),
+            rounding=rounding if rounding.any() else _NONE,
+            ridge=self.ridge if self.ridge.any() else _NONE,
+            prior_mean=prior.mean,
+            prior_shrinkage=prior.shrinkage,
+            prior_count=prior.rows,
+            prior_scatter=prior.scatter,
         )
 
     def _moments(self, full: bool) -> tuple[np.ndarray, np.ndarray]:
         """The rows' mean and covariance. Missing cells count as independent of the observed ones."""
-        inverse = 1 / np.sqrt(self.variances)
-        factor = np.diag(inverse) if full else inverse[:, None]
-        request = Request(np.zeros(1), np.zeros((1, self.d)), factor[None], _NONE)
-        _, _, (n,), (sums,), (scatter,) = self.rows.statistics([request])[0]
+        covariances = np.diag(self.variances) if full else self.variances[:, None]
+        standard = Factored.of(np.ones(1), np.zeros((1, self.d)), covariances[None])
+        _, _, (n,), (sums,), (scatter,) = self.rows.statistics([(standard, partial(noise_offsets, _NONE, 1))])[0]
         mean = sums / n
         covariance = scatter - n * np.outer(mean, mean) if full else np.diag(scatter[:, 0] - n * mean**2)
         covariance /= n - 1 if n > 2 else n
         return mean, np.diag(np.diag(covariance)) if self.data.singular else covariance
 
     def _noise_box(self, noise: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and log sides (d,) of a box with the data's proportions and the noise component's volume.
+        """The centre and sides (d,) of a box with the data's proportions and the noise component's volume.
 
         By default that is the smaller of the boxes around the data along the columns and along the principal axes.
         """
-        scale = self.data.scale
+        scale = self.data.transform.scale
         bounds = self.rows.reduce(partial(_extent, np.eye(self.d)), _widen)
         sides = np.log(np.ptp(bounds, axis=0))
         log_volume = sides.sum()
@@ -175,15 +240,15 @@ class Problem:
             axes = relative[:, None] * np.linalg.eigh(self.covariance * np.outer(relative, relative))[1]
             extent = np.ptp(self.rows.reduce(partial(_extent, axes), _widen), axis=0)
             log_volume = min(log_volume, np.log(extent / relative).sum())
-        return bounds.mean(axis=0), sides + (log_volume - sides.sum()) / self.d
+        return bounds.mean(axis=0), np.exp(sides + (log_volume - sides.sum()) / self.d)
 
 
-def _observed(part: Part) -> np.ndarray:
+def _observed(part: Chunk) -> np.ndarray:
     columns, weights = part.arrays()
     return ~np.isnan(columns) @ weights
 
 
-def _extent(axes: np.ndarray, part: Part) -> np.ndarray:
+def _extent(axes: np.ndarray, part: Chunk) -> np.ndarray:
     """The least and greatest coordinates (2, d) along the axes, which must be the columns' if cells are missing."""
     columns = part.arrays()[0]
     scores = columns if part.missing else axes.T @ columns

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.core.parallel import Mapper, check_interrupt
+from bayesmix.core.records import Factored
 from bayesmix.em import loop
 from bayesmix.em.loop import FAILED, OBJECTIVE, OUTCOME, PASSES, RUNNING, VERDICT, Runs
 from bayesmix.em.model import SOUND, THIN, Model, judge
-from bayesmix.em.rows import Request, Rows
+from bayesmix.em.rows import Offsets, Rows
 
 type Heats = Sequence[tuple[int, int]]
 
@@ -59,6 +60,7 @@ class Race:
 
     runs: Runs
     model: Model
+    offsets: Offsets
     tolerance: float
     max_iter: int
     heats: Heats = ()
@@ -99,14 +101,22 @@ class Race:
 
     def solutions(self) -> list[Solution]:
         """The runs that were taken to their end, best first."""
-        found = []
-        for run in self.finished:
-            outcome, verdict, passes, *likelihoods = self.runs.numbers[run, : loop.LOG_PRIOR].tolist()
-            mixture, moments = (loop.point(self.runs, run, which).copy() for which in (loop.BEST, loop.MOMENTS))
-            arrays = mixture, moments, self.runs.axes[run, 1].copy()
-            state = int(verdict), outcome == loop.CONVERGED, outcome == FAILED
-            found.append(Solution(*state, *likelihoods, int(passes), *arrays))  # type: ignore[call-arg]
-        return sorted(found, key=lambda solution: solution.rank, reverse=True)
+        return sorted(map(self._solution, self.finished), key=lambda solution: solution.rank, reverse=True)
+
+    def _solution(self, run: int) -> Solution:
+        numbers = self.runs.numbers[run].tolist()
+        return Solution(
+            verdict=int(numbers[VERDICT]),
+            converged=numbers[OUTCOME] == loop.CONVERGED,
+            failed=numbers[OUTCOME] == FAILED,
+            objective=numbers[OBJECTIVE],
+            log_likelihood=numbers[loop.LOG_LIKELIHOOD],
+            classification=numbers[loop.CLASSIFICATION],
+            passes=int(numbers[PASSES]),
+            mixture=loop.point(self.runs, run, loop.BEST).copy(),
+            moments=loop.point(self.runs, run, loop.MOMENTS).copy(),
+            axes=self.runs.axes[run, 1].copy(),
+        )
 
     def objectives(self) -> list[float]:
         """The objectives that the sound runs have reached, whether or not they were taken to their end."""
@@ -120,10 +130,9 @@ class Race:
 def run_alone(race: Race, rows: Rows) -> Race:
     """Hold a race in compiled code, on this thread."""
     assert rows.whole is not None
-    columns, weights, missing, _, _ = rows.whole
-    runs, model = race.runs, race.model
-    d, n = columns.shape
-    cost = model.components * (n + 30 * d) * (runs.shape[1] + 30) * (10 if missing else 1)
+    runs, model, offsets = race.runs, race.model, race.offsets(rows.whole)
+    d, n = rows.whole.columns.shape
+    cost = model.components * (n + 30 * d) * (runs.shape[1] + 30) * (10 if rows.whole.missing else 1)
     for chosen, passes in race.steps():
         stride = int(_WORK / cost)
         for group in [chosen] if len(chosen) * passes <= stride else chosen[:, None]:
@@ -131,7 +140,7 @@ def run_alone(race: Race, rows: Rows) -> Race:
             while limit < passes:
                 check_interrupt()
                 limit = min(limit + max(stride, 1), passes)
-                loop.iterate(runs, group, model, race.tolerance, limit, columns, weights, missing)
+                loop.iterate(runs, group, model, race.tolerance, limit, rows.whole, offsets)
                 if limit < passes and runs.numbers[group[0], OUTCOME] != RUNNING:
                     break
     return race
@@ -142,29 +151,27 @@ def run_together(races: Sequence[Race], rows: Rows, mapper: Mapper, advance: Cal
     plans = [race.steps() for race in races]
     steps = [next(plan, None) for plan in plans]
     while any(steps):
-        active: list[tuple[Race, int]] = []
-        requests: list[Request] = []
+        active: list[tuple[Race, int, Factored]] = []
         for number, race in enumerate(races):
             while (step := steps[number]) and not (proposals := _proposals(race, *step)):
                 steps[number] = next(plans[number], None)
                 if not steps[number]:
                     advance()
             if step:
-                active += [(race, run) for run in proposals]
-                requests += proposals.values()
-        results = rows.statistics(requests, mapper) if active else []
-        for (race, run), request, statistics in zip(active, requests, results, strict=True):
-            loop.absorb(race.runs, run, race.model.n, race.tolerance, request.factors, statistics)
+                active += [(race, run, mixture) for run, mixture in proposals.items()]
+        results = rows.statistics([(mixture, race.offsets) for race, _, mixture in active], mapper) if active else []
+        for (race, run, mixture), statistics in zip(active, results, strict=True):
+            loop.update(race.runs, run, race.model, race.tolerance, mixture, statistics)
 
 
-def _proposals(race: Race, chosen: np.ndarray, passes: int) -> dict[int, Request]:
+def _proposals(race: Race, chosen: np.ndarray, passes: int) -> dict[int, Factored]:
     """The next mixture of each chosen run that goes on. Once none does, all are judged."""
-    runs, numbers, requests = race.runs, race.runs.numbers, {}
+    runs, numbers, proposals = race.runs, race.runs.numbers, {}
     for run in chosen.tolist():
         if numbers[run, OUTCOME] == RUNNING and numbers[run, PASSES] < passes:
             proposal = loop.propose(runs, run, race.model)
             if numbers[run, OUTCOME] == RUNNING:
-                requests[run] = Request(*proposal, race.model.log_widths)
-    for run in [] if requests else chosen[numbers[chosen, OUTCOME] != FAILED]:
+                proposals[run] = proposal
+    for run in [] if proposals else chosen[numbers[chosen, OUTCOME] != FAILED]:
         numbers[run, VERDICT] = judge(loop.point(runs, run, loop.BEST), race.model, True)
-    return requests
+    return proposals

@@ -1,6 +1,6 @@
 """EM's own uncertainty by the bootstrap: intervals, cluster stability and a test for the number of components."""
 
-import warnings
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,10 +13,16 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_components, check_integer, check_number, generator, tails
+from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
+from bayesmix.core.predictor import Predictor
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.tables import read_table, read_weights
+from bayesmix.core.records import Mixture
+from bayesmix.core.tables import as_pandas, read_table
+from bayesmix.core.weights import as_counts
+from bayesmix.em.assessment import IDENTICAL
 from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.prior import read_prior
 
 _NO_START = dict.fromkeys(["weights_init", "means_init", "precisions_init", "labels_init"])
 
@@ -47,12 +53,17 @@ class Bootstrap:
         """The number of replicates that failed, and so are in no interval."""
         return sum(self.failures.values())
 
+    @property
+    def mixture(self) -> Mixture:
+        """The replicates' parameters, as draws."""
+        return Mixture.joined([replicate.mixture_ for replicate in self.replicates])
+
     def parameters(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """Percentile intervals, a line for each weight, mean, variance and covariance.
 
         The columns are `parameter`, `cluster`, `column`, `estimate`, `se`, `lower` and `upper`.
         """
-        names, clusters = self.fit._column_names(), range(len(self.fit.weights_))
+        names, clusters = self.fit.header_.names, range(self.fit.n_clusters_)
         first, second = np.triu_indices(len(names), 1)
         pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
         kinds = {"weight": [""], "mean": names, "variance": names, "covariance": pairs}
@@ -70,16 +81,17 @@ class Bootstrap:
 
     def membership(self, X: Any = None, ci_prob: float = 0.95) -> pd.DataFrame:
         """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
-        values, labels = self._fitted_rows if X is None else self.fit._rows(X)
+        values, labels = self._fitted_rows if X is None else self.fit.read_rows(X)
         levels, estimates = tails(ci_prob), self.fit.predict_proba(values)
-        densities = [replicate._density() for replicate in self.replicates]
+        # Each replicate has its own box for noise, so they cannot go through one predictor.
+        predictors = [Predictor(replicate.mixture_) for replicate in self.replicates]
         n, components = estimates.shape
-        size, blocks = max(2**23 // (len(densities) * components), 1), []
+        size, blocks = max(2**23 // (len(predictors) * components), 1), []
         for first in range(0, n, size):
-            draws = np.array([density.probabilities(values[first : first + size]) for density in densities])
+            draws = np.array([predictor.probabilities(values[first : first + size]) for predictor in predictors])
             blocks.append([draws.mean(axis=0), *np.quantile(draws, levels, axis=0)])
         mean, lower, upper = (np.concatenate(parts).ravel() for parts in zip(*blocks, strict=True))
-        clusters = np.tile(self.fit._labels(np.eye(components)), n)
+        clusters = np.tile(self.fit.mixture_.labels, n)
         table = pd.DataFrame({"row": labels.to_flat_index().repeat(components), "cluster": clusters})
         return table.assign(estimate=estimates.ravel(), mean=mean, lower=lower, upper=upper)
 
@@ -90,9 +102,8 @@ class Bootstrap:
         estimate, lower = (
             table[name].to_numpy().reshape(-1, table["cluster"].nunique()) for name in ("estimate", "lower")
         )
-        return np.where(
-            lower[np.arange(len(lower)), estimate.argmax(axis=1)] >= threshold, self.fit._labels(estimate), -1
-        )
+        best = estimate.argmax(axis=1)
+        return np.where(lower[np.arange(len(lower)), best] >= threshold, self.fit.mixture_.labels[best], -1)
 
     def stability(self) -> pd.DataFrame:
         """Each cluster's mean `jaccard` similarity, and how often it `dissolved` or was `recovered`.
@@ -113,26 +124,29 @@ class Bootstrap:
 
 
 def _refit(
-    template: GaussianMixture, values: np.ndarray, weights: Any, rng: np.random.Generator, also: Any = None
+    template: GaussianMixture, values: np.ndarray, weights: Any, rng: np.random.Generator, also: Mixture | None = None
 ) -> GaussianMixture | str:
     """A converged fit from fresh starts, and from the parameters in `also`, or why there is none."""
     try:
         fit = clone(template).set_params(random_state=int(rng.integers(2**31)))._fit(values, weights, also)
     except ValueError as error:  # A resample can make a column constant.
         return str(error)
-    return fit if fit.converged_ else fit.status_
+    # For a ratio test, a surplus component that repeats another is a result: the ratio is one.
+    return fit if fit.converged_ or (also is None and fit.status_ == IDENTICAL) else fit.status_
 
 
 def _resample(
     fit: GaussianMixture, template: GaussianMixture, values: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> tuple[GaussianMixture, np.ndarray] | str:
-    counts = rng.multinomial(round(weights.sum()), weights / weights.sum())
+    """A replicate. What was sampled is drawn again: each counted observation, or each row with its sampling weight."""
+    units, worth = (weights > 0, weights) if fit.weight_type_ == "sampling" else (weights, 1)
+    counts = worth * rng.multinomial(round(units.sum()), units / units.sum())
     values, counts = values[counts > 0], counts[counts > 0]
-    if isinstance(refit := _refit(template, values, counts, rng, fit._parameters()), str):
+    if isinstance(refit := _refit(template, values, counts, rng, fit.mixture_), str):
         return refit
-    k, old, new = len(fit.weights_), fit.predict_proba(values), refit.predict_proba(values)
+    k, (old, new) = fit.n_clusters_, (Predictor(model.mixture_).probabilities(values) for model in (fit, refit))
     order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
-    refit._reorder(order)
+    refit.restore(refit.header_, refit.mixture_.take(slice(None), order), refit.outlier_cuts_)
     shared = np.zeros((old.shape[1], new.shape[1]))
     np.add.at(shared, (old.argmax(axis=1), new.argmax(axis=1)), 1)
     either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
@@ -153,7 +167,7 @@ def _replicate(
         message = f"{failed} of {count} bootstrap replicates failed, most often because {next(iter(failures))}."
         if count - failed < 2:
             raise ValueError(message)
-        warnings.warn(f"{message} The results describe only the others.", stacklevel=3)
+        warn(f"{message} The results describe only the others.")
     return [result for result in results if not isinstance(result, str)], failures
 
 
@@ -184,10 +198,21 @@ def bootstrap(
         raise ValueError(f"bootstrap needs a fitted GaussianMixture, such as select(X).best; got {type(fit).__name__}.")
     check_is_fitted(fit)
     check_integer("n_replicates", n_replicates, 2)
-    values, labels = fit._rows(X)
-    weights = np.ones(len(values)) if sample_weight is None else read_weights(sample_weight, labels)
+    values, labels = fit.read_rows(X)
+    weights = as_counts(sample_weight, as_pandas(X), fit.weight_type_ or "frequency")[0]
+    if not math.isclose(fit.bic(values, weights), fit.bic(), rel_tol=1e-4, abs_tol=0.01):
+        raise ValueError(
+            "bootstrap needs the rows that the fit was made from, and the same sample_weight"
+            + (
+                ": this fit was weighted."
+                if fit.weight_type_ and weights is None
+                else ". These give another likelihood."
+            )
+        )
+    weights = np.ones(len(values)) if weights is None else weights
     settings = {"n_init": check_integer("n_init", n_init), "n_jobs": 1, "verbose": 0, "warm_start": False}
-    template = clone(fit).set_params(random_state=None, **settings, **_NO_START)
+    prior = read_prior(fit.prior, fit.header_)  # The replicates' rows have no labels to match it by.
+    template = clone(fit).set_params(random_state=None, prior=prior, weight_type="frequency", **settings, **_NO_START)
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
     replicates, jaccard = zip(*results, strict=True)
@@ -245,24 +270,25 @@ def bootstrap_lrt(
     """Test one component against two, two against three, and so on, until a test does not reject (McLachlan 1987).
 
     Each test simulates data from the smaller mixture, with the same missing cells, and fits both mixtures to them just
-    as to `X`. `options` go to `GaussianMixture`. Weights must be whole numbers.
+    as to `X`. `options` go to `GaussianMixture`. Weights must be whole frequencies.
     """
     if check_components(max_components) < 2:
         raise ValueError("max_components must be at least 2.")
     if 1 / (check_integer("n_replicates", n_replicates, 2) + 1) > check_number("level", level, 0, 1):
         raise ValueError(f"n_replicates={n_replicates} is too few for any p-value to reach level={level}.")
     table, rng = read_table(X), generator(random_state)
-    weights = read_weights(sample_weight, table.labels)
-    if (weights % 1).any():
-        raise ValueError("sample_weight must hold whole numbers here, since data of the same size are simulated.")
-    absent = np.isnan(table.values).repeat(weights.astype(int) if len(weights) else 1, axis=0)
+    weights, reading = as_counts(sample_weight, as_pandas(X), options.get("weight_type", "auto"))
+    if reading == "sampling" or (reading and (weights % 1).any()):
+        raise ValueError("sample_weight must hold whole frequencies here, since data of the same size are simulated.")
+    absent = np.isnan(table.values).repeat(weights.astype(int) if reading else 1, axis=0)
+    options["prior"] = read_prior(options.get("prior"), table.header)
     templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
-    null = clone(templates[0]).set_params(random_state=rng)._fit(X, sample_weight)
+    null = clone(templates[0]).set_params(random_state=rng)._fit(X, weights)
     if not null.converged_:
         raise ValueError(" ".join(null.notes_))
     records, reason = [], f"max_components is {max_components}"
     for k in range(1, max_components):
-        if isinstance(alternative := _refit(templates[k], table.values, sample_weight, rng), str):
+        if isinstance(alternative := _refit(templates[k], table.values, weights, rng), str):
             reason = f"{k + 1} could not be fitted ({alternative})"
             break
         statistic = max(2 * (alternative.log_likelihood_ - null.log_likelihood_), 0.0)

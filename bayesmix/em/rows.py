@@ -1,76 +1,42 @@
 """The rows that EM passes over, when they are in memory. `bayesmix.em.partitioned` has their Dask counterpart."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bayesmix.core.data import Data
-from bayesmix.core.kernel import BLOCK, sweep
-from bayesmix.core.linalg import precision_factors
+from bayesmix.core.kernel import BLOCK, accumulate
 from bayesmix.core.parallel import Mapper, check_interrupt, serial
+from bayesmix.core.records import Chunk, Factored, Statistics
 
-type Statistics = tuple[float, float, np.ndarray, np.ndarray, np.ndarray]
+type Offsets = Callable[[Chunk], np.ndarray]  # Makes the kernel's offsets a chunk at a time, so that memory stays flat.
 
 _MOST_SORTED = 100_000
-_NOTHING = np.zeros((0, 0))
 
 
-class Request(NamedTuple):
-    """A mixture as the kernel takes it."""
-
-    log_weights: np.ndarray
-    means: np.ndarray
-    factors: np.ndarray
-    log_widths: np.ndarray
-
-    @staticmethod
-    def of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, log_widths: np.ndarray) -> "Request":
-        """From weights, means and covariances (K, d, d), or (K, d, 1) for diagonal ones."""
-        factors = covariances**-0.5 if covariances.shape[2] == 1 else precision_factors(covariances)
-        with np.errstate(divide="ignore"):
-            return Request(np.log(weights), np.array(means, order="C"), np.ascontiguousarray(factors), log_widths)
-
-
-class Part(NamedTuple):
-    """The rows from `start` to `stop` of scaled `columns` (d, n), with `weights` (n,) or none."""
-
-    columns: np.ndarray
-    weights: np.ndarray
-    missing: bool
-    start: int
-    stop: int
-
-    def sweep(self, request: Request, out: np.ndarray = _NOTHING) -> Statistics:
-        """The kernel's statistics, or its log densities in `out`."""
-        check_interrupt()
-        log_weights, means, factors, log_widths = request
-        rows = self.columns, self.start, self.stop, self.weights
-        return sweep(*rows, log_weights, means, factors, factors.shape[2] == 1, self.missing, log_widths, out)
-
-    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """The part's own columns and weights."""
-        rows = slice(self.start, self.stop)
-        return self.columns[:, rows], self.weights[rows] if len(self.weights) else np.ones(self.stop - self.start)
-
-
-def divide(columns: np.ndarray, weights: np.ndarray, missing: bool) -> list[Part]:
-    """Parts of about a millisecond's work. They depend on the data alone, so no sum depends on the workers."""
+def divide(columns: np.ndarray, weights: np.ndarray, missing: bool) -> list[Chunk]:
+    """Chunks of about a millisecond's work. They depend on the data alone, so no sum depends on the workers."""
     d, n = columns.shape
     size = max(2**22 // (d * d + 50) // BLOCK, 8) * BLOCK
-    return [Part(columns, weights, missing, start, min(start + size, n)) for start in range(0, n, size)]
+    return [Chunk(columns, weights, missing, start, min(start + size, n)) for start in range(0, n, size)]
 
 
-def _sweep_all(requests: Sequence[Request], part: Part) -> list[Statistics]:
-    return [part.sweep(request) for request in requests]
+def _accumulate_each(mixtures: Sequence[tuple[Factored, Offsets]], part: Chunk) -> list[Statistics]:
+    found = []
+    for mixture, offsets in mixtures:
+        check_interrupt()
+        found.append(accumulate(part, mixture, offsets(part)))
+    return found
 
 
-def _add(first: list[Any], second: list[Any]) -> list[Any]:
-    return [tuple(a + b for a, b in zip(*pair, strict=True)) for pair in zip(first, second, strict=True)]
+def _add(first: list[Statistics], second: list[Statistics]) -> list[Statistics]:
+    return [Statistics._make(map(operator.add, *pair)) for pair in zip(first, second, strict=True)]
 
 
-def _draw(rate: float, variances: np.ndarray, phase: float, part: Part) -> list[tuple[np.ndarray, np.ndarray]]:
+def _draw(rate: float, variances: np.ndarray, phase: float, part: Chunk) -> list[tuple[np.ndarray, np.ndarray]]:
     columns, weights = part.arrays()
     remoteness = np.nansum(np.square(columns) / variances[:, None], axis=0) / len(columns)
     chances = np.minimum(rate * weights * (2 + remoteness) / 3, 1)
@@ -87,7 +53,7 @@ class Rows:
         The total weight.
     count : int
         The number of rows held.
-    whole : Part or None
+    whole : Chunk or None
         All the rows, if they are few enough for the compiled loop to pass over them on one thread.
     """
 
@@ -95,7 +61,7 @@ class Rows:
         self.count, self.missing = columns.shape[1], missing
         self.n = float(weights.sum() if len(weights) else self.count)
         self.parts: list[Any] = divide(columns, weights, missing)
-        self.whole = Part(columns, weights, missing, 0, self.count) if len(self.parts) <= 2 else None
+        self.whole = Chunk(columns, weights, missing, 0, self.count) if len(self.parts) <= 2 else None
 
     @staticmethod
     def from_data(data: Data) -> "Rows":
@@ -136,7 +102,7 @@ class Rows:
             columns = columns.take(firsts, axis=1)
         return Rows(columns, weights, bool(np.isnan(columns).any()))
 
-    def reduce[T](self, function: Callable[[Part], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
+    def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
         """Apply `function` to every part, and combine the results in order."""
         total = None
         for first in range(0, len(self.parts), 32):  # In batches, which bounds the results that wait.
@@ -145,9 +111,9 @@ class Rows:
         assert total is not None
         return total
 
-    def statistics(self, requests: Sequence[Request], mapper: Mapper = serial) -> list[Statistics]:
+    def statistics(self, mixtures: Sequence[tuple[Factored, Offsets]], mapper: Mapper = serial) -> list[Statistics]:
         """The kernel's statistics for several mixtures, from one pass over the rows."""
-        return self.reduce(partial(_sweep_all, requests), _add, mapper)
+        return self.reduce(partial(_accumulate_each, mixtures), _add, mapper)
 
     def sample(self, size: int, variances: np.ndarray, rng: np.random.Generator) -> "Rows":
         """About `size` rows, weighted to stand for all.

@@ -1,6 +1,5 @@
 """`select`: fit every structure with every count of components, and choose by an information criterion."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
@@ -8,19 +7,22 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.data import count_distinct
-from bayesmix.core.parallel import Mapper, workers
+from bayesmix.core.notices import warn
+from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
+from bayesmix.core.records import Chunk
 from bayesmix.core.structures import CODES, resolve
-from bayesmix.em.assessment import REASONS, cell_criteria, n_parameters
-from bayesmix.em.cells import Cell, is_coarse, unblurred
+from bayesmix.core.weights import READINGS
+from bayesmix.em.assessment import IDENTICAL, REASONS, cell_criteria, has_twins, n_parameters
+from bayesmix.em.cells import Cell
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.grid import ROUNDS, confirm, fit_grid
-from bayesmix.em.problem import Problem, read_rows
+from bayesmix.em.grid import ROUNDS
+from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.stages import FIRST_COUNTS, MOST_COUNTED, Stages
 from bayesmix.em.summary import Summary
 
 CRITERIA = ("bic", "icl", "aic")
@@ -57,7 +59,10 @@ class Search:
         return self._build(self._cells[key])
 
     def wide(self, criterion: str | None = None) -> pd.DataFrame:
-        """A criterion (lower is better) with a row for each count and a column for each structure."""
+        """A criterion (lower is better) with a row for each count and a column for each structure.
+
+        It is NaN where a model failed, or was not tried.
+        """
         name = check_choice("criterion", criterion or self.criterion, CRITERIA)
         wide = self.table.pivot(index="n_components", columns="covariance_type", values=name)
         return wide[self.table["covariance_type"].unique()].rename_axis(columns=f"{name.upper()} (lower is better)")
@@ -75,6 +80,7 @@ class Search:
             f"Best by {self.criterion.upper()} (lower is better): {self.best.structure_} with {k} "
             f"component{'s' * (k > 1)}",
             f"{len(self.table)} models tried" + (f"; {failed} failed, see table['status']" if failed else ""),
+            *([READINGS[self.best.weight_type_]] if self.best.weight_type_ else []),
             *self.notes,
             *self.best.notes_,
         ]
@@ -90,12 +96,13 @@ class Search:
 
 def select(
     X: Any,
-    n_components: int | Iterable[int] = range(1, 10),
+    n_components: int | Iterable[int] | None = None,
     covariance_types: str | Iterable[str] | None = None,
     criterion: str = "bic",
     random_state: Any = None,
     *,
     sample_weight: Any = None,
+    weight_type: str = "auto",
     noise: bool | float = False,
     prior: Any = None,
     n_init: int = 4,
@@ -109,8 +116,8 @@ def select(
     Parameters
     ----------
     X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
-    n_components : int or iterable of int
-        The counts to try.
+    n_components : int or iterable of int, optional
+        The counts to try. By default 1 to 9, and up to 40 where the data call for more.
     covariance_types : str or iterable of str, optional
         By default all 14 structures, or E and V for one column.
     criterion : {"bic", "icl", "aic"}
@@ -120,64 +127,70 @@ def select(
         As for `GaussianMixture`. The three leading cells get more starts, and a ten-thousandth of it.
     progress : bool
         Whether to show a progress bar in a terminal or notebook.
-    random_state, sample_weight, noise, prior, max_iter, n_jobs
+    random_state, sample_weight, weight_type, noise, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
-    counts = sorted({check_components(k) for k in _listed("n_components", n_components)})
+    counts = FIRST_COUNTS if n_components is None else _listed("n_components", n_components)
+    counts = sorted({check_components(k) for k in counts})
     types = CODES if covariance_types is None else _listed("covariance_types", covariance_types)
     check_choice("criterion", criterion, CRITERIA)
     check_integer("n_init", n_init)
     worker_count(n_jobs)
     rng = generator(random_state)
     # One scale for all columns suits every structure, so the rows are held once.
-    data, rows = read_rows(X, "EII", sample_weight, counts[0])
-    structures = list(dict.fromkeys(resolve(name, len(data.names)) for name in types))
+    data, *_ = checked = read_input(X, "EII", sample_weight, weight_type, counts[0])
+    structures = list(dict.fromkeys(resolve(name, data.d) for name in types))
     allowed = [s for s in structures if s.diagonal or prior or not data.singular]
     # Diagonal structures would spend components on an exact linear relation, and so give a false count.
     if not allowed or (data.collinear and len(allowed) < len(structures)):
         raise ValueError(data.singular)
     options: dict[str, Any] = {"noise": noise, "prior": prior, "tol": tol, "max_iter": max_iter}
-    problem = Problem(data, rows, counts[-1], not all(s.diagonal for s in allowed), rng, **options)
+    problem = Problem(checked, counts[-1], not all(s.diagonal for s in allowed), rng, **options)
     assert problem.sample.whole is not None
-    distinct = count_distinct(problem.sample.whole.columns, counts[-1])
+    most = MOST_COUNTED if n_components is None else counts[-1]
+    distinct = count_distinct(problem.sample.whole.columns, most)
     refused = {(s.code, k): f"only {distinct} distinct rows" for s in structures for k in counts if k > distinct}
     refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in counts}
     cells = [Cell(s, k) for s in allowed for k in counts if k <= distinct]
     problem.check_memory(15 * worker_count(n_jobs), counts[-1], len(cells))
 
-    value = partial(_value, problem, criterion)
     with workers(n_jobs) as mapper, progress_bar("EM search", (ROUNDS + 1) * len(cells), progress) as advance:
-        fit = partial(fit_grid, problem, criterion=value, n_init=n_init, rng=rng, mapper=mapper, n_jobs=n_jobs)
-        cells = _admit_blurred(problem, fit(cells, advance=advance), value, partial(fit, advance=lambda steps: None))
-        cells = _confirm(problem, cells, value, rng, mapper, n_jobs)
+        stages = Stages(problem, criterion, n_init, rng, mapper, n_jobs)
+        cells = stages.run(cells, min(most, distinct), advance)
 
     fitted = {(cell.structure, cell.k): cell for cell in cells}
-    cells = [fitted.get((s, k), Cell(s, k)) for s in structures for k in counts]
+    cells = [
+        fitted.get((s, k), Cell(s, k))
+        for s in structures
+        for k in range(1, most + 1)
+        if k in counts or (s, k) in fitted
+    ]
     table = pd.DataFrame([_record(problem, cell, refused) for cell in cells], columns=_COLUMNS)
-    usable = {(cell.structure.code, cell.k): cell for cell in cells if cell.sound and cell.best.converged}
+    usable = {(c.structure.code, c.k): c for c, status in zip(cells, table["status"], strict=True) if status == "ok"}
     if not usable:
         raise ValueError(
             f"No model could be fitted; most often {table['status'].mode()[0]}. {data.remote}".rstrip()
             + " Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
         )
-    build = partial(_estimator, copy(problem), options | {"random_state": random_state, "n_jobs": n_jobs})
+    options |= {"weight_type": weight_type, "random_state": random_state, "n_jobs": n_jobs}
+    build = partial(_estimator, copy(problem), problem.survey, options)
     best = build(cells[table[criterion].round(7).idxmin()])  # Of equal models, the simplest comes first.
     notes = [data.singular] if len(allowed) < len(structures) else []
-    leader = min(cells, key=value)
-    if value(leader) < best.criteria_[criterion] - 1e-6:
+    leader = min(cells, key=stages.value)
+    if not leader.best.converged and stages.value(leader) < best.criteria_[criterion] - 1e-6:
         notes.append(
             f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
             "Raise max_iter."
         )
     for note in notes + best.notes_:
-        warnings.warn(note, stacklevel=2)
-    if len(best.weights_) == counts[-1] > counts[0]:
+        warn(note)
+    if best.n_clusters_ == most > counts[0]:
         notes.append("The best count is the largest that was tried, so a larger one may be better.")
     return Search(best, table, criterion, notes, usable, build)
 
 
-def _estimator(problem: Problem, options: dict[str, Any], cell: Cell) -> GaussianMixture:
-    return GaussianMixture(cell.k, cell.structure.code, **options)._adopt(problem, cell)
+def _estimator(problem: Problem, survey: Chunk, options: dict[str, Any], cell: Cell) -> GaussianMixture:
+    return GaussianMixture(cell.k, cell.structure.code, **options).adopt(problem, cell, survey)
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -185,49 +198,6 @@ def _listed(name: str, value: Any) -> list[Any]:
     if not values:
         raise ValueError(f"{name} is empty.")
     return values
-
-
-def _value(problem: Problem, criterion: str, cell: Cell) -> float:
-    return cell_criteria(problem, cell)[criterion] if cell.sound else np.inf
-
-
-def _admit_blurred(
-    problem: Problem, cells: list[Cell], value: Callable[[Cell], float], fit: Callable[[list[Cell]], list[Cell]]
-) -> list[Cell]:
-    """Give cells that became too thin a second chance, since a real group can lie on one level of a coarse column.
-
-    They are refitted with a blur, and so is the leading cell. All then compete by the likelihood's lower bound, which
-    a spike cannot inflate. Only the winner enters the table, where the likelihoods of spikes would not be comparable.
-    """
-    leader = min(cells, key=value)
-    if not any(cell.went_thin for cell in cells) or not is_coarse(problem, leader):
-        return cells
-    rival = min(fit([Cell(c.structure, c.k, "blurred") for c in cells if c.went_thin or c is leader]), key=value)
-    if not rival.sound or (leader.sound and not _differs(rival, leader)):
-        return cells
-    rival = unblurred(problem, rival)
-    return [cell if _differs(cell, rival) else rival for cell in cells] if value(rival) < value(leader) else cells
-
-
-def _confirm(
-    problem: Problem,
-    cells: list[Cell],
-    value: Callable[[Cell], float],
-    rng: np.random.Generator,
-    mapper: Mapper,
-    n_jobs: int | None,
-) -> list[Cell]:
-    """Give the three leading cells more care, since the choice rests on them."""
-    leaders = sorted(cells, key=value)[:3]
-    leaders = [cell for cell in leaders if cell.sound and cell.best.converged and cell.mode == "plain"]
-    for new in confirm(problem, leaders, rng, mapper, n_jobs):
-        if new.sound and new.best.converged:
-            cells = [cell if _differs(cell, new) else new for cell in cells]
-    return cells
-
-
-def _differs(first: Cell, second: Cell) -> bool:
-    return (first.structure, first.k) != (second.structure, second.k)
 
 
 def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -> dict[str, Any]:
@@ -240,6 +210,8 @@ def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -
     if not cell.sound:
         return record | {"status": refused.get((cell.structure.code, cell.k)) or REASONS[cell.best.verdict]}
     record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
+    if has_twins(problem, cell):
+        return record | {"status": IDENTICAL}
     if not cell.best.converged:
         return record | {"status": f"not converged in {cell.best.passes} passes"}
     return record | cell_criteria(problem, cell) | {"status": "ok"}

@@ -5,8 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from bayesmix.core.parallel import Mapper
+from bayesmix.core.parallel import Mapper, serial
 from bayesmix.em.cells import Cell, absorb, compile_here, enter, finish, hold, is_coarse, unblurred
+from bayesmix.em.loop import write_moments
+from bayesmix.em.model import unpack
+from bayesmix.em.peaks import Peaks
 from bayesmix.em.problem import Problem
 from bayesmix.em.race import run_alone
 
@@ -33,7 +36,27 @@ def fit_cell(
             f"EM found no {cell.structure.code} mixture of {cell.k} components: every start collapsed at once. "
             + (problem.data.remote or problem.data.singular or "Use fewer components, other starts or a prior.")
         )
-    return (unblurred(problem, cell) if cell.mode != "plain" or problem.ridge.any() else cell), verdict
+    return (unblurred(problem, cell) if cell.mode != "plain" else cell), verdict
+
+
+def with_peaks(problem: Problem, cell: Cell, n_jobs: int | None) -> Cell:
+    """The cell with components moved to narrow peaks that its starts missed, for as long as that gains clearly."""
+    if cell.mode == "plain":
+        peaks = Peaks(problem)
+        while improved := peaks.improve(cell, [cell], serial, n_jobs):
+            (cell,) = improved
+    return cell
+
+
+def fit_from_parameters(problem: Problem, cell: Cell, start: np.ndarray, n_jobs: int | None) -> tuple[Cell, int]:
+    """As `fit_cell`, from a packed mixture. Its E-step comes first, so that every pass counted makes an M-step."""
+    statistics, moments = problem.statistics(start, cell.k), np.zeros_like(start)
+    write_moments(statistics, np.array(unpack(start, cell.k, problem.d)[1]), problem.n, moments)
+    cell, verdict = fit_cell(problem, cell, moments[None], False, serial, n_jobs)
+    # A run of a pass or two is too short to stop by the usual rule, but from an optimum it does not move.
+    if abs(cell.best.log_likelihood - statistics.log_likelihood) < problem.tol * problem.n / 4:
+        cell = replace(cell, solutions=[cell.best._replace(converged=True)])
+    return cell, verdict
 
 
 def _attempt(

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from bayesmix.core.records import Chunk
 from bayesmix.em.moves import from_labels
 from bayesmix.em.partitions import agglomerate, cut, k_means
-from bayesmix.em.rows import Part
 
 _MOST_AGGLOMERATED = 400  # Agglomeration is quadratic in rows and cubic in columns.
 _MOST_AXES = 15
@@ -28,7 +28,7 @@ class Starts:
 
     Parameters
     ----------
-    part : Part
+    part : Chunk
         The sample.
     typical : (d,) array
         Each column's typical deviation, in the sample's units.
@@ -36,7 +36,7 @@ class Starts:
         Whether to add a noise component, which starts with the rows that lie far from their neighbours.
     """
 
-    def __init__(self, part: Part, typical: np.ndarray, noise: bool) -> None:
+    def __init__(self, part: Chunk, typical: np.ndarray, noise: bool) -> None:
         columns, self.weights = part.arrays()
         self.points = np.ascontiguousarray(filled(columns.T, self.weights) if part.missing else columns.T)
         # Drawing in the far tails keeps one outlier from setting a column's scale.

@@ -13,8 +13,11 @@ import xarray as xr
 
 from bayesmix import __version__
 from bayesmix.core.arguments import json_value
-from bayesmix.core.estimator import MixtureBase
-from bayesmix.core.structures import shaped
+from bayesmix.core.estimator import MixtureEstimator
+from bayesmix.core.labels import Header, Naming
+from bayesmix.core.outliers import SHARES, exceeded, surprise
+from bayesmix.core.records import Mixture, Noise
+from bayesmix.core.simulation import simulate
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files import labels
 from bayesmix.files.writing import PathLike, atomic_path
@@ -22,7 +25,7 @@ from bayesmix.files.writing import PathLike, atomic_path
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -32,7 +35,12 @@ _EM_ARRAYS = {
     "full_covariances": ("component", "column", "column_bis"),
     "noise_center": ("noise_column",),
     "noise_widths": ("noise_column",),
+    "outlier_cuts": ("share",),
 }
+_EM_RESULTS = (
+    *("structure", "noise_weight", "log_likelihood", "n_samples", "n_parameters", "criteria", "weight_type"),
+    *("n_iter", "n_starts", "n_best_starts", "status", "notes", "converged"),
+)
 
 
 def save(fit: "GaussianMixture | BayesianGaussianMixture", path: PathLike, overwrite: bool = False) -> None:
@@ -49,7 +57,7 @@ def save(fit: "GaussianMixture | BayesianGaussianMixture", path: PathLike, overw
     overwrite : bool
         Whether an existing file may be replaced.
     """
-    if not isinstance(fit, MixtureBase):
+    if not isinstance(fit, MixtureEstimator):
         hint = " For the result of select, save its .best." if hasattr(fit, "best") else ""
         raise TypeError(f"save(fit, path) takes a fitted bayesmix estimator, not a {type(fit).__name__}.{hint}")
     if not fit.__sklearn_is_fitted__():
@@ -79,7 +87,10 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
         with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as opened:
             groups = {name: _with_own_labels(group.load()) for name, group in opened.to_dict().items()}
         tree = xr.DataTree.from_dict(groups)
-        if json.loads(tree.attrs.pop(_HEADER))["estimator"] == "GaussianMixture":
+        header = json.loads(tree.attrs.pop(_HEADER))
+        if header["format"] == 1:
+            _upgrade_format_1(tree)
+        if header["estimator"] == "GaussianMixture":
             return _em_fit(tree)
         from bayesmix.bayes.estimator import BayesianGaussianMixture
 
@@ -133,27 +144,44 @@ def _with_own_labels(group: xr.Dataset) -> xr.Dataset:
 
 def _em_tree(fit: GaussianMixture) -> xr.DataTree:
     arrays = {name: (dims, getattr(fit, f"{name}_")) for name, dims in _EM_ARRAYS.items()}
-    results = {
-        name[:-1]: value
-        for name, value in vars(fit).items()
-        if name.endswith("_") and not isinstance(value, np.ndarray)
-    }
     attrs = {
         "options": json.dumps(fit.get_params(deep=False), default=json_value),
-        "results": json.dumps(results, default=json_value),
-        "named": int(hasattr(fit, "feature_names_in_")),
+        "results": json.dumps({name: getattr(fit, f"{name}_") for name in _EM_RESULTS}, default=json_value),
+        "named": int(fit.header_.naming),
     }
-    return xr.DataTree.from_dict(
-        {"/": xr.Dataset(attrs=attrs), "em": xr.Dataset(arrays, {"column": fit._column_names()})}
+    group = xr.Dataset(arrays, {"column": fit.header_.names, "share": SHARES})
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "em": group})
+
+
+def _em_mixture(tree: xr.DataTree) -> Mixture:
+    group, results = tree["em"], json.loads(tree.attrs["results"])
+    weights, means, covariances = (group[name].to_numpy()[None] for name in ("weights", "means", "full_covariances"))
+    noise = Noise(
+        np.array([results["noise_weight"]]), group["noise_center"].to_numpy(), group["noise_widths"].to_numpy()
     )
+    return Mixture(weights, means, covariances, results["n_samples"] * weights, noise if len(noise.widths) else None)
 
 
 def _em_fit(tree: xr.DataTree) -> GaussianMixture:
-    fit, group = GaussianMixture(**json.loads(tree.attrs["options"])), tree["em"]
-    results = json.loads(tree.attrs["results"]) | {name: group[name].to_numpy() for name in _EM_ARRAYS}
-    for name, value in results.items():
-        setattr(fit, f"{name}_", value)
-    fit.covariances_ = shaped(fit.full_covariances_, fit.covariance_type)
-    if tree.attrs["named"]:
-        fit.feature_names_in_ = np.array(group["column"], dtype=object)
-    return fit
+    fit, group, results = (
+        GaussianMixture(**json.loads(tree.attrs["options"])),
+        tree["em"],
+        json.loads(tree.attrs["results"]),
+    )
+    for name in set(_EM_RESULTS) - {"noise_weight"}:
+        setattr(fit, f"{name}_", results[name])
+    header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
+    return fit.restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
+
+
+def _upgrade_format_1(tree: xr.DataTree) -> None:
+    """Add, in place, what format 2 holds beyond format 1."""
+    if "em" in tree:
+        tree.attrs["results"] = json.dumps(json.loads(tree.attrs["results"]) | {"weight_type": None})
+        mixture = _em_mixture(tree)  # Nothing is known of the fitted rows, so rows from the fit stand for them.
+        rows = simulate(mixture, 0, 20_000, np.random.default_rng(0))[0]
+        tree["em"]["outlier_cuts"] = "share", exceeded(surprise(mixture, mixture, rows), SHARES)
+    else:
+        tree.attrs["priors"] = json.dumps(json.loads(tree.attrs["priors"]) | {"dithered": False})
+    if "variational" in tree:
+        tree["variational"]["pareto_draws"] = 1000 if tree["observed_data"].sizes["row"] <= 20_000 else 100

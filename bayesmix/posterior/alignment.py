@@ -7,21 +7,21 @@ divergence of its weighted components from the pivots, and the pivots are then r
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesmix.posterior.records import Draws
+from bayesmix.core.records import Mixture
 
 type Pivots = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def modal_count(draws: Draws) -> int:
+def modal_count(draws: Mixture) -> int:
     """The most frequent number of clusters."""
     return int(np.bincount(draws.counts).argmax())
 
 
-def _permuted(draws: Draws, order: np.ndarray) -> Draws:
+def _permuted(draws: Mixture, order: np.ndarray) -> Mixture:
     return draws.take(np.arange(len(order))[:, None], order)
 
 
-def _pivots(clusters: Draws) -> Pivots:
+def _pivots(clusters: Mixture) -> Pivots:
     """The weighted Gaussians closest to aligned draws, by decreasing weight."""
     weights = clusters.weights.mean(axis=0)
     shares = clusters.weights / clusters.weights.sum(axis=0)
@@ -33,7 +33,7 @@ def _pivots(clusters: Draws) -> Pivots:
     return weights[order], means[order], covariances[order]
 
 
-def _orders(draws: Draws, pivots: Pivots) -> np.ndarray:
+def _orders(draws: Mixture, pivots: Pivots) -> np.ndarray:
     """For each draw, the components that match the pivots, then the others in the order they had."""
     weights, means, covariances = pivots
     weights, components = np.clip(weights, 1e-12, 1 - 1e-12), draws.weights.shape[1]
@@ -63,7 +63,7 @@ def _orders(draws: Draws, pivots: Pivots) -> np.ndarray:
     return np.argsort(ranks)
 
 
-def align(draws: Draws, count: int) -> Draws:
+def align(draws: Mixture, count: int) -> Mixture:
     """Permute each draw's components so that a position means the same cluster in every draw with ``count`` clusters.
 
     Those clusters come first, by decreasing mean weight. Other draws are matched to them as far as their own count
@@ -84,7 +84,7 @@ def align(draws: Draws, count: int) -> Draws:
     return draws.take(slice(None), order)
 
 
-def given_count(draws: Draws, count: int) -> Draws:
+def given_count(draws: Mixture, count: int) -> Mixture:
     """The clusters of the draws that have ``count`` of them, aligned. ``draws`` are aligned on their modal count."""
     if not (chosen := draws.counts == count).any():
         raise ValueError(f"No draw has n_clusters={count}. Choose one of {np.unique(draws.counts).tolist()}.")

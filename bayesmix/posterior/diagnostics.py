@@ -15,7 +15,7 @@ import xarray as xr
 MAX_RHAT = 1.05
 MIN_ESS = 200  # For the count and the log-likelihood.
 MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
-MAX_DIVERGING = 0.01
+MAX_DIVERGING = 0.01  # Of the NUTS transitions. Not every draw has one.
 MAX_AT_TRUNCATION = 0.05
 MAX_PARETO_K = 0.7
 _ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
@@ -156,14 +156,15 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
     cut_off = bool(truncation) and count == posterior.sizes["component"]
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
     diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
-    if diverging.sum() > MAX_DIVERGING * diverging.size:
+    transitions = int((stats["n_steps"] > 0).sum())
+    if diverging.sum() > MAX_DIVERGING * transitions:
         result.slow_mixing = not cut_off
         result.problems.append(
-            f"{diverging.sum()} of {diverging.size} draws diverged. Raise target_accept, say to 0.95."
+            f"{diverging.sum()} of {transitions} NUTS transitions diverged. Raise target_accept, say to 0.95."
         )
     result.notes.append(
-        f"{len(counts)} chains of {counts.shape[1]} draws, {diverging.sum()} divergent. Count: R-hat "
-        f"{table['r_hat'].iloc[0]:.3f}, ESS {table['ess_bulk'].iloc[0]:.0f}. Log-likelihood: R-hat "
+        f"{len(counts)} chains of {counts.shape[1]} draws; {diverging.sum()} of {transitions} transitions diverged. "
+        f"Count: R-hat {table['r_hat'].iloc[0]:.3f}, ESS {table['ess_bulk'].iloc[0]:.0f}. Log-likelihood: R-hat "
         f"{table['r_hat'].iloc[1]:.3f}, ESS {table['ess_bulk'].iloc[1]:.0f}. Cluster parameters: largest R-hat "
         f"{parameters['r_hat'].max():.3f}, smallest ESS {parameters['ess_bulk'].min():.0f}."
     )
@@ -176,6 +177,8 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
     result = Diagnosis(table, _truncation(tree, weights))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
+    # Fewer ratios tell less of their tail (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
+    limit = min(1 - 1 / np.log10(int(record["pareto_draws"])), MAX_PARETO_K)
     # A start that is hopelessly behind need not have settled.
     if not (table["settled"][table["elbo"] > table["elbo"].max() - 50].all() and np.isfinite(path[-1])):
         result.problems.insert(
@@ -189,8 +192,8 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
         f"Pareto k is {pareto_k:.2f}: "
         + (
             "the approximation is close."
-            if pareto_k <= MAX_PARETO_K
-            else f"above {MAX_PARETO_K}, so it misses part of the posterior's spread."
+            if pareto_k <= limit
+            else f"above {limit:.2g}, so it misses part of the posterior's spread."
         ),
     ]
     return result

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import tails
-from bayesmix.posterior.records import Draws
+from bayesmix.core.records import Mixture
 
 
 class NotedFrame(pd.DataFrame):
@@ -33,14 +33,21 @@ class ApproximateFrame(NotedFrame):
         return "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
 
 
+def count_probabilities(counts: np.ndarray) -> pd.Series:
+    """The share of draws with each number of clusters, from the smallest drawn to the largest."""
+    tally = np.bincount(counts.ravel())[counts.min() :]
+    index = pd.Index(np.arange(counts.min(), counts.max() + 1), name="n_clusters")
+    return pd.Series(tally / counts.size, index, name="probability")
+
+
 def membership_table(intervals: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    """One line per row and cluster, from the mean and bounds (3, clusters, rows)."""
-    clusters, rows = intervals.shape[1:]
+    """One line per row and cluster, from the mean and bounds (rows, clusters, 3)."""
+    rows, clusters, _ = intervals.shape
     columns = {"row": index.to_flat_index().repeat(clusters), "cluster": np.tile(np.arange(clusters), rows)}
-    return pd.DataFrame(columns | dict(zip(("mean", "lower", "upper"), intervals.mT.reshape(3, -1), strict=True)))
+    return pd.DataFrame(columns | dict(zip(("mean", "lower", "upper"), intervals.reshape(-1, 3).T, strict=True)))
 
 
-def parameter_table(clusters: Draws, names: list[str], ci_prob: float) -> pd.DataFrame:
+def parameter_table(clusters: Mixture, names: list[str], ci_prob: float) -> pd.DataFrame:
     """The posterior mean, standard deviation and equal-tailed interval of each cluster's parameters.
 
     Covariances are given as standard deviations and correlations, which are easier to read.

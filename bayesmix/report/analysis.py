@@ -1,6 +1,5 @@
 """What a report is about: the fits, the rows that it looks at, and their comparison."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import Clustering, Mixture, as_frame, in_row_order, read_labels
+from bayesmix.comparison.clusterings import Clustering, as_frame, read_labels
 from bayesmix.comparison.fits import Comparison, compare
 from bayesmix.core.arguments import check_number
-from bayesmix.core.tables import read_weights
+from bayesmix.core.estimator import MixtureEstimator
+from bayesmix.core.labels import in_row_order, row_labels
+from bayesmix.core.notices import quietly
+from bayesmix.core.weights import read_weights
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search import Search
 from bayesmix.report.rows import MAX_SEARCHED
@@ -57,22 +59,22 @@ class Analysis:
         if not fits:
             raise ValueError("A report needs a fit: pass search=, bayes= or both.")
         ci_prob, whole = check_number("ci_prob", ci_prob, 0, 1), as_frame(X)
-        values, rows = next(iter(fits.values()))._rows(whole)[0], some_rows(len(whole), MAX_SEARCHED)
+        values, rows = next(iter(fits.values())).read_rows(whole)[0], some_rows(len(whole), MAX_SEARCHED)
         if known is not None:
-            groups = read_labels("known", in_row_order("known", known, X), len(whole))
+            groups = read_labels("known", in_row_order("known", known, row_labels(X)), len(whole))
             known = np.array([*groups.names, None, -1], dtype=object)[groups.labels[rows]]
         drawn = frame = whole.iloc[rows]
-        if len(weights := read_weights(sample_weight, whole.index)):
+        if len(weights := read_weights(sample_weight, whole if row_labels(X) is not None else values)):
             # Systematic sampling gives each row exactly its copies when whole weights sum to at most MAX_POINTS.
             count, total = int(np.clip(round(weights.sum()), min(len(whole), MAX_POINTS), MAX_POINTS)), weights.sum()
             drawn = whole.iloc[np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * total / count)]
         scored = len(fits) > 1 and len(rows) == len(whole)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The page has them, as notes.
+        with quietly():  # The page has them, as notes.
             comparison = compare(frame, fits, known=known, ci_prob=ci_prob, loo=scored, folds=10 if scored else None)
         return cls(search if isinstance(search, Search) else None, em, bayes, values, frame, drawn, comparison, ci_prob)
 
     @property
-    def main(self) -> Mixture:
+    def main(self) -> MixtureEstimator:
         """The fit whose clusters the report describes: the Bayesian one, if there is one."""
         return next(iter(self.comparison.fits.values()))
 
@@ -84,7 +86,7 @@ class Analysis:
     @property
     def frame_values(self) -> np.ndarray:
         """`frame` in the columns of the main fit."""
-        return self.main._rows(self.frame)[0]
+        return self.main.read_rows(self.frame)[0]
 
     @property
     def sampled(self) -> bool:

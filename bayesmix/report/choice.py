@@ -60,8 +60,8 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
     if within != np.inf:
         canvas.ax.set_ylim(best[name] - check_number("within", within) / 15, best[name] + within)
         canvas.notes.append(f"Values more than {within:,.4g} above the lowest are off the top.")
-    if failed := int(wide.isna().sum(axis=None)):
-        canvas.notes.append(f"{failed} of {wide.size} models could not be fitted.")
+    if failed := int(search.table[name].isna().sum()):
+        canvas.notes.append(f"{failed} of {len(search.table)} models could not be fitted.")
     title = f"Lowest {name.upper()}: {best['covariance_type']} with {counted(best['n_components'], 'component')}"
     return canvas.finish(title, legend=keys)
 
@@ -107,7 +107,7 @@ def weights(fit: Any, *, ci_prob: float = 0.95, like: Any = None, X: Any = None,
     styles = range(count) if like is None else Scene.of(model, X, 0).styles(like)
     colors = [*map(color, styles), *[PALE] * (len(heights) - count)]
     if isinstance(model, BayesianGaussianMixture):
-        every = model._draws()
+        every = model.mixture_
         draws = every.weights[every.counts == count]
         canvas.notes.append(
             f"Posterior means and {level(ci_prob)} credible intervals, given {counted(count, 'cluster')}."

@@ -164,9 +164,9 @@ def side_by_side(
             _points(panel, cells[0], heights := cells[1], labels[:, i], area)
         ring = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.6, "clip_on": False}
         panel.scatter(cells[0][differs[:, i]], heights[differs[:, i]], 3.5 * area, **ring)
-        if is_mixture(fit) and set(names) <= set(own := fit._column_names()):
+        if is_mixture(fit) and set(names) <= set(own := fit.header_.names):
             x, y = (*map(own.index, names), None)[:2]
-            own_scene = replace(scene, fit=fit, values=fit._rows(comparison._frame.iloc[:MAX_POINTS])[0])
+            own_scene = replace(scene, fit=fit, values=fit.read_rows(comparison._frame.iloc[:MAX_POINTS])[0])
             _components(panel, own_scene, x, y, comparison._numbers[name], coverage)  # type: ignore[arg-type]
         scene.label(panel, scene.columns[0], scene.columns[1] if len(cells) > 1 else None, 28)
         caveat, count = caveat_of(fit), counted(comparison.overview["clusters"][name], "cluster")

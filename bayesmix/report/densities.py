@@ -8,11 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import Mixture, method_of
+from bayesmix.comparison.clusterings import method_of
 from bayesmix.comparison.display import level
 from bayesmix.core.arguments import check_integer, check_number, generator, tails
+from bayesmix.core.estimator import MixtureEstimator
+from bayesmix.core.predictor import Predictor
 from bayesmix.core.simulation import simulate
-from bayesmix.posterior.records import Draws
 from bayesmix.report.canvas import INK, PALE, Canvas, Target, key
 from bayesmix.report.scene import MAX_CHOSEN, Columns, Scene, bin_edges
 
@@ -20,24 +21,9 @@ _MODEL = "#4B3F99"  # No cluster's colour, since these plots show the mixture as
 _REGIONS = {0.99: 0.10, 0.95: 0.20, 0.8: 0.34, 0.5: 0.55}  # Each region's probability and its shade.
 
 
-def _mixtures(fit: Mixture, most: int) -> Draws:
-    """Up to `most` posterior draws of every count, or EM's estimate as one draw."""
-    if isinstance(fit, BayesianGaussianMixture):
-        return fit._draws().thinned(most)
-    return Draws(fit.weights_[None], fit.means_[None], fit.full_covariances_[None], fit.weights_[None])
-
-
-def marginal_densities(fit: Mixture, columns: list[int], points: np.ndarray, most: int) -> np.ndarray:
+def marginal_densities(fit: MixtureEstimator, columns: list[int], points: np.ndarray, most: int) -> np.ndarray:
     """The density of some columns at `points` (n, len(columns)) under up to `most` draws, (draws, n)."""
-    draws = _mixtures(fit, most)
-    densities = np.zeros((len(draws.weights), len(points)))
-    for s, k in np.argwhere(draws.weights > 1e-6):
-        factor = np.linalg.cholesky(draws.covariances[s, k][np.ix_(columns, columns)])
-        squares = (((points - draws.means[s, k, columns]) @ np.linalg.inv(factor).T) ** 2).sum(axis=1)
-        densities[s] += draws.weights[s, k] * np.exp(-squares / 2) / np.prod(np.sqrt(2 * np.pi) * np.diag(factor))
-    if noise := getattr(fit, "noise_weight_", 0):
-        densities += noise / np.prod(fit.noise_widths_[columns])  # type: ignore[union-attr]
-    return densities
+    return np.exp(Predictor(fit.mixture_.thinned(most).marginal(columns)).evaluate(points, False).log_densities)
 
 
 def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
@@ -52,7 +38,7 @@ def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
     ax.set_ylim(bottom=0)
 
 
-def _shades(fit: Mixture) -> dict[float, float]:
+def _shades(fit: MixtureEstimator) -> dict[float, float]:
     """The regions that can be drawn. One that reaches into uniform noise has no definite edge."""
     noise = getattr(fit, "noise_weight_", 0)
     return {share: shade for share, shade in _REGIONS.items() if share == 0.5 or share < 1 - noise}
@@ -98,13 +84,8 @@ def density(fit: Any, X: Any = None, columns: Columns = None, *, ci_prob: float 
 
 def _replicates(scene: Scene, count: int, rng: np.random.Generator) -> np.ndarray:
     """Simulated tables (count, n, columns shown), with the missing cells of the real one."""
-    fit, n = scene.fit, len(scene.values)
-    if isinstance(fit, BayesianGaussianMixture):
-        draws = _mixtures(fit, count)
-        mixtures = (draws.take(s % len(draws.weights))[:3] for s in range(count))
-        tables = [simulate(*mixture, n, rng)[0][:, scene.columns] for mixture in mixtures]
-    else:
-        tables = [fit.sample(n, rng)[0][:, scene.columns] for _ in range(count)]
+    draws = scene.fit.mixture_.thinned(count).marginal(scene.columns)
+    tables = [simulate(draws, number % draws.n_draws, len(scene.values), rng)[0] for number in range(count)]
     return np.where(np.isnan(scene.values[:, scene.columns]), np.nan, tables)
 
 

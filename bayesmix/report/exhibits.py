@@ -124,7 +124,7 @@ def clusters(analysis: Analysis) -> Listing:
     """The main fit's shares and means, with a column for each cluster."""
     main, name = analysis.main, next(iter(analysis.comparison.fits))
     text, count = parameter_text(analysis.comparison.parameters())[name], cluster_count(main)
-    columns = main._column_names()
+    columns = main.header_.names
     if len(columns) > _COLUMNS_LISTED:
         columns = [columns[j] for j in separating_columns(main, 10)]
     lines = {"rows": [f"{size:,}" for size in analysis.comparison.overview["sizes"][name]]}
@@ -145,7 +145,7 @@ def _uncertain_rows(analysis: Analysis) -> Listing:
     own, values, main = analysis.clustering, analysis.frame_values, analysis.main
     chosen = rows.most_uncertain(values, own.certainty, _ROWS_LISTED)
     assert own.probabilities is not None
-    runner_up = main._labels(np.eye(own.probabilities.shape[1]))[np.argsort(-own.probabilities[chosen])[:, 1]]
+    runner_up = main.clusters().labels[np.argsort(-own.probabilities[chosen])[:, 1]]
     bounds = np.full((len(chosen), 2), np.nan)
     if analysis.bayes:
         intervals = analysis.bayes.membership(values[chosen], analysis.ci_prob)[["lower", "upper"]].to_numpy()
@@ -213,7 +213,9 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
         title = f"The best models by {search.criterion.upper()}"
         yield _listing(_plain(search.top(5)), title, "Lower is better for every criterion.", index=False)
         wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)
-        caption = "By structure and number of components; lower is better. A blank is a model that could not be fitted."
+        caption = (
+            "By structure and number of components; lower is better. A blank is a model that failed or was not tried."
+        )
         yield _listing(wide, f"{search.criterion.upper()} of every model", caption, folded=True)
     wide_data = analysis.main.n_features_in_ > 10
     text = parameter_text(comparison.parameters(), ["weight", "size", "mean", "sd", *["correlation"] * (not wide_data)])
@@ -234,7 +236,7 @@ def convergence_table(analysis: Analysis) -> Iterator[Listing]:
 
 def columns(analysis: Analysis) -> Listing:
     """The columns that were clustered on."""
-    table = pd.DataFrame(analysis.values, columns=analysis.main._column_names())
+    table = pd.DataFrame(analysis.values, columns=analysis.main.header_.names)
     figures, spreads = table.agg(["mean", "std", "min", "max"]).T, table.std() / 2
     text = figures.apply(lambda line: line.map(partial(rounded, spread=spreads[line.name])), axis=1)
     text = text.rename(columns={"std": "sd"}).assign(missing=table.isna().sum()).rename_axis("column")

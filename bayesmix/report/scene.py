@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.comparison.clusterings import (
     Clustering,
-    Mixture,
     as_frame,
     cluster_count,
     is_mixture,
@@ -24,7 +23,8 @@ from bayesmix.comparison.clusterings import (
     unwrapped,
 )
 from bayesmix.comparison.display import counted
-from bayesmix.core.tables import listed
+from bayesmix.core.estimator import MixtureEstimator
+from bayesmix.core.labels import listed
 from bayesmix.report.canvas import SINGLE, Canvas, Target, axis_label
 
 MAX_POINTS = 5000
@@ -48,7 +48,7 @@ def some_rows(n: int, most: int) -> np.ndarray:
     return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
 
 
-def separating_columns(fit: Mixture, count: int) -> list[int]:
+def separating_columns(fit: MixtureEstimator, count: int) -> list[int]:
     """Columns chosen one by one so that the clusters overlap least, by the Bhattacharyya bound, in their own order."""
     first, second = np.triu_indices(cluster_count(fit), 1)
     if fit.n_features_in_ <= count or not len(first):
@@ -109,7 +109,7 @@ class Scene:
         What was left out.
     """
 
-    fit: Mixture
+    fit: MixtureEstimator
     values: np.ndarray
     index: pd.Index
     columns: list[int]
@@ -121,10 +121,10 @@ class Scene:
     ) -> "Scene":
         """By default the columns that separate the clusters best, and a sample of large data."""
         model, notes = fitted(fit), []
-        values, index = model._rows(X if X is None else as_frame(X))
+        values, index = model.read_rows(X if X is None else as_frame(X))
         if len(rows := some_rows(len(values), most_rows)) < len(values):
             notes.append(f"A random {len(rows):,} of {len(values):,} rows.")
-        names = model._column_names()
+        names = model.header_.names
         chosen = separating_columns(model, most_columns) if columns is None else _positions(columns, names)
         if columns is None and len(chosen) < len(names):
             reason = "that best separate the clusters" if cluster_count(model) > 1 else "that come first"
@@ -143,7 +143,7 @@ class Scene:
 
     def name(self, column: int) -> str:
         """A column's name."""
-        return self.fit._column_names()[column]
+        return self.fit.header_.names[column]
 
     def styles(self, like: Any = None) -> np.ndarray:
         """The number that sets each cluster's colour: its own, or that of the matching cluster of the fit `like`."""

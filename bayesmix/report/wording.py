@@ -12,6 +12,7 @@ from bayesmix.comparison.clusterings import cluster_count
 from bayesmix.comparison.display import counted, joined, level, percent
 from bayesmix.comparison.fits import DOUBT
 from bayesmix.core.structures import resolve
+from bayesmix.core.weights import READINGS
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search import Search
 from bayesmix.report.analysis import Analysis
@@ -207,7 +208,7 @@ def methods(analysis: Analysis, seed: int | None) -> str:
     if np.isnan(analysis.values).any():
         parts.append("Missing cells were taken as missing at random and integrated out of the likelihood.")
     if analysis.drawn is not analysis.frame:
-        parts.append("Each row counted as often as its weight.")
+        parts.append(READINGS[getattr(analysis.em, "weight_type_", None) or "frequency"])
     parts += [_em_methods(analysis.em, analysis.search)] if analysis.em else []
     parts += [_bayes_methods(analysis.bayes, analysis.ci_prob)] if analysis.bayes else []
     if {"elpd_loo", "elpd_kfold"} <= set(analysis.comparison.predictive):

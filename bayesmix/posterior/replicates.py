@@ -1,0 +1,19 @@
+"""Simulated tables, one for each draw, as ArviZ takes them."""
+
+import numpy as np
+import xarray as xr
+
+from bayesmix.core.records import Mixture
+from bayesmix.core.simulation import simulate
+
+
+def replicate(variables: xr.Dataset, n: int, rng: np.random.Generator, keep_sizes: bool = False) -> xr.Dataset:
+    """A table of ``n`` new rows for each draw in an ArviZ group, optionally with the component sizes of that draw."""
+    mixture = Mixture.of(variables)
+    tables = np.empty((mixture.n_draws, n, mixture.means.shape[-1]))
+    for draw, (table, sizes) in enumerate(zip(tables, mixture.sizes, strict=True)):
+        labels = rng.permutation(np.repeat(range(len(sizes)), sizes)) if keep_sizes else None
+        table[:] = simulate(mixture, draw, n, rng, labels)[0]
+    dims = ("chain", "draw", "row", "column")
+    tables = tables.reshape(*variables["weights"].shape[:2], *tables.shape[1:])
+    return xr.Dataset({"x": (dims, tables)}, {name: variables[name] for name in ("chain", "draw", "column")})
