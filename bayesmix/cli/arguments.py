@@ -102,7 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_file(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE", help="CSV, TSV, Excel or Parquet; a folder of Parquet files; or - for standard input")
+    add("file", metavar="FILE", help="text, Excel, Parquet, Stata, SPSS or SAS; a Parquet folder; - for standard input")
     add("--columns", nargs="+", action="extend", metavar="NAME", help="columns to use (default: the measurements)")
     add("--id", metavar="NAME", help="the column that names the rows")
     add("--overwrite", action="store_true", help="replace earlier results")
@@ -151,9 +151,9 @@ def _add_bayes(parser: argparse.ArgumentParser) -> None:
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the file (seldom needed)").add_argument
     add("--missing", nargs="+", action="extend", default=[], metavar="WORD", help="more marks of a missing cell")
-    add("--sheet", metavar="NAME", help="the workbook's sheet (default: the first with data)")
+    add("--sheet", metavar="NAME", help="the workbook's sheet (default: the first visible one with data)")
     add("--header-row", type=_whole, metavar="N", help="the row that holds the names, or 0 for none")
     add("--skip-rows", nargs="+", action="extend", type=_count, default=[], metavar="N", help="rows to pass over")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="one character, 'tab' or 'space'")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--encoding", type=_encoding, metavar="NAME", help="if it is not UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", type=_encoding, metavar="NAME", help="if it is not UTF-8, Windows-1252 or marked UTF-16")

@@ -1,22 +1,25 @@
 """The rows that a command works on: a file in memory, or a folder of Parquet files that stays on disk."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from bayesmix.core.tables import listed
 from bayesmix.files.columns import Measurements, measurements
+from bayesmix.files.formats import read_file
 from bayesmix.files.numbers import as_text
-from bayesmix.files.tables import PARQUET, ReadOptions, from_frame, read_table
+from bayesmix.files.tables import ReadOptions
+
+if TYPE_CHECKING:
+    from bayesmix.files.parquet import ParquetFolder
 
 _BLOCK = 100_000  # Rows scored and written at a time
-_SURVEYED_PARTS, _SURVEYED_ROWS = 20, 1000
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,13 @@ class Source:
     ----------
     found : Measurements
         The choice of columns. For a folder its data are only the rows from which the choice was made.
-    folder : Dask DataFrame or None
+    n_rows : int
+    folder : ParquetFolder or None
     """
 
     found: Measurements
     n_rows: int
-    folder: Any = None
+    folder: "ParquetFolder | None" = None
 
     @property
     def columns(self) -> list[str]:
@@ -40,12 +44,14 @@ class Source:
 
     @property
     def data(self) -> Any:
-        return self.found.data if self.folder is None else self.folder[self.columns]
+        """A pandas DataFrame, or for a folder a Dask one."""
+        return self.found.data if self.folder is None else self.folder.lazy(self.columns)
 
     @property
     def weights(self) -> Any:
+        """None, or a Series of the same kind as ``data``."""
         weights = self.found.weights
-        return weights if self.folder is None or weights is None else self.folder[weights.name]
+        return weights if self.folder is None or weights is None else self.folder.lazy([weights.name])[weights.name]
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         """The measurements a block at a time, indexed as ``found.data`` is."""
@@ -53,9 +59,9 @@ class Source:
             yield from (self.found.data.iloc[first : first + _BLOCK] for first in range(0, self.n_rows, _BLOCK))
             return
         id_column = self.found.id_column
-        for lazy in self.folder[self.columns + ([id_column] if id_column else [])].partitions:
-            if len(part := lazy.compute()):
-                yield part[self.columns].set_axis(as_text(part[id_column]) if id_column else part.index)
+        for piece in self.folder.pieces:
+            block = piece.numbers(self.columns)
+            yield block.set_axis(as_text(piece.read([id_column])[id_column])) if id_column else block
 
     def describe(self) -> list[str]:
         """Which columns are used, which are left out and why, and how the file was read."""
@@ -76,53 +82,41 @@ class Source:
 def open_source(arguments: Namespace, gather: bool = False, **choice: Any) -> Source:
     """Read the command's FILE. ``choice`` goes to `measurements`; ``gather`` brings a folder's rows into memory."""
     options = ReadOptions(**{option.name: getattr(arguments, option.name) for option in fields(ReadOptions)})
-    path = Path(arguments.file)
-    if not path.is_dir():
-        table = read_table(arguments.file, options)
-    elif not any(file.suffix.lower() in PARQUET for file in path.rglob("*")):
-        raise ValueError(f"{path} is a folder with no Parquet files. Give a file, or a folder of Parquet files.")
-    elif gather:
-        table = from_frame(_read_folder(path).compute(), options)
-    else:
-        return _open_folder(path, options, choice | {"id_column": arguments.id})
-    found = measurements(table, id_column=arguments.id, **choice)
-    return Source(found, len(found.data))
+    choice["id_column"] = arguments.id
+    if not Path(arguments.file).is_dir():
+        found = measurements(read_file(arguments.file, options), **choice)
+        return Source(found, len(found.data))
+
+    from bayesmix.files.parquet import ParquetFolder
+
+    folder = ParquetFolder.open(Path(arguments.file))
+    if gather:
+        found = measurements(folder.gather(options), **choice)
+        return Source(found, len(found.data))
+    if options.missing or options.skip_rows:
+        raise ValueError("--missing and --skip-rows do not apply to a folder of Parquet files, which is read as it is.")
+    _require_dask()
+    found = measurements(folder.survey(options), **choice)
+    for name in [*found.data, *([] if found.weights is None else [found.weights.name])]:
+        if file := folder.not_numeric.get(name):
+            raise ValueError(
+                f"Column {name!r} is not stored as numbers in {file}. Convert it, or leave it out with --exclude."
+            )
+    return Source(found, folder.n_rows, folder)
 
 
 def scheduler(address: str | None) -> AbstractContextManager[object]:
     """While open, Dask works on the cluster at this address, or on this machine's threads if there is none."""
     if address is None:
         return nullcontext()
-    _dask_dataframe()
+    _require_dask()
     from distributed import Client
 
     return Client(address)
 
 
-def _dask_dataframe() -> Any:
-    try:
-        import dask.dataframe
-    except ImportError as error:
-        message = "A folder of Parquet files needs Dask. In bayesmix's source folder, run: pip install '.[dask]'"
-        raise ValueError(message) from error
-    return dask.dataframe
-
-
-def _read_folder(path: Path) -> Any:
-    frame = _dask_dataframe().read_parquet(path.resolve())
-    return frame if frame.index.name in (None, *frame.columns) else frame.reset_index()
-
-
-def _open_folder(path: Path, options: ReadOptions, choice: dict[str, Any]) -> Source:
-    if options.missing or options.skip_rows:
-        raise ValueError("--missing and --skip-rows do not apply to a folder of Parquet files, which is read as it is.")
-    frame = _read_folder(path)
-    spread: Sequence[int] = np.unique(np.linspace(0, frame.npartitions - 1, _SURVEYED_PARTS).astype(int)).tolist()
-    sample = frame.partitions[spread].map_partitions(pd.DataFrame.head, _SURVEYED_ROWS).compute()
-    table = from_frame(sample.reset_index(drop=True), options)
-    found = measurements(table, **choice)
-    frame = frame.rename(columns=dict(zip(frame.columns, table.cells, strict=True)))
-    if text := [name for name in found.data if frame.dtypes[name].kind not in "iuf"]:
-        raise ValueError(f"Column {listed(text)} is not stored as numbers. Convert it, or leave it out with --exclude.")
-    note = f"The columns were chosen from the first rows of {len(spread)} of the {frame.npartitions} partitions."
-    return Source(replace(found, notes=[note]), len(frame), frame)
+def _require_dask() -> None:
+    if not find_spec("dask"):
+        raise ValueError(
+            "A folder of Parquet files needs Dask. In bayesmix's source folder, run: pip install '.[dask]'"
+        )

@@ -1,4 +1,4 @@
-"""Choosing the columns of a table that are measurements, and saying why the others are left out."""
+"""From a table's cells to the numbers that are clustered, with an account of what is left out."""
 
 import re
 from collections.abc import Sequence
@@ -9,26 +9,11 @@ import pandas as pd
 
 from bayesmix.core.tables import listed
 from bayesmix.files.numbers import NumberColumn, as_text
-from bayesmix.files.tables import Table
+from bayesmix.files.roles import ID, ROW_NUMBER, not_measured
+from bayesmix.files.tables import UNCALCULATED, FileTable
 
-_UNITS = "sample|subject|participant|patient|respondent|individual|specimen|customer|case|record|row|obs|observation"
-# These are matched against a name's words, in lower case with single spaces.
-_ID_NAME = re.compile(
-    rf"(.* )?(id|uid|uuid|identifier)|id .*|index|idx|key|no|nr|rownames?|row names?|unnamed 0"
-    rf"|({_UNITS}|serial|user|item|line|plot|tag) ?(id|no|nr|num|number|index)|{_UNITS}"
-)
-_CODE_NAME = re.compile(r"(.* )?(code|zip|zipcode|postcode|label|class|cluster|group|category)|target|species|sex|site")
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date .*")
-_YEAR_NAME = re.compile(r"(.* )?(year|yr)( .*)?")
-_FIGURE = r"[+-]?[0-9]+([.,][0-9]+)*"
-_DECORATED = (
-    rf"[<>~$€£¥] ?{_FIGURE}|\({_FIGURE}\)|{_FIGURE} ?[-%‰$€£°]"
-    rf"|{_FIGURE} [^0-9 ]{{1,8}}|{_FIGURE}[.,][0-9]+[a-zµ]{{1,3}}"
-)
 _SUMMARY_ROW = r"(?i)((grand |sub)?totals?|sum|mean|average|median):?"
 _OTHER_MARK = {".": ",", ",": "."}
-
-ROW_NUMBER, ID = "a row number", "an id"
 
 
 @dataclass(frozen=True)
@@ -57,7 +42,7 @@ class Measurements:
 
 
 def measurements(
-    table: Table,
+    table: FileTable,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     id_column: str | None = None,
@@ -76,18 +61,12 @@ def measurements(
     scans = {name: NumberColumn.scan(cells, table.options.missing) for name, cells in table.cells.items()}
     notes = list(table.notes)
     scans = _without_totals(table, scans, notes)
-    for name, scan in scans.items():
-        if name in left_out or name in (chosen or ()):
-            continue
-        reason = "no name" if name in table.unnamed else _why_not_measured(name, scan)
-        if name == table.cells.columns[0] and reason == "no name":
-            reason = ID
-        if reason or chosen is not None:
-            left_out[name] = reason or "not chosen"
+    others = {name: scan for name, scan in scans.items() if name not in left_out and name not in (chosen or ())}
+    left_out |= dict.fromkeys(others if chosen is not None else (), "not chosen") | not_measured(table, others)
     used = chosen or [name for name in scans if name not in left_out]
     if not used:
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in list(left_out.items())[:8])
-        remedy = "Give its --delimiter" if len(scans) == 1 and table.delimiter else "Choose some with --columns"
+        remedy = "Choose some with --columns" + (", or give its --delimiter" if len(scans) == 1 else "")
         raise ValueError(f"The file has no column of measurements: {reasons}. {remedy}.")
 
     data = _numbers(table, scans, used + ([weights] if weights else []), notes)
@@ -98,54 +77,23 @@ def measurements(
     else:
         data.index = pd.RangeIndex(1, len(data) + 1, name="row")
     left_out = {name: left_out[name] for name in scans if name in left_out}
-    groups = as_text(cells[known]).set_axis(data.index) if known else None
+    groups = _as_shown(table, cells[known]).set_axis(data.index) if known else None
     if groups is not None:
         groups = groups.mask(groups.isin(["", "NA", "N/A", "NaN", *table.options.missing]))  # "None" may be a group.
     return Measurements(data[used], id_column, data[weights] if weights else None, groups, left_out, notes)
 
 
-def _find_all(table: Table, names: Sequence[str]) -> list[str]:
+def _find_all(table: FileTable, names: Sequence[str]) -> list[str]:
     """Each name once; one that is not a column may be a list of them with commas between."""
     parts = [part for name in names for part in ([name] if name in table.cells else name.split(",")) if part]
     return list(dict.fromkeys(map(table.find, parts)))
 
 
-def _provisional(scan: NumberColumn) -> pd.Series:
-    return scan.values(scan.evident_mark or ".").dropna()
-
-
-def _why_not_measured(name: str, scan: NumberColumn) -> str | None:
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-    values, strays = _provisional(scan), scan.words
-    whole = bool((values % 1 == 0).all())
-    if values.empty and strays.empty:
-        return "empty"
-    if _ID_NAME.fullmatch(words) and whole:
-        return ID
-    if _DATE_NAME.fullmatch(words):
-        return "a date"
-    if len(strays) > len(values):
-        # Numbers with units are measurements that cannot be read, which is an error and not a reason.
-        if strays.head(1000).str.fullmatch(_DECORATED).mean() > 0.5 and strays.nunique() > 5:
-            return None
-        return "text" if values.empty else f"mostly text, such as {strays.iloc[0]!r} in row {strays.index[0]}"
-    n_distinct = values.nunique()
-    if n_distinct == 1 and strays.empty:
-        return "constant"
-    if not whole:
-        return None
-    if scan.text.str.fullmatch("0[0-9]+").any():
-        return ID
-    earliest, latest = (1000, 2500) if _YEAR_NAME.fullmatch(words) else (1900, 2100)
-    if values.between(earliest, latest).all():
-        return "a year"
-    if len(values) >= 5 and (
-        (values.diff().dropna() == 1).mean() >= 0.8 or np.ptp(values) + 1 == n_distinct == len(values) >= 10
-    ):
-        return ROW_NUMBER
-    if _CODE_NAME.fullmatch(words):
-        return "codes for groups"
-    return "only two values" if n_distinct == 2 and len(values) >= 10 and strays.empty else None
+def _as_shown(table: FileTable, cells: pd.Series) -> pd.Series:
+    """A column as text, with its codes' labels where the file has any."""
+    if labels := table.value_labels.get(str(cells.name)):
+        return cells.map(labels).astype("str").fillna(as_text(cells))
+    return as_text(cells)
 
 
 def _evident_id(cells: pd.DataFrame, left_out: dict[str, str]) -> str | None:
@@ -158,11 +106,12 @@ def _evident_id(cells: pd.DataFrame, left_out: dict[str, str]) -> str | None:
     return None
 
 
-def _without_totals(table: Table, scans: dict[str, NumberColumn], notes: list[str]) -> dict[str, NumberColumn]:
+def _without_totals(table: FileTable, scans: dict[str, NumberColumn], notes: list[str]) -> dict[str, NumberColumn]:
     """A last row that sums the others would pass for an outlier, so it is set aside."""
     cells = table.cells
     last = cells.index[-1]
-    columns = [values for values in map(_provisional, scans.values()) if len(values) > 5 and last in values.index]
+    numbers = (scan.provisional.dropna() for scan in scans.values())
+    columns = [values for values in numbers if len(values) > 5 and values.index[-1] == last]
     sums = [np.isclose(x[last], x.iloc[:-1].sum(), rtol=1e-4, atol=0) for x in columns if (x.iloc[:-1] != 0).sum() > 4]
     if sums and np.mean(sums) >= 0.5:
         notes.append(f"Left out row {last} of the file, which holds the totals of the rows above it.")
@@ -175,7 +124,7 @@ def _without_totals(table: Table, scans: dict[str, NumberColumn], notes: list[st
     return scans
 
 
-def _numbers(table: Table, scans: dict[str, NumberColumn], names: list[str], notes: list[str]) -> pd.DataFrame:
+def _numbers(table: FileTable, scans: dict[str, NumberColumn], names: list[str], notes: list[str]) -> pd.DataFrame:
     """These columns as floats. Every cell must be a finite number or missing."""
     numeric = [scan for scan in scans.values() if len(scan.words) < len(scan.text) / 2]
     evident = {mark for scan in numeric if (mark := scan.evident_mark)}
@@ -193,7 +142,7 @@ def _numbers(table: Table, scans: dict[str, NumberColumn], names: list[str], not
     return data.mask(data.isin(list(codes)))
 
 
-def _decimal_mark(name: str, scan: NumberColumn, evident: set[str], table: Table) -> str:
+def _decimal_mark(name: str, scan: NumberColumn, evident: set[str], table: FileTable) -> str:
     """The mark that the column or else the file makes evident, unless a number such as 1,234 leaves real doubt."""
     if len(evident) == 1:
         return next(iter(evident))
@@ -209,7 +158,13 @@ def _decimal_mark(name: str, scan: NumberColumn, evident: set[str], table: Table
     return mark
 
 
-def _describe_strays(table: Table, strays: dict[str, pd.Series], n_columns: int) -> str:
+def _describe_strays(table: FileTable, strays: dict[str, pd.Series], n_columns: int) -> str:
+    for name, cells in strays.items():
+        if (formulas := cells.index[cells == UNCALCULATED]).size:
+            return (
+                f"Column {name!r} has formulas that were never calculated, in row {listed(formulas)} of the file. Open "
+                "the workbook in a spreadsheet program and save it, or leave them out with --exclude or --skip-rows."
+            )
     name, cells = next(iter(strays.items()))
     row, word = cells.index[0], cells.iloc[0]
     sharing = sum(row in other.index for other in strays.values())

@@ -1,32 +1,42 @@
 """Numbers as people write them: decimal points or commas, marks between thousands, and words for "missing"."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Number
+from string import ascii_lowercase
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 MISSING = (
-    *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "#null!", "none", "missing", "\\n"),
-    *(".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+    *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "missing", "\\n"),
+    *(".", "..", "?", "*", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
+    *("#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!"),
+    *(f".{letter}" for letter in ascii_lowercase),  # The further missing values of Stata and SAS
 )
 _SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_MINUS = "\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}"
 _THOUSANDS = {".": f"[,{_SPACERS}]", ",": f"[.{_SPACERS}]"}
+_EXPONENT = f"([eE][-+{_MINUS}]?[0-9]+|[dD][-+][0-9]+)?"  # Fortran writes D
 _NUMBER = {
-    mark: rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
+    mark: rf"[-+{_MINUS}]?(([0-9]+|[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"
     for mark, between in _THOUSANDS.items()
 }
+_EITHER = re.compile("|".join(_NUMBER.values()))
 
 
 def as_text(cells: pd.Series) -> pd.Series:
-    """Cells as text without padding; an absent cell is empty."""
+    """Cells as text without padding; an absent cell is empty. Codes that are stored as floats lose their ".0"."""
+    if cells.dtype.kind == "f" and ((values := cells.dropna()).abs() < 2**53).all() and (values % 1 == 0).all():
+        cells = cells.astype("Int64")
     return cells.astype("str").fillna("").str.strip()
 
 
-def looks_numeric(cells: pd.Series) -> pd.Series:
-    """Whether each cell is a number under either decimal mark."""
-    return NumberColumn.scan(cells).is_number
+def is_number(text: str) -> bool:
+    """Whether one cell, without padding, is a number under either decimal mark."""
+    return _EITHER.fullmatch(text) is not None
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,11 @@ class NumberColumn:
     stored: pd.Series
     text: pd.Series
     fits: dict[str, pd.Series]
+    _values: dict[str, pd.Series] = field(default_factory=dict)
 
     @classmethod
     def scan(cls, cells: pd.Series, missing: Sequence[str] = ()) -> "NumberColumn":
+        """Sort the cells. ``missing`` adds to the usual words for a missing cell."""
         if cells.dtype == object:
             is_stored = cells.map(lambda cell: isinstance(cell, Number) and not isinstance(cell, bool)).astype(bool)
         else:
@@ -56,16 +68,17 @@ class NumberColumn:
         stored = pd.Series(np.nan, index=cells.index)
         if is_stored.any():
             stored[is_stored] = cells[is_stored].to_numpy(float, na_value=np.nan)
-        text = as_text(cells[~is_stored]).str.replace("\N{MINUS SIGN}", "-")
-        text = text[~text.str.lower().isin([*MISSING, *(word.strip().lower() for word in missing)])]
-        return cls(stored, text, {mark: text.str.fullmatch(pattern) for mark, pattern in _NUMBER.items()})
-
-    @property
-    def is_number(self) -> pd.Series:
-        return self.stored.notna() | (self.fits["."] | self.fits[","]).reindex(self.stored.index, fill_value=False)
+        text = as_text(cells[~is_stored])
+        if (absent := text.str.lower().isin([*MISSING, *(word.strip().lower() for word in missing)])).any():
+            text = text[~absent]
+        if (plain := _plain_floats(text)) is None:
+            return cls(stored, text, {mark: text.str.fullmatch(pattern) for mark, pattern in _NUMBER.items()})
+        fits = {".": pd.Series(True, index=text.index), ",": text.str.fullmatch(_NUMBER[","])}
+        return cls(stored, text, fits, {".": stored.fillna(plain)})
 
     @property
     def words(self) -> pd.Series:
+        """The cells that are neither numbers nor missing."""
         return self.text[~(self.fits["."] | self.fits[","])]
 
     @property
@@ -74,11 +87,32 @@ class NumberColumn:
         points, commas = self.fits["."].sum(), self.fits[","].sum()
         return None if points == commas else "." if points > commas else ","
 
+    @property
+    def provisional(self) -> pd.Series:
+        """The column as floats under its own likeliest decimal mark."""
+        return self.values(self.evident_mark or ".")
+
     def holding(self, mark: str) -> pd.Series:
         """The numbers that hold this character."""
         return self.text[(self.fits["."] | self.fits[","]) & self.text.str.contains(mark, regex=False)]
 
     def values(self, mark: str) -> pd.Series:
         """The column as floats under this decimal mark, with NaN for missing cells and for words."""
-        plain = self.text[self.fits[mark]].str.replace(_THOUSANDS[mark], "", regex=True).str.replace(",", ".")
-        return self.stored.fillna(plain.astype(float))
+        if mark not in self._values:
+            plain = self.text[self.fits[mark]].str.replace(_THOUSANDS[mark], "", regex=True).str.replace(",", ".")
+            plain = plain.str.replace(f"[{_MINUS}]", "-", regex=True).str.replace("[dD]", "e", regex=True)
+            self._values[mark] = self.stored.fillna(_floats(plain))
+        return self._values[mark]
+
+
+def _floats(text: pd.Series) -> pd.Series:
+    return pd.Series(np.asarray(pa.array(text).cast(pa.float64())), index=text.index)
+
+
+def _plain_floats(text: pd.Series) -> pd.Series | None:
+    """The values if every cell is written as programs write floats, which Arrow reads far faster than a pattern."""
+    try:
+        values = _floats(text)
+    except pa.ArrowInvalid:
+        return None
+    return values if np.isfinite(values).all() else None
