@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -96,7 +96,8 @@ def open_source(arguments: Namespace, gather: bool = False, **choice: Any) -> So
     if options.missing or options.skip_rows:
         raise ValueError("--missing and --skip-rows do not apply to a folder of Parquet files, which is read as it is.")
     _require_dask()
-    found = measurements(folder.survey(options), **choice)
+    survey = folder.survey(options)
+    found = replace(measurements(survey, **choice), notes=survey.notes)
     for name in [*found.data, *([] if found.weights is None else [found.weights.name])]:
         if file := folder.not_numeric.get(name):
             raise ValueError(

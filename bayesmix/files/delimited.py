@@ -30,6 +30,8 @@ def read_delimited(raw: bytes, options: ReadOptions) -> FileTable:
     text = _decode(raw, table)
     lines = _sample(text, options)
     table.delimiter = options.delimiter or _find_delimiter(lines, options)
+    if table.delimiter is None and (cut := next((line for line in lines if re.search("[0-9][, ][0-9]", line)), None)):
+        table.notes.append(f"Read lines such as {cut!r} as one cell; if they hold several, give the --delimiter.")
     rows = _split(text, table.delimiter)
     width = _Trial.of(lines, table.delimiter).width
     comments = _comments(rows, table.delimiter, width)
@@ -179,15 +181,13 @@ def _split_quoted(text: str, delimiter: str | None) -> list[pa.Array]:
     except csv.Error as error:
         raise ValueError(f"A quotation mark on or before line {rows.line_num} is unmatched ({error}).") from error
     if sum(map(len, blocks)) < rows.line_num:
-        lone = [line for line in re.finditer(ditto, text, re.MULTILINE) if _opens_a_cell(text, line.start())]
-        if lone:
-            row = text.count("\n", 0, lone[0].start()) + 1
-            raise ValueError(f"Line {row} of the file has a cell with only a quotation mark. Write its value out.")
+        counted = n_marks = 0
+        for lone in re.finditer(ditto, text, re.MULTILINE):
+            counted, n_marks = lone.start(), n_marks + text.count('"', counted, lone.start())
+            if n_marks % 2 == 0:
+                row = text.count("\n", 0, counted) + 1
+                raise ValueError(f"Line {row} of the file has a cell with only a quotation mark. Write its value out.")
     return blocks
-
-
-def _opens_a_cell(text: str, place: int) -> bool:
-    return text.count('"', 0, place) % 2 == 0
 
 
 def _comments(rows: pa.Array, delimiter: str | None, width: int) -> dict[int, list[str]]:
@@ -247,7 +247,7 @@ def _read_by_position(table: FileTable, text: str, width: int) -> None:
     """Where aligned columns hold blanks or text with spaces, a cell is known by its place in the line."""
     cells = table.cells[table.cells[0].fillna("") != ""] if table.cells.size else table.cells
     lengths = cells.count(axis=1)
-    if lengths.nunique() <= 1 or '"' in text or "  " not in text:
+    if lengths.nunique() <= 1 or '"' in text or not re.search("(?m)  |^ | $", text):
         return
     with_numbers = cells.apply(lambda column: column.str.fullmatch("[-+]?[.,]?[0-9][-+0-9.,eE]*")).any(axis=1)
     if not (data := np.flatnonzero(with_numbers)).size:
@@ -256,9 +256,13 @@ def _read_by_position(table: FileTable, text: str, width: int) -> None:
         return
     rows = cells.index[max(0, data[0] - 1) : data[-1] + 1]
     lines = text.expandtabs().split("\n")
-    block = io.StringIO("\n".join(lines[row - 1] for row in rows))
-    aligned = pd.read_fwf(block, header=None, dtype="str", na_filter=False, infer_nrows=len(rows)).set_axis(rows)
-    if data[0] and aligned.shape[1] > 2 and aligned.iat[0, 0] == "" and not aligned[0].is_unique:
+    block = [lines[row - 1] for row in rows]
+    if {line.count(" ") + 1 for line in block} == {lengths[rows].max()}:  # One space between cells, even empty ones
+        aligned = pd.DataFrame([line.split(" ") for line in block], index=rows, dtype="str")
+    else:
+        stream = io.StringIO("\n".join(block))
+        aligned = pd.read_fwf(stream, header=None, dtype="str", na_filter=False, infer_nrows=len(rows)).set_axis(rows)
+    while data[0] and aligned.shape[1] > 2 and aligned.iat[0, 0] == "" and not aligned[0].is_unique:
         # The spaces in text such as "Plot 12" can line up too, and make a first column that has no name.
         aligned[1] = (aligned.pop(0) + " " + aligned[1]).str.strip()
         aligned.columns = aligned.columns - 1

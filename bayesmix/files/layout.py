@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesmix.core.tables import listed
 from bayesmix.files.numbers import NumberColumn, as_text, is_number
@@ -13,6 +14,7 @@ from bayesmix.files.tables import SPACES, FileTable
 
 _TOP = 500  # Rows from which the layout is judged
 _FRACTION = r"[-+]?[0-9]*[.,][0-9]+([eE].*)?"
+_UNITS = r"\([^0-9].*\)|\[[^0-9].*\]"
 _FOOTNOTE = re.compile(r"(?i)[*†(`]|(source|note)s?\b|[^0-9]*:( |$)")
 
 
@@ -82,19 +84,19 @@ class _Top:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, table: FileTable) -> "_Top":
-        scans = {place: NumberColumn.scan(cells, table.options.missing) for place, cells in rows.items()}
+        if table.delimiter == SPACES and not (marked := rows[0].str.fullmatch("[%/!;]+")).all():
+            rows = rows[~marked]  # Other programs' comments, which spaces cut into cells like any row
+
+        def shaped(cells: ArrayLike) -> pd.DataFrame:
+            return pd.DataFrame(np.reshape(cells, rows.shape), index=rows.index, columns=rows.columns)
+
+        cells = pd.Series(rows.fillna("").to_numpy().ravel()).astype("str")
+        scan = NumberColumn.scan(cells, table.options.missing)
+        values = shaped(scan.provisional.fillna(scan.values(".")).fillna(scan.values(",")).to_numpy())
+        words = shaped(cells.index.isin(scan.words.index))
         lower = rows.index[len(rows) // 2 :]  # Clear of any titles
-        values, words = {}, {}
-        for place, scan in scans.items():
-            is_word = rows.index.isin(scan.words.index)
-            if scan.provisional[lower].count() >= max(1, is_word[-len(lower) :].sum()):
-                values[place], words[place] = scan.provisional, is_word
-        return cls(
-            rows.apply(as_text),
-            pd.DataFrame(values, index=rows.index, dtype=float),
-            pd.DataFrame(words, index=rows.index, dtype=bool),
-            rows.notna().sum(axis=1),
-        )
+        numeric = values.loc[lower].count() >= words.loc[lower].sum().clip(lower=1)
+        return cls(shaped(as_text(cells).to_numpy()), values.loc[:, numeric], words.loc[:, numeric], rows.count(axis=1))
 
     @property
     def numeric(self) -> pd.Index:
@@ -197,13 +199,20 @@ def _commented_header(comments: Mapping[int, list[str]], first: int, width: int)
 
 
 def _drop_remarks(table: FileTable, names: list[str], numeric: pd.Index, blank: pd.Index) -> None:
-    """Set aside the lines below the table, and the header where files were joined end to end."""
+    """Set aside a row of units, the lines below the table, and the header where files were joined end to end."""
     cells = table.cells
     if names and numeric.size and len(names) > numeric[0]:
         alike = cells[cells[numeric[0]] == names[numeric[0]]] if not is_number(names[numeric[0]]) else cells[:0]
         if again := [row for row, line in alike.iterrows() if list(as_text(line.dropna())) == names]:
             table.notes.append(f"Passed over row {listed(again)} of the file, which repeats the header.")
             cells = cells.drop(again)
+
+    first = as_text(cells.iloc[0].dropna()) if names and len(cells) > 1 else pd.Series(dtype="str")
+    units = first[first != ""]
+    dashes = set(units) == {"-"} and units.index.equals(numeric) and len(units) < len(names)  # And no case's name
+    if len(units) and (dashes or units.str.fullmatch(_UNITS).all()):
+        table.notes.append(f"Passed over row {cells.index[0]} of the file, which gives the units.")
+        cells = cells.iloc[1:]
 
     footer: list[int] = []
     for row in cells.index[:0:-1][:_TOP]:
@@ -232,7 +241,7 @@ def _name_columns(table: FileTable, names: list[str], filled: pd.DataFrame) -> N
         if names and _has_row_names(table, len(names), lengths):
             table.notes.append("The header is one name short, so the first column was taken to name the rows.")
             names = ["", *names]
-        _check_lengths(table, len(names) or int(lengths.mode().max()), lengths, filled)
+        _check_lengths(table, names, lengths, filled)
     places = [place for place, name in enumerate(names) if name]
     table.cells = table.cells.reindex(columns=filled.columns[filled.any()].union(places))
     if names:
@@ -261,16 +270,22 @@ def _has_row_names(table: FileTable, n_names: int, lengths: pd.Series) -> bool:
     return table.delimiter != "," or cells[0].iloc[0] == "1" or not (digits[1:] & digits[:-1]).any()
 
 
-def _check_lengths(table: FileTable, width: int, lengths: pd.Series, filled: pd.DataFrame) -> None:
+def _check_lengths(table: FileTable, names: list[str], lengths: pd.Series, filled: pd.DataFrame) -> None:
+    width = len(names) or int(lengths.mode().max())
     if (long := filled.index[filled.iloc[:, width:].any(axis=1)]).size:
         between = "space" if table.delimiter == SPACES else repr(table.delimiter)
         raise ValueError(
             f"Row {listed(long)} of the file has more cells than the table's {width} columns. Put quotation marks "
             f"around cells that hold a {between}, add the missing name, or give the right --delimiter."
         )
-    used = np.flatnonzero(filled.any())[-1] + 1 if table.delimiter != SPACES else width
+    used = max([*np.flatnonzero(filled.any()), *np.flatnonzero([bool(name) for name in names])]) + 1
     if not (short := lengths.index[lengths < used]).size:
         return
+    if not names and short.equals(lengths.index[:1]):
+        raise ValueError(
+            f"Row {short[0]} of the file is shorter than all the others, as a line that gives their number would be. "
+            f"Pass --skip-rows {short[0]}, or write NA for its absent cells."
+        )
     if table.delimiter == SPACES:
         raise ValueError(
             f"Row {listed(short)} of the file has fewer than {width} cells, and spaces do not show which are absent. "

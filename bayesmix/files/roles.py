@@ -134,9 +134,8 @@ def _judge_text(column: _Column) -> str | None:
     if column.named(_ID_NAME) and not column.is_amount:
         return ID
     # Numbers with units, and formulas, are measurements that cannot be read, which is an error and not a reason.
-    if (strays.head(1000).str.fullmatch(_DECORATED).mean() > 0.5 and strays.nunique() > 5) or (
-        strays == UNCALCULATED
-    ).mean() > 0.5:
+    decorated = strays.head(1000).str.fullmatch(_DECORATED).mean() > 0.5 and strays.nunique() > 5
+    if decorated or (strays == UNCALCULATED).mean() > 0.5:
         return None
     if column.values.size:
         return f"mostly text, such as {strays.iloc[0]!r} in row {strays.index[0]}"
@@ -152,7 +151,7 @@ def _is_date(column: _Column) -> bool:
         return bool(np.isin(levels // 100 % 100, range(1, 13)).all() and np.isin(levels % 100, range(1, 32)).all())
     if column.named(_DATE_NAME):
         return column.words == "date" or column.within(1900, 2100) or column.within(5000, np.inf)
-    # Few measurements stay between the day numbers of 2009 and 2031, and neither do ids under their own name.
+    # Few measurements stay between the day numbers of 2009 and 2031.
     return column.whole and levels.size >= 10 and column.within(40_000, 48_000) and not _has_id_name(column)
 
 

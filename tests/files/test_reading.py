@@ -62,6 +62,10 @@ SPELLINGS = {
     "spaces and decimal commas": SPACED.replace(".", ","),
     "spaces, a title and a footnote": "A survey of birds in two places\n" + SPACED + "Source: survey of 2024\n",
     "tabs and spaces mixed": SPACED.replace(" 3", "\t3").replace("Bo ", "  Bo\t "),
+    "single spaces around a blank": CLEAN.replace(",", " "),
+    "percent comments": "% two more words\n% from MATLAB\n" + SPACED,
+    "dashes for units": CLEAN.replace("mass\n", "mass\n,-,-\n"),
+    "units in brackets": CLEAN.replace("mass\n", "mass\n,(cm),[g]\n"),
     "aligned with a blank": ALIGNED,
     "aligned under a title": "Survey of birds\n\n" + ALIGNED + "\nEnd of listing\n",
     "aligned under comments": '# The "2024 survey, north\n#\n#' + SPACED.replace("Bo", "# again\nBo"),
@@ -145,6 +149,7 @@ def test_a_message_names_the_cause_and_its_remedy_works(read, content, message, 
         ("name,x\nAl,1,5\nBo,2,25\nCy,3,5\n", ".csv", "Row 2, 3, 4 .* more cells"),
         ("1.5,2\n2.5,7\n3,5,8\n4.5,1\n", ".csv", "Row 3 .* more cells"),
         ('site,x\nA,1.5\n",2.5\n",3.5\nB,4.5\n', ".csv", "Line 3 .* only a quotation mark"),
+        ("3,2\n1.5,2.5,7\n2.5,7.5,4\n4.5,1.5,9\n", ".csv", "--skip-rows 1"),
         (b"\xef\xbb\xbf", ".csv", "empty"),
         ("# nothing yet\n", ".csv", "empty"),
         (bytes(range(256)), ".rds", "not text"),
@@ -314,7 +319,7 @@ def test_spaces_inside_cells_are_not_delimiters(read):
         found = read(text)
         assert_array_equal(found.data, NUMBERS[:, :1])
         assert list(found.data.index) == list(frame["plot"])
-    assert read("body mass\n12 050\n13 100\n980\n1 200\n").data["body mass"].tolist() == [12050, 13100, 980, 1200]
+    assert read("mass\n12 050\n13 100\n980\n1 200\n").data["mass"].tolist() == [12050, 13100, 980, 1200]
 
 
 @pytest.mark.parametrize("first", ["#{}", "# {}"])
