@@ -177,7 +177,7 @@ def _is_id(column: _Column) -> bool:
         return False
     n = len(values)
     distinct = levels.size >= 0.9 * n
-    padded = column.scan.text.str.fullmatch("0[0-9]+" if distinct else "0[0-9]{3,}").any()
+    padded = column.scan.text.str.fullmatch("0[0-9]+" if distinct else "0[0-9]{2,}").any()
     if padded or not distinct or n < 5:
         return bool(padded)
     digits = np.floor(np.log10(np.maximum(values, 1))) + 1

@@ -41,6 +41,7 @@ def test_ids_under_any_spelling(read, name):
         ("InvoiceNo", np.repeat(ISSUED[:40], 5), "an id"),
         ("x", rng.choice(260, N, replace=False), "an id"),
         ("x", whole(2 * 10**9, 9 * 10**9), "an id"),
+        ("x", [f"{n:03}" for n in whole(0, 79)], "an id"),
         ("x", whole(1, 3), "codes for groups"),
         ("x", 10 * whole(1, 4), "codes for groups"),
         ("Region", whole(1, 13), "codes for groups"),
