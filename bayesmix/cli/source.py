@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesmix.core.tables import listed
+from bayesmix.core.labels import listed
 from bayesmix.files.columns import Measurements, measurements
 from bayesmix.files.formats import read_file
 from bayesmix.files.numbers import as_text

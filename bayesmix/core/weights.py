@@ -1,7 +1,8 @@
 """Row weights: checked, and read either as frequencies or as sampling weights."""
 
 import math
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,29 +38,42 @@ def read_weights(sample_weight: Any, X: Any, partial: bool = False) -> np.ndarra
     return weights
 
 
-def as_counts(sample_weight: Any, X: Any, weight_type: str) -> tuple[Any, str | None]:
-    """The number of rows that each row counts for, and the reading taken. Both are None without weights.
+class Weighting(NamedTuple):
+    """Weights as a fit takes them.
+
+    Attributes
+    ----------
+    counts : (n,) array, Dask collection or None
+        The number of rows that each row counts for.
+    reading : {"frequency", "sampling"} or None
+    design_effect : float
+        Kish's factor by which unequal sampling weights raise a variance: their mean square over their squared mean.
+    """
+
+    counts: Any = None
+    reading: str | None = None
+    design_effect: float = 1.0
+
+
+def read_weighting(sample_weight: Any, X: Any, weight_type: str) -> Weighting:
+    """Check the weights of the rows of `X`, in memory or in Dask, and choose their reading.
 
     Sampling weights say how the rows stand to each other, and nothing of how much was observed. So they are scaled to
-    sum to the number of rows, which is what the criteria then count.
+    sum to the number of rows.
     """
     check_choice("weight_type", weight_type, WEIGHT_TYPES)
-    if sample_weight is None:
-        return None, None
-    weights = sample_weight if is_dask(X) and is_dask(sample_weight) else None
-    if weights is None:  # The partitions of a Dask collection check their own weights.
-        weights = np.asarray(sample_weight, dtype=float) if is_dask(X) else read_weights(sample_weight, X)
-    if weight_type == "frequency":
-        return weights, weight_type
-    sums = (weights % 1 > 0).sum(), (weights > 0).sum(), weights.sum()
-    if is_dask(weights):
-        import dask
-
-        sums = dask.compute(*sums)
-    fractions, rows, total = sums
-    if weight_type == "auto" and not fractions:
-        return weights, "frequency"
-    return weights * (rows / total if 0 < total < math.inf else 1), "sampling"
+    if (weights := sample_weight) is None:
+        return Weighting()
+    if not is_dask(X):  # The partitions of a Dask collection check their own weights.
+        weights = read_weights(weights, X)
+    elif not is_dask(weights):
+        weights = np.asarray(weights, dtype=float)
+    if weight_type != "frequency":
+        sums = (weights % 1 > 0).sum(), (weights > 0).sum(), weights.sum(), (weights * (weights * 1.0)).sum()
+        fractions, rows, total, squares = import_module("dask").compute(*sums) if is_dask(weights) else sums
+        if (fractions or weight_type == "sampling") and 0 < total < math.inf:
+            return Weighting(weights * (rows / total), "sampling", float(rows / total * squares / total))
+    return Weighting(weights, "frequency")
 
 
 def _is_histogram(values: np.ndarray) -> bool:
@@ -68,15 +82,14 @@ def _is_histogram(values: np.ndarray) -> bool:
     for column in values.T:
         gaps = np.diff(np.unique(column))
         cells *= len(gaps) + 1
-        if cells > 2 * len(values) or not len(gaps) or not (gaps < 1.1 * np.median(gaps)).mean() >= 0.8:
-            return False
-        if not gaps.min() > 0.9 * np.median(gaps):
+        # An empty bin may have been left out.
+        if cells > 2 * len(values) or not len(gaps) or not np.quantile(gaps, 0.8) < 1.1 * gaps.min():
             return False
     return not pd.DataFrame(values).duplicated().any()
 
 
 def weight_notes(values: np.ndarray, counts: np.ndarray, reading: str | None, weight_type: str) -> list[str]:
-    """What the user must be told of the reading that `as_counts` took, given the rows (n, d) and their counts."""
+    """What the user must be told of the reading that was taken, given the rows (n, d) and their counts."""
     if reading == "sampling" and _is_histogram(values):
         return [
             "The rows look like the bins of a histogram, and the weights like its heights. Heights do not tell how "

@@ -17,12 +17,17 @@ IDENTICAL = "two components are identical"
 _ALIKE = 1e-3  # A symmetric Kullback-Leibler divergence, as between means that are 0.03 standard deviations apart.
 
 
-def criteria(log_likelihood: float, classification: float, n_parameters: int, n: float) -> dict[str, float]:
-    """BIC (Schwarz 1978), AIC and ICL (Biernacki, Celeux and Govaert 2000). Lower is better."""
-    penalty = n_parameters * math.log(n) if n else math.nan
+def criteria(
+    log_likelihood: float, classification: float, n_parameters: int, n: float, design_effect: float
+) -> dict[str, float]:
+    """BIC (Schwarz 1978), AIC and ICL (Biernacki, Celeux and Govaert 2000). Lower is better.
+
+    Under unequal sampling weights a needless parameter gains more, by the design effect, and so it is charged more.
+    """
+    penalty = design_effect * n_parameters * math.log(n / design_effect) if n else math.nan
     return {
         "bic": penalty - 2 * log_likelihood,
-        "aic": 2 * n_parameters - 2 * log_likelihood,
+        "aic": 2 * design_effect * n_parameters - 2 * log_likelihood,
         "icl": penalty - 2 * classification,
     }
 
@@ -35,7 +40,9 @@ def n_parameters(problem: Problem, cell: Cell) -> int:
 def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
     """The criteria of a cell's best solution, in the user's units."""
     log_likelihood, classification = map(problem.log_likelihood, (cell.best.log_likelihood, cell.best.classification))
-    return criteria(log_likelihood, classification, n_parameters(problem, cell), problem.n)
+    return criteria(
+        log_likelihood, classification, n_parameters(problem, cell), problem.n, problem.weighting.design_effect
+    )
 
 
 def has_twins(problem: Problem, cell: Cell) -> bool:
@@ -81,11 +88,6 @@ def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     smallest = best.mixture[: cell.k, 0].min() * problem.n
     if data.remote and not problem.noisy:
         notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
-    elif (
-        status == "ok"
-        and cell.k > 1
-        and smallest < problem.min_rows(cell.structure, cell.k)
-        and problem.n >= problem.count
-    ):
+    elif status == "ok" and cell.k > 1 and smallest < problem.min_rows(cell.structure, cell.k) * problem.row:
         notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")
     return status, notes

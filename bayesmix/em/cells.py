@@ -12,7 +12,7 @@ from bayesmix.core.records import NO_OFFSETS, Chunk
 from bayesmix.core.structures import Structure
 from bayesmix.em.loop import iterate, launch
 from bayesmix.em.model import ROUNDING_VARIANCE, THIN, convert, unpack
-from bayesmix.em.moves import soften
+from bayesmix.em.moves import merges, soften
 from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.race import Race, Solution, run_alone, run_together
 from bayesmix.em.rows import Rows
@@ -155,3 +155,19 @@ def unblurred(problem: Problem, cell: Cell) -> Cell:
     """The cell with the likelihood of the rows as they are, in place of the bound that a blurred fit maximises."""
     log_likelihood, classification, *_ = problem.statistics(cell.best.mixture, cell.k)
     return replace(cell, solutions=[cell.best._replace(log_likelihood=log_likelihood, classification=classification)])
+
+
+def challenge(
+    problem: Problem, cells: list[Cell], start: np.ndarray, margin: float, mapper: Mapper, n_jobs: int | None
+) -> list[Cell]:
+    """Those of the cells that gain `margin` on all rows from a packed start, merged if it has a component too many."""
+    k, races = len(start) - problem.noisy, []
+    for cell in cells:
+        starts = start[None] if cell.k == k else merges(start, k, problem.d, 2)
+        races.append(race := enter(problem, cell, starts, problem.rows))
+        race.heats, race.bar = [(8, 1)], cell.best.objective + margin if cell.sound else -np.inf
+    return [
+        replace(cell, solutions=found[:1], n_starts=cell.n_starts + 1, n_best_starts=1)
+        for cell, race in zip(cells, hold(problem, races, mapper, n_jobs), strict=True)
+        if (found := race.solutions()) and found[0].sound and found[0].objective > race.bar
+    ]

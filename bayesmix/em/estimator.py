@@ -221,7 +221,7 @@ class GaussianMixture(FittedEstimate):
         best, mixture = cell.best, problem.mixture(cell.best.mixture, cell.k)
         if not numbered:
             mixture = mixture.take(slice(None), np.lexsort([mixture.means[0, :, 0], -mixture.weights[0]]))
-        self.structure_, self.weight_type_ = cell.structure.code, problem.weight_type
+        self.structure_, self.weight_type_ = cell.structure.code, problem.weighting.reading
         self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.n
         self.n_parameters_, self.criteria_ = n_parameters(problem, cell), cell_criteria(problem, cell)
         self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)

@@ -15,7 +15,7 @@ from bayesmix.core.predictor import Predictor
 from bayesmix.core.records import Mixture, RowTerms
 from bayesmix.core.structures import shaped
 from bayesmix.core.tables import as_pandas, is_dask
-from bayesmix.core.weights import READINGS, as_counts, read_weights
+from bayesmix.core.weights import READINGS, read_weighting, read_weights
 from bayesmix.em.assessment import criteria
 from bayesmix.em.summary import Summary
 
@@ -78,9 +78,9 @@ class FittedEstimate(MixtureEstimator):
         check_is_fitted(self)
         if X is None:
             return self.criteria_
-        counts = as_counts(sample_weight, as_pandas(X), self.weight_type_ or self.weight_type)[0]
+        counts, _, design_effect = read_weighting(sample_weight, as_pandas(X), self.weight_type_ or self.weight_type)
         log_likelihood, classification, n = self._totals(X, counts).tolist()
-        return criteria(log_likelihood, classification, self.n_parameters_, n)
+        return criteria(log_likelihood, classification, self.n_parameters_, n, design_effect)
 
     def bic(self, X: Any = None, sample_weight: Any = None) -> float:
         """The Bayesian information criterion on `X`, or on the fitted rows. Lower is better."""

@@ -12,7 +12,7 @@ from bayesmix.core.data import Data, prepare
 from bayesmix.core.records import Chunk, Factored, Mixture, Noise, Statistics, noise_offsets
 from bayesmix.core.structures import Structure
 from bayesmix.core.tables import as_pandas, is_dask, read_table
-from bayesmix.core.weights import as_counts, weight_notes
+from bayesmix.core.weights import Weighting, read_weighting, weight_notes
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
 from bayesmix.em.model import ROUNDING_VARIANCE, Model, convert, unpack
@@ -36,15 +36,15 @@ class Input(NamedTuple):
     data : Data
         Its `columns` must not be read, since the rows may have taken them over.
     rows : Rows
-    weight_type : {"frequency", "sampling"} or None
-        How any weights were read.
+    weighting : Weighting
+        How any weights were read. The `rows` hold the counts.
     notes : list of str
         What the user should know of that.
     """
 
     data: Data
     rows: Rows
-    weight_type: str | None
+    weighting: Weighting
     notes: list[str]
 
 
@@ -54,15 +54,16 @@ def read_input(X: Any, structure: Structure | str, sample_weight: Any, weight_ty
     if is_dask(X):
         from bayesmix.em.partitioned import read_partitions
 
-        counts, reading = as_counts(sample_weight, X, weight_type)
-        data, rows = read_partitions(X, structure, counts, **options)
+        weighting = read_weighting(sample_weight, X, weight_type)
+        data, rows = read_partitions(X, structure, weighting.counts, **options)
         values = data.columns.T
     else:
         table = read_table(X := as_pandas(X))
-        counts, reading = as_counts(sample_weight, X, weight_type)
-        data, values = prepare(table, structure, counts, **options), table.values
+        weighting = read_weighting(sample_weight, X, weight_type)
+        data, values = prepare(table, structure, weighting.counts, **options), table.values
         rows = Rows.from_data(data)
-    return Input(data, rows, reading, weight_notes(values, data.weights, reading, weight_type))
+    notes = weight_notes(values, data.weights, weighting.reading, weight_type)
+    return Input(data, rows, weighting._replace(counts=None), notes)
 
 
 class Problem:
@@ -91,14 +92,15 @@ class Problem:
         max_iter: int,
         reg_covar: float = 0.0,
     ) -> None:
-        self.data, self.rows, self.weight_type, self.notes = data, rows, _, _ = given
+        self.data, self.rows, self.weighting, self.notes = data, rows, weighting, _ = given
         self.d, scale = (d := data.d), data.transform.scale
         self.tol, self.max_iter = check_number("tol", tol, closed=True), check_integer("max_iter", max_iter)
         self.prior = read_prior(prior, data.header)
         self.ridge = check_number("reg_covar", reg_covar, closed=True) / scale**2
         if not isinstance(noise, bool | np.bool_):
             noise = check_number("noise (True, False or the noise component's volume)", noise)
-        self.full, self.n, self.count, self._row = full, rows.n, rows.count, min(rows.n / rows.count, 1.0)
+        self.full, self.n, self.count = full, rows.n, rows.count
+        self.row = min(rows.n / rows.count, 1.0) * weighting.design_effect  # The weight that is one row of evidence
         self.variances, self.typical = (data.deviations / scale) ** 2, data.typical / scale
         self.steps, self.floors = (data.resolution / scale) ** 2, (1e-7 * self.typical) ** 2
         size = max(min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + 1), 50_000))
@@ -178,7 +180,7 @@ class Problem:
             columns = 1
         elif not structure.diagonal and "V" in (structure.shape, structure.orientation):
             columns = self.d  # With fewer rows there is a direction, which the axes can turn to, with no spread at all.
-        if "V" not in structure.code and self.n / self._row >= 2 * k * (columns + 1.5):
+        if "V" not in structure.code and self.n / self.row >= 2 * k * (columns + 1.5):
             columns = 0  # A component has only its mean, and the shared covariance has rows enough.
         return columns + 1.5
 
@@ -190,7 +192,7 @@ class Problem:
 
     def _model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:
         # A row of the sample stands for many. Half the usual rows will do, since all rows have the last word.
-        row = self._row if rows is self.rows else rows.n / rows.count / 2
+        row = self.row if rows is self.rows else rows.n / rows.count / 2 * self.weighting.design_effect
         prior = Terms(_NONE, 0.0, 0.0, np.zeros((0, 0)))
         if self.prior:
             prior = self.prior.terms(structure, k, self.data.transform, self.mean, self.covariance)

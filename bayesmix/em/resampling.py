@@ -19,7 +19,7 @@ from bayesmix.core.predictor import Predictor
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.records import Mixture
 from bayesmix.core.tables import as_pandas, read_table
-from bayesmix.core.weights import as_counts
+from bayesmix.core.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.prior import read_prior
@@ -199,7 +199,7 @@ def bootstrap(
     check_is_fitted(fit)
     check_integer("n_replicates", n_replicates, 2)
     values, labels = fit.read_rows(X)
-    weights = as_counts(sample_weight, as_pandas(X), fit.weight_type_ or "frequency")[0]
+    weights = read_weighting(sample_weight, as_pandas(X), fit.weight_type_ or "frequency").counts
     if not math.isclose(fit.bic(values, weights), fit.bic(), rel_tol=1e-4, abs_tol=0.01):
         raise ValueError(
             "bootstrap needs the rows that the fit was made from, and the same sample_weight"
@@ -277,7 +277,7 @@ def bootstrap_lrt(
     if 1 / (check_integer("n_replicates", n_replicates, 2) + 1) > check_number("level", level, 0, 1):
         raise ValueError(f"n_replicates={n_replicates} is too few for any p-value to reach level={level}.")
     table, rng = read_table(X), generator(random_state)
-    weights, reading = as_counts(sample_weight, as_pandas(X), options.get("weight_type", "auto"))
+    weights, reading, _ = read_weighting(sample_weight, as_pandas(X), options.get("weight_type", "auto"))
     if reading == "sampling" or (reading and (weights % 1).any()):
         raise ValueError("sample_weight must hold whole frequencies here, since data of the same size are simulated.")
     absent = np.isnan(table.values).repeat(weights.astype(int) if reading else 1, axis=0)

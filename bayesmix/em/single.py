@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from bayesmix.core.parallel import Mapper, serial
-from bayesmix.em.cells import Cell, absorb, compile_here, enter, finish, hold, is_coarse, unblurred
+from bayesmix.em.cells import Cell, absorb, challenge, compile_here, enter, finish, hold, is_coarse, unblurred
 from bayesmix.em.loop import write_moments
 from bayesmix.em.model import unpack
-from bayesmix.em.peaks import Peaks
+from bayesmix.em.peaks import clear_gain, peak_start
 from bayesmix.em.problem import Problem
 from bayesmix.em.race import run_alone
 
@@ -41,10 +41,10 @@ def fit_cell(
 
 def with_peaks(problem: Problem, cell: Cell, n_jobs: int | None) -> Cell:
     """The cell with components moved to narrow peaks that its starts missed, for as long as that gains clearly."""
-    if cell.mode == "plain":
-        peaks = Peaks(problem)
-        while improved := peaks.improve(cell, [cell], serial, n_jobs):
-            (cell,) = improved
+    while cell.mode == "plain" and (start := peak_start(problem, cell)) is not None:
+        if not (improved := challenge(problem, [cell], start, clear_gain(problem), serial, n_jobs)):
+            break
+        (cell,) = improved
     return cell
 
 

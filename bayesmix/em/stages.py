@@ -10,13 +10,14 @@ from bayesmix.core.arguments import worker_count
 from bayesmix.core.parallel import Mapper
 from bayesmix.core.structures import Structure, resolve
 from bayesmix.em.assessment import cell_criteria
-from bayesmix.em.cells import Cell, is_coarse, unblurred
+from bayesmix.em.cells import Cell, challenge, is_coarse, unblurred
 from bayesmix.em.grid import confirm, fit_grid, probe
-from bayesmix.em.peaks import Peaks
+from bayesmix.em.model import NEAR_EMPTY, SOUND
+from bayesmix.em.peaks import clear_gain, peak_start
 from bayesmix.em.problem import Problem
 
 FIRST_COUNTS, MOST_COUNTED = range(1, 10), 40
-_PROBED = (16, 32)
+_PROBED = (16, 28, 48)
 _GROWTH = 1.3
 
 
@@ -63,7 +64,7 @@ class Stages:
         plain, top = next((s for s in structures if s == plain), structures[0]), max(cell.k for cell in cells)
         reach = self._probe(cells, plain, most)
         while (leader := min(cells, key=self.value)).sound:
-            reach = max(reach, min(math.ceil(_GROWTH * leader.k), most) if leader.k >= top else 0)
+            reach = max(reach, min(math.ceil(_GROWTH * leader.k), most) if leader.k >= top - 1 else 0)
             tried = {(cell.structure, cell.k) for cell in cells}
             first = max(top + 1, leader.k - 2)
             wanted = [(plain, k) for k in range(top + 1, reach + 1)]
@@ -91,8 +92,12 @@ class Stages:
             bar -= 2 * (
                 problem.statistics(leader.best.mixture, leader.k, problem.sample)[0] - leader.best.log_likelihood
             )
-        counts = [k for k in _PROBED if k <= min(most, problem.sample.count / 3)]
-        return next((k for k in counts if self.value(probe(problem, Cell(structure, k), rng)) < bar), 0)
+        for k in (k for k in _PROBED if k <= problem.sample.count / 5):
+            rough = probe(problem, Cell(structure, k), rng)
+            usable = not rough.best.failed and rough.best.verdict in (SOUND, NEAR_EMPTY)  # Spare components do no harm.
+            if usable and cell_criteria(problem, rough)[self.criterion] < bar:
+                return min(k, most)
+        return 0
 
     def _admit_blurred(self, cells: list[Cell]) -> list[Cell]:
         """Give cells that became too thin a second chance, since a real group can lie on one level of a coarse column.
@@ -111,13 +116,23 @@ class Stages:
         return _with(cells, [rival]) if self.value(rival) < self.value(leader) else cells
 
     def _seek_peaks(self, cells: list[Cell]) -> list[Cell]:
-        """Start the next count, or else the leader's own, from any narrow peak that the leader misses."""
-        peaks, leader = Peaks(self.problem), None
-        while leader is not (leader := min(cells, key=self.value)) and leader.mode == "plain":
+        """Give the next count, or else the leader's own, any narrow peak that the leader misses.
+
+        What only all rows can show is unknown to the leader's neighbours, so they also start from it.
+        """
+        problem, leader, margin = self.problem, None, clear_gain(self.problem)
+        news = problem.sample is not problem.rows
+        while leader is not (leader := min(cells, key=self.value)) and leader.sound and leader.mode == "plain":
             # A narrow component needs a volume of its own.
             able = [cell for cell in cells if cell.structure.volume == "V" and cell.k > 1 and cell.mode == "plain"]
-            targets = [cell for cell in able if cell.k == leader.k + 1] or [cell for cell in able if cell.k == leader.k]
-            cells = _with(cells, peaks.improve(leader, targets, self.mapper, self.n_jobs))
+            below, beside, above = ([cell for cell in able if cell.k == leader.k + step] for step in (-1, 0, 1))
+            for start, rivals in (
+                (leader.best.moments, news * (below + beside)),
+                (peak_start(problem, leader), above or beside),
+            ):
+                if start is not None:
+                    cells = _with(cells, challenge(problem, rivals, start, margin, self.mapper, self.n_jobs))
+            news = True
         return cells
 
     def _confirm(self, cells: list[Cell]) -> list[Cell]:
