@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 
 import joblib
 import numpy as np
@@ -38,6 +39,52 @@ def test_a_dataframe_gives_the_in_memory_fit(frame, options):
     assert_allclose(spread.score(lazy, sample_weight=lazy["w"]), local.score(frame, sample_weight=frame["w"]))
     assert_array_equal(spread.predict(lazy[["c", "w", "a", "b"]]).compute(), local.predict(frame))
     assert_allclose(spread.predict_proba(lazy).compute(), local.predict_proba(frame), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda read: read(columns=["a", "b"]),
+        lambda read: read(columns=["c", "b", "a"], calculate_divisions=True),
+        lambda read: read(columns=["a", "b"], filters=[("number", ">=", 75)]),
+        lambda read: read(columns=["a", "b"], filesystem="arrow").dropna(),
+        lambda read: read(),
+        lambda read: (whole := read())[whole["number"] >= 75][["a", "b"]],
+    ],
+)
+def test_results_for_parquet_rows_line_up_with_their_frame(frame, tmp_path, view):
+    wide = frame.assign(number=frame.index, d=1.0, e=2.0, f=3.0)
+    dd.from_pandas(wide, npartitions=7).to_parquet(tmp_path)
+    lazy = view(partial(dd.read_parquet, tmp_path))
+    fit, rows = GaussianMixture(2, random_state=0).fit(frame[["a", "b"]]), lazy.compute()
+
+    def scored(X):
+        return X.assign(label=fit.predict(X), density=fit.score_samples(X), first=fit.predict_proba(X)[:, 0])
+
+    for columns in (slice(None), ["a", "density"]):
+        pd.testing.assert_frame_equal(scored(lazy).loc[:, columns].compute(), scored(rows).loc[:, columns])
+
+
+def test_results_can_be_assigned_to_another_view_of_the_same_rows(frame, tmp_path):
+    dd.from_pandas(frame.assign(d=1.0, e=2.0), npartitions=7).to_parquet(tmp_path, write_index=False)
+    fit = GaussianMixture(2, random_state=0).fit(frame[["a", "b"]])
+    whole, expected = dd.read_parquet(tmp_path), fit.predict(frame)
+    whole["halved"] = fit.predict(whole[["a", "b"]] / 2)
+    whole["read"] = fit.predict(dd.read_parquet(tmp_path, columns=["a", "b"]))
+    (edited := fit.predict(whole))[edited == 0] = 5
+    whole["edited"] = edited
+    assert_array_equal(whole["halved"].compute(), fit.predict(frame / 2))
+    assert_array_equal(whole.compute()[["read", "edited"]], np.c_[expected, np.where(expected, 1, 5)])
+
+
+def test_weights_from_parquet_line_up_with_their_rows(frame, tmp_path):
+    frame = frame.assign(w=frame.index % 3, d=1.0)
+    dd.from_pandas(frame, npartitions=9).to_parquet(tmp_path)
+    spread, local = (
+        GaussianMixture(2, **START).fit(X[["a", "b", "c"]], sample_weight=X["w"])
+        for X in (dd.read_parquet(tmp_path), frame)
+    )
+    assert_allclose(spread.means_, local.means_, atol=1e-6)
 
 
 def test_an_array_gives_the_in_memory_search(frame):
