@@ -21,9 +21,10 @@ from bayesmix.bayes.modes import find_modes, modes_of
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Modes, Path, Prior
+from bayesmix.bayes.settings import building, own_settings
 from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
-from bayesmix.core.parallel import check_interrupt, threads
+from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
@@ -55,6 +56,7 @@ class Phase(NamedTuple):
 class Posterior:
     """The model's log density and gradient as PyMC evaluates them, which one chain at a time may do."""
 
+    @building()
     def __init__(self, model: pm.Model) -> None:
         self.model, self.turn = model, Lock()
         point = {"parameters": np.zeros(model["parameters"].type.shape)}
@@ -81,6 +83,7 @@ class Chain:
         self.posterior = posterior
         self.aim(target_accept)
 
+    @building()
     def aim(self, target_accept: float) -> None:
         """Start NUTS afresh, to be tuned to this acceptance rate."""
         self.nuts = pm.NUTS(
@@ -115,6 +118,7 @@ class Chain:
         columns, missing = self.data.columns, self.data.missing
         return jump(self.prior, self.vector, self.sizes, columns, self.rows, missing, steps, sweeps, modes, self.rng)
 
+    @own_settings()
     def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
         """Go through a phase. ``advance`` is told of the iterations made."""
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
@@ -129,7 +133,6 @@ class Chain:
             path = self.jump(last - first, phase.sweeps, phase.modes)
             vectors[first:last], sizes[first:last], stats["log_likelihood"][first:last], _ = path
             self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
-            check_interrupt()
             advance(last - first)
         return Run(vectors, sizes, stats)
 
@@ -170,7 +173,7 @@ def sample_nuts(
     stride = int(np.clip(2 * smallness, 1, 10))
     sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
     modes, shift = modes_of([]), data.log_jacobian
-    started[0].jump(0, sweeps, modes)  # It compiles here, since Ctrl-C cannot interrupt a worker thread.
+    started[0].jump(0, sweeps, modes)  # It compiles here, before a progress bar is drawn.
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
