@@ -22,7 +22,7 @@ from bayesmix.bayes.curvature import curvature, roots, stick_deviations
 from bayesmix.bayes.density import log_likelihood, log_prior
 from bayesmix.bayes.ops import INTERPRETED, LogDensity
 from bayesmix.bayes.records import Prior
-from bayesmix.bayes.settings import building, own_settings
+from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.bayes.weights import log_weights_of
 from bayesmix.core.data import Data
 
@@ -108,7 +108,7 @@ class Approximation(NamedTuple):
         return np.array([self.target.value(point) for point in self.points(noise)]) - log_q
 
 
-@building()
+@builds_graph
 def _compile(target: Target, full_rank: bool, rate: Any, seed: int) -> tuple[Callable[[], Any], list[Any]]:
     """PyMC's update step, and the variational parameters that it changes, set to a standard normal."""
     size = len(target.start)
@@ -143,7 +143,7 @@ def _factor(spread: np.ndarray, size: int, full_rank: bool) -> Any:
     return factor
 
 
-@own_settings()
+@own_settings
 def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator) -> Approximation:
     """Run Adam until the ELBO has stopped rising at three successively smaller step sizes, or a component empties.
 

@@ -18,7 +18,7 @@ from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Prior
-from bayesmix.bayes.settings import building
+from bayesmix.bayes.settings import builds_graph
 from bayesmix.bayes.state import blank_state, draw_from_prior
 from bayesmix.core.records import Chunk, Mixture
 from bayesmix.core.simulation import simulate
@@ -59,7 +59,7 @@ def _draw_rows(
     return simulate(_mixture(priors, prior, vector), 0, len(template), rng)[0]
 
 
-@building()
+@builds_graph
 def build_model(priors: Priors, values: np.ndarray) -> pm.Model:
     """The model for the rows ``values`` (n, d), in the user's units and with NaN for missing cells.
 

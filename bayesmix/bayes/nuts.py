@@ -21,7 +21,7 @@ from bayesmix.bayes.modes import find_modes, modes_of
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Modes, Path, Prior
-from bayesmix.bayes.settings import building, own_settings
+from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.bayes.starts import chain_labels, rows_of, settle
 from bayesmix.core.data import Data
 from bayesmix.core.parallel import threads
@@ -56,7 +56,7 @@ class Phase(NamedTuple):
 class Posterior:
     """The model's log density and gradient as PyMC evaluates them, which one chain at a time may do."""
 
-    @building()
+    @builds_graph
     def __init__(self, model: pm.Model) -> None:
         self.model, self.turn = model, Lock()
         point = {"parameters": np.zeros(model["parameters"].type.shape)}
@@ -83,7 +83,7 @@ class Chain:
         self.posterior = posterior
         self.aim(target_accept)
 
-    @building()
+    @builds_graph
     def aim(self, target_accept: float) -> None:
         """Start NUTS afresh, to be tuned to this acceptance rate."""
         self.nuts = pm.NUTS(
@@ -118,7 +118,7 @@ class Chain:
         columns, missing = self.data.columns, self.data.missing
         return jump(self.prior, self.vector, self.sizes, columns, self.rows, missing, steps, sweeps, modes, self.rng)
 
-    @own_settings()
+    @own_settings
     def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
         """Go through a phase. ``advance`` is told of the iterations made."""
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)

@@ -5,13 +5,15 @@ for a while as it compiles.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import wraps
 from typing import Any
 
 import pytensor
 from pytensor.configparser import ConfigParam
 
+from bayesmix.core.interrupts import uninterrupted
 from bayesmix.core.isolation import own_warning_filters, replaced, shared
 
 # The settings that would change a graph's precision or rewriting, or stop it. They take PyTensor's defaults.
@@ -45,20 +47,31 @@ def _settings_by_thread() -> AbstractContextManager[None]:
     return replaced(ConfigParam, __get__=get, __set__=put)
 
 
-@contextmanager
-def own_settings() -> Iterator[None]:
-    """While open, this thread works in double precision, and its changes to PyTensor's settings reach no other."""
-    outer = _thread.settings
-    with _settings_by_thread(), own_warning_filters():
-        try:
-            _thread.settings = dict(_DEFAULTS)
-            yield
-        finally:
-            _thread.settings = outer
+def own_settings[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """Run a function in double precision, with its changes to PyTensor's settings kept from other threads.
+
+    Ctrl-C waits for the next compiled call, since the callbacks that clear away old graphs would swallow it.
+    """
+
+    @wraps(function)
+    def run(*args: P.args, **keywords: P.kwargs) -> T:
+        outer = _thread.settings
+        with _settings_by_thread(), own_warning_filters():
+            try:
+                _thread.settings = dict(_DEFAULTS)
+                return uninterrupted(function, *args, **keywords)
+            finally:
+                _thread.settings = outer
+
+    return run
 
 
-@contextmanager
-def building() -> Iterator[None]:
-    """As `own_settings`, for making or compiling a graph, which one thread at a time may do."""
-    with _building, own_settings():
-        yield
+def builds_graph[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """As `own_settings`, for a function that makes or compiles a graph, which one thread at a time may do."""
+
+    @wraps(function)
+    def run(*args: P.args, **keywords: P.kwargs) -> T:
+        with _building:
+            return function(*args, **keywords)
+
+    return own_settings(run)

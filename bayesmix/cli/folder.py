@@ -21,7 +21,7 @@ from pathlib import Path
 
 from bayesmix.cli.terminal import tell
 from bayesmix.core.interrupts import uninterrupted
-from bayesmix.files.writing import atomic_path, copy_permissions, locked, real_path, scratch
+from bayesmix.files.writing import atomic_path, copy_permissions, locked, real_path, rescue, scratch
 
 MEMBERSHIPS, SUMMARY, REPORT = "memberships.csv", "summary.json", "report.html"
 FITS = {"em": "em.nc", "bayes": "bayes.nc"}
@@ -161,13 +161,12 @@ class ResultsFolder:
                     self.path = (journal / "new").rename(aside)
                     tell(f"warning: Another run wrote its results first, so these go to {aside}.")
             except BaseException as error:
-                kept = journal / "new"
-                with suppress(OSError):  # If even this fails, the journal stays for the next run.
+                self.outcome = f"The old and new results are in {journal}. The next run will put the new in place."
+                with suppress(OSError):
                     if journal == folder / _JOURNAL:
                         _undo(folder)
-                    kept = kept.rename(aside)
+                    self.outcome = f"The new results are in {rescue(journal / 'new', aside)}."
                     shutil.rmtree(journal)
-                self.outcome = f"The new results are in {kept}."
                 if not isinstance(error, OSError):
                     raise
                 reason = f"{Path(error.filename or folder).name}: {error.strerror or error}"
@@ -188,7 +187,8 @@ class ResultsFolder:
             uninterrupted(self._add, name, complete)
 
     def _add(self, name: str, outcome: str) -> None:
-        self._inherit(self._work / name, self._work / "old")
+        old = self._work / "old"
+        self._inherit(self._work / name, old if old.exists() else self.path)
         (self._work / name).replace(self.path / name)
         self.outcome = outcome
         self._write_through_links([name])

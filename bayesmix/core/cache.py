@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 from llvmlite.binding import parse_assembly, parse_bitcode
@@ -44,7 +44,8 @@ class _Lean(CompileResultCacheImpl):
 def _described(kind: Any) -> Any:
     """A Numba type in words. Its own name leaves out the fields of a record, whose order the machine code relies on."""
     if isinstance(kind, tuple | numba.types.BaseTuple):
-        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), [*map(_described, kind)]
+        parts = [_described(part) for part in cast(Any, kind)]
+        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), parts
     return str(kind)
 
 

@@ -80,7 +80,8 @@ _thread = _Thread()
 
 def _withdraw(entry: tuple[Any, ...], filters: Any) -> None:
     del entry[1].match
-    for holder in (filters, warnings.filters):  # Another thread's `catch_warnings` may have copied the list.
+    current: Any = warnings.filters  # Another thread's `catch_warnings` may have copied the list meanwhile.
+    for holder in (filters, current):
         with suppress(ValueError):
             holder.remove(entry)
 

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -74,6 +75,14 @@ def copy_permissions(old: Path, new: Path) -> None:
             os.chown(new, status.st_uid, -1)
 
 
+def rescue(finished: Path, aside: Path) -> Path:
+    """Move finished work that cannot take its place to ``aside``, or else to the system's temporary folder."""
+    try:
+        return finished.rename(aside)
+    except OSError:
+        return Path(shutil.move(finished, Path(tempfile.mkdtemp(prefix="bayesmix-"), aside.name)))
+
+
 @contextmanager
 def atomic_path(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """Give a temporary path to write to, which takes the place of ``path`` only if the block ends without error.
@@ -106,7 +115,7 @@ def _put_in_place(temporary: Path, target: Path, overwrite: bool) -> None:
                 raise FileExistsError("something else has written it meanwhile")
             temporary.replace(target)
     except OSError as error:
-        kept = temporary.rename(target.with_stem(f"{target.stem}-{secrets.token_hex(4)}"))
+        kept = rescue(temporary, target.with_stem(f"{target.stem}-{secrets.token_hex(4)}"))
         reason = error.strerror or error
         raise type(error)(f"Cannot write {target}: {reason}. The new file is kept as {kept}.") from error
 

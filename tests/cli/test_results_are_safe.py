@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -115,6 +116,18 @@ def test_an_error_at_any_step_of_the_swap_keeps_both_runs():
         if not reached:
             break
     assert step > len(OLD) + len(NEW)
+
+
+def test_results_that_cannot_move_at_all_are_copied_elsewhere(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Read-only")
+
+    publish(OLD)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "rename", refuse)
+    with pytest.raises(OSError) as error:
+        publish(NEW)
+    assert texts("out") == OLD and texts(str(error.value).partition("are in ")[2][:-1]) == NEW
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
