@@ -157,6 +157,8 @@ class _RowResults(dask.array.Array):
     def __call__(self, frame: Any) -> Any:
         if self.ndim > 1:
             raise ValueError("Only one column can be assigned at a time. Choose it with [:, number].")
+        if not dask.is_dask_collection(frame):
+            return self.compute()
         # Writing into an array renames it, and it is then no longer the function of the rows.
         if self.name != self._original_name or _sources(frame) != _sources(self._frame):
             return self.to_dask_dataframe(index=frame.index)
