@@ -16,9 +16,10 @@ from bayesmix.bayes.draws import variables_of
 from bayesmix.bayes.nuts import sample_nuts
 from bayesmix.bayes.priors import CONCENTRATIONS, Gamma, Priors
 from bayesmix.core.data import Data, prepare
+from bayesmix.core.predictor import Predictor
+from bayesmix.core.records import Mixture
 from bayesmix.core.structures import CODES, UNIVARIATE_CODES
-from bayesmix.posterior.predictive import Predictor
-from bayesmix.posterior.records import Draws
+from bayesmix.core.transform import Transform
 
 ROWS, KEPT, THINNING, BINS = 40, 19, 4, 5
 LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
@@ -51,19 +52,19 @@ def small_priors(
         typical_degrees=(d + 3.0) * learnt,
         lkj_eta=2.0 * (kind == "lkj"),
         resolution=np.full(d, resolution),
+        dithered=False,
         names=tuple(f"x{j}" for j in range(d)),
-        center=np.zeros(d),
-        scale=np.ones(d),
+        transform=Transform(np.zeros(d), np.ones(d)),
     )
 
 
 def unscaled(values: np.ndarray) -> Data:
     """Rows (n, d) as they are, for priors that are stated on their scale."""
     d = values.shape[1]
-    return replace(prepare(values, "VVV"), columns=values.T.copy(), center=np.zeros(d), scale=np.ones(d))
+    return replace(prepare(values, "VVV"), columns=values.T.copy(), transform=Transform(np.zeros(d), np.ones(d)))
 
 
-def _quantities(draws: Draws, values: np.ndarray) -> np.ndarray:
+def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
     """`QUANTITIES` for each draw. None depends on the components' order."""
     densities = Predictor(draws).evaluate(np.vstack([values, 0 * values[-1]]), False)[0]
     parts = [
@@ -93,8 +94,8 @@ def ranks(code: str, kind: str, replicate: int) -> np.ndarray:
         "progress": False,
     }
     run = next(sample_nuts(priors, unscaled(values), values, rng=rng, **settings))
-    drawn = _quantities(Draws.of(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
-    truth = _quantities(Draws.of(simulated["prior"]), values)
+    drawn = _quantities(Mixture.of(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
+    truth = _quantities(Mixture.of(simulated["prior"]), values)
     return (drawn < truth).sum(axis=0) + rng.integers((drawn == truth).sum(axis=0) + 1)
 
 

@@ -12,6 +12,7 @@ from scipy.stats import multivariate_normal, sem
 
 import bayesmix as bm
 from bayesmix.bayes.estimator import INFERENCES
+from bayesmix.core.records import Mixture
 from bayesmix.core.simulation import simulate
 from benchmarks.common import show
 
@@ -21,7 +22,9 @@ COVARIANCES = np.array([[[1.0, -0.3], [-0.3, 1.0]], [[1.3, 0.4], [0.4, 0.7]]])
 
 def replicate(inference: str, seed: int) -> list[float]:
     """The coverage of doubtful rows' memberships, their mean width, and the coverage of the weight and the means."""
-    X = simulate(WEIGHTS, MEANS, COVARIANCES, 300, np.random.default_rng(seed))[0]
+    X = simulate(
+        Mixture(WEIGHTS[None], MEANS[None], COVARIANCES[None], WEIGHTS[None]), 0, 300, np.random.default_rng(seed)
+    )[0]
     densities = [multivariate_normal(*parameters).logpdf(X) for parameters in zip(MEANS, COVARIANCES, strict=True)]
     truth = softmax(np.transpose(densities) + np.log(WEIGHTS), axis=1)[:, 0]
     options = {"weight_concentration_prior_type": "dirichlet_distribution", "draws": 500, "tune": 200, "n_jobs": 1}

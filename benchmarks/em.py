@@ -23,6 +23,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bayesmix as bm
 from bayesmix.core.kernel import accumulate
+from bayesmix.core.records import NO_OFFSETS, Chunk, Factored
 from bayesmix.core.simd import WIDTH, fma, load, total
 from bayesmix.datasets import load_iris
 from benchmarks.common import groups, output, show, timed
@@ -100,8 +101,9 @@ def kernel() -> None:
     lines = []
     for n, d in (9_000, 4), (200_000, 10), (20_000, 50):
         X, centres = groups(n, d, 10, 1.5)
-        arguments = X.T.copy(), np.zeros(0), np.zeros(10), centres, np.array([np.eye(d)] * 10)
-        full, diagonal = (timed(partial(accumulate, *arguments, flag, False), 10)[0] for flag in (False, True))
+        mixtures = (Factored.of(np.ones(10), centres, np.array([ones] * 10)) for ones in (np.eye(d), np.ones((d, 1))))
+        rows = Chunk.of(X.T.copy())
+        full, diagonal = (timed(partial(accumulate, rows, mixture, NO_OFFSETS), 10)[0] for mixture in mixtures)
         rate = 10 * n * 2 * d * (d + 3) / full
         lines.append(
             [f"{n:,} x {d}", f"{1e3 * full:.2f}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}", f"{1e3 * diagonal:.2f}"]

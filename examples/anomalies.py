@@ -24,7 +24,7 @@ print(pd.crosstab(faulty, noise, colnames=["labelled noise"]), end="\n\n")
 print(pd.crosstab(faulty, flagged, colnames=["lowest 5% of density"]), end="\n\n")
 
 new = pd.DataFrame({"eruptions": [4.4, 2.0, 1.8], "waiting": [80.0, 55.0, 95.0]})
-new["anomalous"] = robust.outliers(new, contamination=0.05, reference=X)
+new["anomalous"] = robust.outliers(new, contamination=0.05)
 print(new)
 
 bm.plots.side_by_side(bm.compare(X, robust=robust, plain=plain, folds=None)).savefig("anomalies.png")

@@ -15,7 +15,6 @@ import pandas as pd
 import xarray as xr
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from bayesmix.bayes.before_fitting import prior_counts, prior_predictive
 from bayesmix.bayes.draws import tree_of
@@ -32,6 +31,7 @@ from bayesmix.core.arguments import (
     worker_count,
 )
 from bayesmix.core.data import Data, prepare
+from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import warn
 from bayesmix.core.structures import resolve
 from bayesmix.core.tables import Table, read_table
@@ -217,13 +217,14 @@ class BayesianGaussianMixture(FittedPosterior):
                 break
         return tree, diagnosis
 
+    @isolated
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges."""
         self._forget()
         self._check_options()
         table, data, priors = self._resolve(X)
         # The matrices are small, and BLAS threads would only compete with the chains.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             tree, diagnosis = self._sample(table, data, priors)
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),

@@ -1,5 +1,7 @@
 """Collecting the modes that the chains have visited, for `bayesmix.bayes.mode_jump`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayesmix.bayes.draws import Run, mixture_of
@@ -35,8 +37,11 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(min(together.max(axis=0).sum(), together.max(axis=1).sum()) >= 0.99 * len(first))
 
 
-def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
-    """One mode for each chain and each count that it held in the later half of a run, less the repeats."""
+def find_modes(prior: Prior, run: Run, columns: np.ndarray, suggested: Sequence[np.ndarray] = ()) -> Modes:
+    """One mode for each chain and each count that it held in the later half of a run, less the repeats.
+
+    Tables of ``suggested`` probabilities join them if they have a cluster more than some chain mostly held.
+    """
     half, visits = run.sizes.shape[1] // 2, []
     for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
         counts = (sizes > 0).sum(axis=1)
@@ -44,7 +49,8 @@ def find_modes(prior: Prior, run: Run, columns: np.ndarray) -> Modes:
             chosen = np.flatnonzero(counts == count)
             spaced = chosen[:: -(-len(chosen) // _DRAWS)]
             visits.append((len(chosen), count, vectors[spaced], sizes[spaced]))
-    found: list[np.ndarray] = []
+    fewest = np.median((run.sizes[:, half:] > 0).sum(axis=2), axis=1).min()
+    found = [table for table in suggested if table.shape[1] > fewest]
     for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
         if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
             break

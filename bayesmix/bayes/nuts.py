@@ -22,7 +22,7 @@ from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.records import Modes, Path, Prior
 from bayesmix.bayes.settings import builds_graph, own_settings
-from bayesmix.bayes.starts import chain_labels, rows_of, settle
+from bayesmix.bayes.starts import chain_labels, em_memberships, rows_of, settle
 from bayesmix.core.data import Data
 from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
@@ -174,6 +174,10 @@ def sample_nuts(
     sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
     modes, shift = modes_of([]), data.log_jacobian
     started[0].jump(0, sweeps, modes)  # It compiles here, before a progress bar is drawn.
+    # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
+    suggested, code = [], priors.covariance_type
+    if not smallness and priors.weights != "dirichlet_distribution":
+        suggested = em_memberships(data, code, range(1, priors.n_components + 1), 1, rng)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
@@ -181,7 +185,7 @@ def sample_nuts(
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             if alone:
                 run = run_chains(started, Phase(alone, sweeps, stride, modes, "off"), workers, advance)
-                modes = find_modes(prior, run, data.columns)
+                modes = find_modes(prior, run, data.columns, suggested)
             for chain in started:
                 chain.refit()
             run_chains(started, Phase(together, sweeps, -(-stride // 3), modes, "tuning"), workers, advance)
@@ -190,7 +194,7 @@ def sample_nuts(
         run.stats["last_size"] = run.sizes[..., -1]
         run.stats["sweeps"] = np.full((chains, draws), sweeps)
         yield run
-        sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns)
+        sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns, suggested)
         if run.stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3
             for chain in started:

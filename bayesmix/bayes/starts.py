@@ -54,8 +54,10 @@ def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.nda
     return k_means(np.nan_to_num(data.columns), np.ones(n), rng.random((min(count, n), 2)), 0)
 
 
-def em_labels(data: Data, code: str, counts: Sequence[int], most: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Labels drawn from EM's fits of one structure at the best counts, or at `most` of them."""
+def em_memberships(
+    data: Data, code: str, counts: Sequence[int], most: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Membership probabilities (n, count) under EM's fits of one structure, at the best ``most`` counts."""
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
             search = select(_pilot(data, rng).T, counts, [code], random_state=rng, n_jobs=1, progress=False)
@@ -63,7 +65,7 @@ def em_labels(data: Data, code: str, counts: Sequence[int], most: int, rng: np.r
             return []
         top = search.top(most)
         fits = [search.model(code, count) for count in top["n_components"][top["difference"] < _BIC_MARGIN]]
-        return [draw_components(fit.predict_proba(data.columns.T).T, rng) for fit in fits]
+        return [fit.predict_proba(data.columns.T) for fit in fits]
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -81,8 +83,8 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     if priors.weights != "dirichlet_distribution":
         count = _most_clusters(priors, data)
         count = round(count ** (chain / (chains - 1))) if chains > 1 else count
-    elif found := em_labels(data, priors.covariance_type, [count], 1, rng):
-        return found[0]
+    elif found := em_memberships(data, priors.covariance_type, [count], 1, rng):
+        return draw_components(found[0].T, rng)
     return scattered_labels(data, count, rng)
 
 
@@ -95,10 +97,11 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> li
     prior, most = priors.record(), priors.n_components
     inferred = priors.weights != "dirichlet_distribution"
     counts = range(1 if inferred else most, most + 1)
-    found = em_labels(data, priors.covariance_type, counts, 3, rng)
+    tables = em_memberships(data, priors.covariance_type, counts, 3, rng)
     for code in _LEAN:
-        for labels in em_labels(data, code, counts, 1, rng):
-            found += [labels] * all(adjusted_rand_score(labels, other) < 0.9 for other in found)
+        for table in em_memberships(data, code, counts, 1, rng):
+            tables += [table] * all(adjusted_rand_score(table.argmax(1), other.argmax(1)) < 0.9 for other in tables)
+    found = [draw_components(table.T, rng) for table in tables]
     pilot = replace(data, columns=_pilot(data, rng))
     rows = rows_of(pilot.columns)
     for count in (1, _most_clusters(priors, data)) if inferred else (most, most):

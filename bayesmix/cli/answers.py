@@ -44,6 +44,7 @@ def em_record(search: Search) -> dict[str, Any]:
         "converged": bool(best.converged_),
         "criterion": search.criterion,
         "lower_is_better": True,
+        "weight_type": best.weight_type_,
         "log_likelihood": best.log_likelihood_,
         "n_parameters": int(best.n_parameters_),
         **best.criteria_,

@@ -112,13 +112,20 @@ def _add_file(parser: argparse.ArgumentParser) -> None:
 
 def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the EM search").add_argument
-    add("--em-components", nargs="+", type=_counts, default=[range(1, 10)], metavar="K", help="default: 1-9")
+    add("--em-components", nargs="+", type=_counts, metavar="K", help="default: 1-9, and up to 40 if need be")
     add("--em-structures", nargs="+", type=_structure, metavar="CODE", help="default: all 14, or E and V")
     add("--criterion", type=_name, choices=("bic", "icl", "aic"), default="bic", help="default: %(default)s")
     add("--noise", action="store_true", help="add a uniform component for outliers, labelled -1")
     add("--em-prior", action="store_true", help="regularise with a conjugate prior, where plain EM is singular")
     add("--em-max-iter", type=_count, default=1000, metavar="N", help="the most passes of a run (default: %(default)s)")
-    add("--weights", metavar="NAME", help="a column of frequency weights; needs --method em")
+    add("--weights", metavar="NAME", help="a column of frequencies or sampling weights; needs --method em")
+    add(
+        "--weight-type",
+        type=_name,
+        choices=("auto", "frequency", "sampling"),
+        default="auto",
+        help="how to read --weights (default: whole numbers as frequencies, and others as sampling weights)",
+    )
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, for a folder of Parquet files")
 
 

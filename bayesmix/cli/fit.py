@@ -3,13 +3,10 @@
 import json
 import secrets
 import sys
-import warnings
 from argparse import Namespace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix import __version__
 from bayesmix.cli import answers
@@ -18,7 +15,9 @@ from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.memberships import Tally, membership_blocks
 from bayesmix.cli.source import Source, open_source, scheduler
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, say, tell
+from bayesmix.core.notices import quietly
 from bayesmix.em.search import Search, select
+from bayesmix.em.stages import FIRST_COUNTS
 from bayesmix.files.fits import save
 from bayesmix.files.writing import atomic_path, write_csv
 
@@ -92,6 +91,8 @@ def _settle(arguments: Namespace) -> None:
         )
     if arguments.weights and arguments.method != "em":
         raise ValueError("The Bayesian fit takes no weights. Add --method em, or repeat the rows in the file.")
+    if arguments.weight_type != "auto" and not arguments.weights:
+        raise ValueError("--weight-type says how to read --weights, which were not given.")
     if arguments.known and (arguments.no_report or (is_folder and arguments.method == "em")):
         raise ValueError("--known is for the report, which this run does not write. Use --exclude for that column.")
     if arguments.scheduler and not is_folder:
@@ -120,37 +121,38 @@ def _bayesian(arguments: Namespace, source: Source) -> "BayesianGaussianMixture"
 
 
 def _search(arguments: Namespace, source: Source) -> Search:
-    with warnings.catch_warnings(record=True) as caught:
-        search = select(
+    with quietly():  # The notes are printed with the answer.
+        return select(
             source.data,
-            chain.from_iterable(arguments.em_components),
+            arguments.em_components and chain.from_iterable(arguments.em_components),
             arguments.em_structures,
             arguments.criterion,
             arguments.seed,
             sample_weight=source.weights,
+            weight_type=arguments.weight_type,
             noise=arguments.noise,
             prior="conjugate" if arguments.em_prior else None,
             max_iter=arguments.em_max_iter,
             n_jobs=arguments.jobs,
         )
-    for warning in caught:
-        if str(warning.message) not in (*search.notes, *search.best.notes_):  # The notes are printed with the answer.
-            tell(f"warning: {warning.message}")
-    return search
 
 
 def _fit_bayesian(bayes: "BayesianGaussianMixture", arguments: Namespace, source: Source, search: Search) -> None:
     if arguments.structure == "best":
         bayes.set_params(covariance_type=search.best.structure_)
-    if arguments.weight_prior == "dirichlet_distribution" and arguments.components is None:
-        bayes.set_params(n_components=len(search.best.weights_))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The diagnostics are printed in full.
+    if arguments.components is None:
+        count = search.best.n_clusters_
+        if arguments.weight_prior == "dirichlet_distribution":
+            bayes.set_params(n_components=count)
+        elif count >= bayes.n_components:  # The truncation would cut the count off.
+            bayes.set_params(n_components=count + 5)
+    with quietly():  # The diagnostics are printed in full.
         bayes.fit(source.data)
 
 
 def _size_of_results(arguments: Namespace, source: Source, bayes: "BayesianGaussianMixture | None") -> int:
     """A generous estimate of the bytes that the results will take."""
-    d, clusters = len(source.columns), max(span[-1] for span in arguments.em_components)
+    d, clusters = len(source.columns), max(span[-1] for span in arguments.em_components or [FIRST_COUNTS])
     per_row, fixed = 60 + 9 * clusters, 5_000_000 + 40 * clusters * d * d
     if bayes is not None:
         per_row += 80 + 8 * d + 27 * bayes.n_components

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.cli.source import Source
+from bayesmix.core.notices import quietly
 
 _SHOWN = 10
 
@@ -21,12 +22,14 @@ def membership_blocks(
         values = block.to_numpy(float, na_value=np.nan)
         main: dict[str, Any] = {}
         detail: dict[str, Any] = {}
-        if "em" in fits:
-            _add_em(fits["em"], values, main, detail)
-        if "bayes" in fits:
-            _add_bayes(fits["bayes"], values, ci_prob, main, detail)
+        with quietly():  # Atypical rows have a column.
+            if "em" in fits:
+                _add_em(fits["em"], values, main, detail)
+            if "bayes" in fits:
+                _add_bayes(fits["bayes"], values, ci_prob, main, detail)
         if density:
             main |= {f"{name}_log_density": fit.score_samples(values) for name, fit in fits.items()}
+            main["atypical"] = np.any([fit.atypical(values) for fit in fits.values()], axis=0)
         numbers = {"row": np.arange(len(block)) + done + 1}
         table = pd.DataFrame(numbers | main | {"missing_cells": np.isnan(values).sum(axis=1)} | detail).round(6)
         if name := source.found.id_column:

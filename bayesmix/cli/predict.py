@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bayesmix.cli.folder import FITS, at_rest, version_of
 from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.memberships import membership_blocks
@@ -37,7 +39,13 @@ def run(arguments: Namespace) -> int:
         raise ValueError(f"--columns must follow the fit's order, {listed(names)}. Leave it out to match by name.")
     for line in source.describe():
         tell(line)
-    blocks = membership_blocks(source, fits, arguments.ci_prob, density=True)
+    atypical = []
+
+    def counted(block: pd.DataFrame) -> pd.DataFrame:
+        atypical.append(block["atypical"].sum())
+        return block
+
+    blocks = map(counted, membership_blocks(source, fits, arguments.ci_prob, density=True))
     if arguments.out:
         before = version_of(real_path(arguments.out))
         try:
@@ -51,6 +59,11 @@ def run(arguments: Namespace) -> int:
             sys.stdout.reconfigure(encoding="utf-8")
         with reader_may_leave():
             stream_csv(blocks, sys.stdout)
+    if far := sum(atypical):
+        tell(
+            f"warning: {far:,} of {source.n_rows:,} rows are atypical, far from every cluster, so their memberships "
+            "mean little. Check their units and values; the column 'atypical' marks them."
+        )
     if all(fit.converged_ for fit in fits.values()):
         return OK
     tell("The saved fit did NOT converge, so do not rely on these results.")

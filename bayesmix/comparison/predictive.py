@@ -22,7 +22,8 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import as_frame, caveat_of, is_mixture, rows_for, unwrapped
 from bayesmix.core.arguments import check_integer, generator
-from bayesmix.core.notices import quietly, warn
+from bayesmix.core.isolation import isolated
+from bayesmix.core.notices import warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.tables import read_table
 
@@ -62,6 +63,7 @@ def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
         return float(np.nan_to_num(array_stats.ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
 
 
+@isolated
 def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bool) -> tuple[ELPDDataLOO, list[str]]:
     """`loo` for the fitted rows in the order of ``values``, with NaN for those with no cell, and ArviZ's warnings."""
     shape = fit.idata_["posterior"]["n_clusters"].shape
@@ -150,6 +152,7 @@ class CrossValidation:
         )
 
 
+@isolated
 def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True) -> CrossValidation:
     """Refit a mixture without each fold of the rows, and add up the log densities of the rows held out.
 
@@ -178,7 +181,7 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
     with progress_bar("Cross-validation", folds, progress) as advance:
         for fold, seed in enumerate(rng.integers(2**31, size=folds).tolist()):
             if (held := fold_of == fold).any():
-                with quietly():  # Counted, and said once below.
+                with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
                     refit = clone(template).set_params(random_state=seed).fit(table[~held & (fold_of >= 0)])
                 pointwise[held], unconverged = refit.score_samples(table[held]), unconverged + (not refit.converged_)
             advance()

@@ -12,6 +12,7 @@ from bayesmix.comparison.clusterings import as_frame
 from bayesmix.comparison.display import Printed, Section
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_integer
+from bayesmix.core.isolation import isolated
 from bayesmix.core.labels import listed
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
@@ -47,6 +48,7 @@ class Ranking(Printed):
         return [Section(title, self.table, tuple(self.notes))]
 
 
+@isolated
 def compare_structures(
     X: Any,
     covariance_types: str | Iterable[str] | None = None,

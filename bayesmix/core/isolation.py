@@ -148,7 +148,7 @@ def own_warning_filters() -> Iterator[None]:
 
 
 def isolated[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """Run a function under `own_warning_filters`. This adds one to the ``stacklevel`` that its warnings need."""
+    """Run a function under `own_warning_filters`."""
 
     @wraps(function)
     def run(*args: P.args, **keywords: P.kwargs) -> T:

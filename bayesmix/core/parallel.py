@@ -10,7 +10,6 @@ import joblib
 from joblib.parallel import ThreadingBackend, get_active_backend
 
 from bayesmix.core.arguments import worker_count
-from bayesmix.core.interrupts import check_interrupt as check_interrupt
 from bayesmix.core.interrupts import this_thread
 from bayesmix.core.isolation import isolated
 

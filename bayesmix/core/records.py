@@ -192,7 +192,8 @@ class Mixture(NamedTuple):
 
     def map(self, function: Callable[[np.ndarray], np.ndarray], noise: Noise | None = None) -> Self:
         """A function of each of the `arrays`, with this noise."""
-        return self._make([*(function(array) for array in self.arrays), noise])
+        weights, means, covariances, sizes = (function(array) for array in self.arrays)
+        return type(self)(weights, means, covariances, sizes, noise)
 
     def take(self, draws: Any, components: Any = slice(None)) -> Self:
         """Some of the draws, and some of their components."""

@@ -28,7 +28,7 @@ def read_weights(sample_weight: Any, X: Any, partial: bool = False) -> np.ndarra
         weights = np.array(np.asarray(sample_weight), dtype=float)
     except (TypeError, ValueError):
         raise ValueError("sample_weight must hold numbers, one for each row.") from None
-    if weights.shape != (n := len(X),):
+    if weights.shape != (n := len(np.asarray(X) if labels is None else labels),):
         raise ValueError(f"sample_weight must have shape ({n},), one for each row; got {weights.shape}.")
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = bad.argmax() if labels is None else labels[bad.argmax()]

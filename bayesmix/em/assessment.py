@@ -88,6 +88,6 @@ def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     smallest = best.mixture[: cell.k, 0].min() * problem.n
     if data.remote and not problem.noisy:
         notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
-    elif status == "ok" and cell.k > 1 and smallest < problem.min_rows(cell.structure, cell.k) * problem.row:
+    elif status == "ok" and smallest < min(problem.min_rows(cell.structure, cell.k) * problem.row, 0.05 * problem.n):
         notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")
     return status, notes

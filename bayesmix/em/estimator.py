@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.data import Data
+from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.outliers import SHARES, exceeded, surprise
 from bayesmix.core.parallel import workers
@@ -134,6 +135,7 @@ class GaussianMixture(FittedEstimate):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @isolated
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture.
 
@@ -181,7 +183,7 @@ class GaussianMixture(FittedEstimate):
         numbered = labels is not None or any(part is not None for part in given)
         if given.means is not None:
             cell, verdict = fit_from_parameters(problem, cell, starts[0], self.n_jobs)
-            return self.adopt(problem, cell, problem.survey, verdict, numbered)
+            return self._adopt(problem, cell, problem.survey, verdict, numbered)
         if also is not None:
             starts = np.concatenate([Given.of(also, data).override(starts[:1], k, problem.d), starts])
         on_sample = labels is None and k > 1 and (count > 1 or rows.count > _WORTH_A_SAMPLE)
@@ -195,7 +197,7 @@ class GaussianMixture(FittedEstimate):
             cell, verdict = fit_cell(problem, cell, starts, on_sample, counted, self.n_jobs)
         if count > 1 and not numbered and also is None:
             cell = with_peaks(problem, cell, self.n_jobs)
-        return self.adopt(problem, cell, problem.survey, verdict, numbered)
+        return self._adopt(problem, cell, problem.survey, verdict, numbered)
 
     def _read_start(
         self, X: Any, data: Data, k: int, earlier: Mixture | None
@@ -213,7 +215,7 @@ class GaussianMixture(FittedEstimate):
             raise ValueError("labels_init cannot be used with a Dask collection. Give means_init.")
         return given, read_labels(self.labels_init, X, data, k)
 
-    def adopt(self, problem: Problem, cell: Cell, survey: Chunk, verdict: int = SOUND, numbered: bool = False) -> Self:
+    def _adopt(self, problem: Problem, cell: Cell, survey: Chunk, verdict: int = SOUND, numbered: bool = False) -> Self:
         """Take a fitted cell's best solution, whose order is kept if it is `numbered`.
 
         `survey` holds rows that stand for the fitted ones, and `verdict` is that of plain maximum likelihood.
@@ -228,4 +230,4 @@ class GaussianMixture(FittedEstimate):
         self.status_, self.notes_ = assess(problem, cell, verdict)
         self.converged_, (columns, weights) = self.status_ == "ok", survey.arrays()
         cuts = exceeded(surprise(mixture, mixture, columns.T), SHARES, weights)
-        return self.restore(problem.data.header, problem.data.transform.inverse_mixture(mixture), cuts)
+        return self._restore(problem.data.header, problem.data.transform.inverse_mixture(mixture), cuts)

@@ -40,7 +40,7 @@ class FittedEstimate(MixtureEstimator):
     status_: str
     notes_: list[str]
 
-    def restore(self, header: Header, mixture: Mixture, outlier_cuts: np.ndarray) -> Self:
+    def _restore(self, header: Header, mixture: Mixture, outlier_cuts: np.ndarray) -> Self:
         """Become fitted, with this estimate in the user's units and the surprise that shares of its rows exceed."""
         self.outlier_cuts_, self.n_clusters_, self.approximate_ = outlier_cuts, mixture.weights.shape[1], False
         self._set_mixture(header, mixture, mixture)

@@ -101,6 +101,7 @@ class Problem:
             noise = check_number("noise (True, False or the noise component's volume)", noise)
         self.full, self.n, self.count = full, rows.n, rows.count
         self.row = min(rows.n / rows.count, 1.0) * weighting.design_effect  # The weight that is one row of evidence
+        self._heaviest = np.sort(data.weights)[::-1][: d + 2].cumsum() if weighting.reading == "sampling" else _NONE
         self.variances, self.typical = (data.deviations / scale) ** 2, data.typical / scale
         self.steps, self.floors = (data.resolution / scale) ** 2, (1e-7 * self.typical) ** 2
         size = max(min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + 1), 50_000))
@@ -182,6 +183,8 @@ class Problem:
             columns = self.d  # With fewer rows there is a direction, which the axes can turn to, with no spread at all.
         if "V" not in structure.code and self.n / self.row >= 2 * k * (columns + 1.5):
             columns = 0  # A component has only its mean, and the shared covariance has rows enough.
+        if len(self._heaviest):  # A component must weigh more than so few of the heaviest rows could.
+            return float(np.interp(columns + 0.5, range(len(self._heaviest)), self._heaviest)) / self.row
         return columns + 1.5
 
     def model(self, structure: Structure, k: int, mode: Mode, rows: Rows) -> Model:

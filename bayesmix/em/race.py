@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.core.parallel import Mapper, check_interrupt
+from bayesmix.core.interrupts import check_interrupt
+from bayesmix.core.parallel import Mapper
 from bayesmix.core.records import Factored
 from bayesmix.em import loop
 from bayesmix.em.loop import FAILED, OBJECTIVE, OUTCOME, PASSES, RUNNING, VERDICT, Runs

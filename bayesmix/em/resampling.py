@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_components, check_integer, check_number, generator, tails
+from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.predictor import Predictor
@@ -146,7 +147,7 @@ def _resample(
         return refit
     k, (old, new) = fit.n_clusters_, (Predictor(model.mixture_).probabilities(values) for model in (fit, refit))
     order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
-    refit.restore(refit.header_, refit.mixture_.take(slice(None), order), refit.outlier_cuts_)
+    refit._restore(refit.header_, refit.mixture_.take(slice(None), order), refit.outlier_cuts_)
     shared = np.zeros((old.shape[1], new.shape[1]))
     np.add.at(shared, (old.argmax(axis=1), new.argmax(axis=1)), 1)
     either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
@@ -171,6 +172,7 @@ def _replicate(
     return [result for result in results if not isinstance(result, str)], failures
 
 
+@isolated
 def bootstrap(
     fit: GaussianMixture,
     X: Any,
@@ -254,6 +256,7 @@ def _simulate(
     return max(2 * (likelihoods[1] - likelihoods[0]), 0.0)
 
 
+@isolated
 def bootstrap_lrt(
     X: Any,
     covariance_type: str = "full",

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.data import count_distinct
+from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
@@ -94,6 +95,7 @@ class Search:
         return self.summary()._repr_html_()
 
 
+@isolated
 def select(
     X: Any,
     n_components: int | Iterable[int] | None = None,
@@ -190,7 +192,7 @@ def select(
 
 
 def _estimator(problem: Problem, survey: Chunk, options: dict[str, Any], cell: Cell) -> GaussianMixture:
-    return GaussianMixture(cell.k, cell.structure.code, **options).adopt(problem, cell, survey)
+    return GaussianMixture(cell.k, cell.structure.code, **options)._adopt(problem, cell, survey)
 
 
 def _listed(name: str, value: Any) -> list[Any]:

@@ -171,7 +171,7 @@ def _em_fit(tree: xr.DataTree) -> GaussianMixture:
     for name in set(_EM_RESULTS) - {"noise_weight"}:
         setattr(fit, f"{name}_", results[name])
     header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
-    return fit.restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
+    return fit._restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
 
 
 def _upgrade_format_1(tree: xr.DataTree) -> None:
@@ -180,7 +180,7 @@ def _upgrade_format_1(tree: xr.DataTree) -> None:
         tree.attrs["results"] = json.dumps(json.loads(tree.attrs["results"]) | {"weight_type": None})
         mixture = _em_mixture(tree)  # Nothing is known of the fitted rows, so rows from the fit stand for them.
         rows = simulate(mixture, 0, 20_000, np.random.default_rng(0))[0]
-        tree["em"]["outlier_cuts"] = "share", exceeded(surprise(mixture, mixture, rows), SHARES)
+        tree["em"]["outlier_cuts"] = xr.Variable("share", exceeded(surprise(mixture, mixture, rows), SHARES))
     else:
         tree.attrs["priors"] = json.dumps(json.loads(tree.attrs["priors"]) | {"dithered": False})
     if "variational" in tree:

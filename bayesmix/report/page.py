@@ -9,11 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bayesmix import __version__
 from bayesmix.comparison.display import counted
+from bayesmix.core.isolation import isolated
 from bayesmix.files.writing import PathLike, atomic_path
 from bayesmix.report import exhibits, wording
 from bayesmix.report.analysis import Analysis
 
 
+@isolated
 def write_report(
     path: PathLike,
     X: Any,

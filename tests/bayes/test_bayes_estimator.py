@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from bayesmix import BayesianGaussianMixture, GaussianMixture
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.core.compiled import compilations
-from bayesmix.posterior.records import Draws
+from bayesmix.core.records import Mixture
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def log_parts(draws, row):
 
 
 def test_memberships_and_density_match_scipy(fit, frame):
-    draws = Draws.of(fit.idata_["posterior"])
+    draws = Mixture.of(fit.idata_["posterior"])
     parts = log_parts(draws, frame.to_numpy()[3])
     shares = softmax(parts[draws.counts == 2, :2], axis=1)
     table = fit.membership(ci_prob=0.8)
@@ -95,7 +95,7 @@ def test_the_model_is_a_pymc_model(fit, frame):
     drawn = pm.sample_prior_predictive(2, model=model, random_seed=0, **options)
     assert drawn["prior_predictive"]["x"].shape == (1, 2, 100, 2)
     first = drawn["prior"].to_dataset().isel(chain=[0], draw=[0]).assign(sizes=lambda draw: draw["weights"])
-    expected = sum(logsumexp(log_parts(Draws.of(first), row)) for row in frame.dropna(how="all").to_numpy())
+    expected = sum(logsumexp(log_parts(Mixture.of(first), row)) for row in frame.dropna(how="all").to_numpy())
     logp = model.compile_logp(model["x"], mode=INTERPRETED)
     assert logp({"parameters": first["parameters"].to_numpy()[0, 0]}) == pytest.approx(expected, rel=1e-6)
     assert isinstance(fit.model_, pm.Model)
@@ -124,7 +124,7 @@ def test_predictive_draws_resemble_the_data(fit, frame):
 
 
 def test_similarity_is_the_chance_of_sharing_a_cluster(fit, frame):
-    draws = Draws.of(fit.idata_["posterior"])
+    draws = Mixture.of(fit.idata_["posterior"])
     first, second = (softmax(log_parts(draws, frame.to_numpy()[row]), axis=1) for row in (3, 70))
     found = fit.similarity_matrix(frame.iloc[[3, 70]], draws=1200)[0, 1]
     assert found == pytest.approx((first * second).sum(axis=1).mean(), abs=4 * 0.5 / 1200**0.5)

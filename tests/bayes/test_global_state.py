@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -9,6 +10,7 @@ import pymc as pm
 import pytensor
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
 
 from bayesmix import BayesianGaussianMixture
 from bayesmix.bayes.ops import INTERPRETED
@@ -81,3 +83,15 @@ def test_an_interrupted_fit_raises_keyboard_interrupt_and_spoils_no_later_one(in
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert_array_equal(draws(inference), expected)
+
+
+def test_fits_in_threads_silence_no_other_thread_and_leave_no_setting_behind():
+    draws("nuts")
+    with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(4) as pool:
+        before, given = (list(warnings.filters), threadpool_info()), 0
+        running = [pool.submit(draws, kind) for kind in 2 * ["nuts", "advi"]]
+        while wait(running, 0.0005).not_done:
+            warnings.warn("the user's own", (UserWarning, RuntimeWarning)[given % 2], stacklevel=1)
+            given += 1
+        assert all(fit.result().size for fit in running) and (warnings.filters, threadpool_info()) == before
+    assert sum("user's own" in str(warning.message) for warning in caught) == given

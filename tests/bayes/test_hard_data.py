@@ -5,6 +5,7 @@ import pytest
 from bayes_support import quick, two_groups
 from sklearn.metrics import adjusted_rand_score
 
+from bayesmix import GaussianMixture
 from bayesmix.core.structures import CODES
 
 
@@ -74,3 +75,33 @@ def test_random_shapes_scales_and_missing_cells(seed):
     assert np.isfinite(fit.impute()).all()
     np.testing.assert_allclose(fit.predict_proba().sum(axis=1), 1)
     assert (np.diagonal(fit.full_covariances_[0]) > 1e-3 * np.nanvar(rows, axis=0)).all()
+
+
+@pytest.mark.parametrize("inference", ["nuts", "advi"])
+@pytest.mark.parametrize("rounded", [0, 1])
+def test_missing_cells_are_not_charged_for_rounding(inference, rounded):
+    """One column is mostly missing. Either one may be rounded, and adds its own rounding variance and no more."""
+    rows = np.random.default_rng(0).multivariate_normal([0, 0], [[1.5, 1.2], [1.2, 1.5]], 2000)
+    rows[:, rounded], rows[200:, 0] = rows[:, rounded].round(), np.nan
+    fit = quick(1, inference=inference).fit(rows)
+    expected = GaussianMixture().fit(rows).covariances_[0] + np.diag(np.arange(2) == rounded) / 12
+    # Within a posterior standard deviation of the sparse column's variance
+    assert np.abs(fit.covariances_[0] - expected).max() < 1.5 * np.sqrt(2 / 200)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_advi_finds_clear_groups_where_bic_finds_one_full_covariance(seed):
+    groups = np.arange(300) % 3
+    rows = np.random.default_rng(seed).normal(size=(300, 20)) + 8 / 2**0.5 * np.eye(3, 20)[groups]
+    fit = quick(inference="advi", random_state=seed).fit(rows)
+    assert adjusted_rand_score(groups, fit.predict()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inference", ["nuts", "advi"])
+def test_a_narrow_peak_among_many_rows_is_a_cluster(inference):
+    groups, centres = np.repeat([0, 1, 2], [10_000, 10_000, 200]), np.array([[0, 0], [10, 0], [0, 0.5]])
+    rows = np.random.default_rng(1).normal(size=(20_200, 2)) * np.array([1, 1, 0.05])[groups, None] + centres[groups]
+    fit = quick(inference=inference, draws=500, tune=300).fit(rows)
+    assert fit.converged_
+    assert fit.n_clusters_proba_[3] > 0.9

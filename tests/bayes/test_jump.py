@@ -9,6 +9,7 @@ from bayes_support import MODELS, log_evidence
 from scipy.special import betaln, gammaln, logsumexp, softmax
 
 from bayesmix.bayes.coordinates import to_mixtures, to_vector
+from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.jump import jump
 from bayesmix.bayes.modes import modes_of
 from bayesmix.bayes.starts import rows_of
@@ -83,8 +84,7 @@ def drift(priors, n, replicates, rng):
     prior, changes = priors.record(), []
     for _ in range(replicates):
         vector = to_vector(prior, draw_from_prior(prior, rng))
-        log_weights, means, covariances, _ = (part[0] for part in to_mixtures(prior, vector[None]))
-        rows, labels = simulate(np.exp(log_weights), means, covariances, n, rng)
+        rows, labels = simulate(mixture_of(prior, vector[None], np.ones((1, prior.slots)))[0], 0, n, rng)
         columns = rows.T.copy()
         columns[: prior.d - 1, 0] = np.nan
         sizes, modes = np.bincount(labels, minlength=prior.slots).astype(float), some_modes(columns)

@@ -182,6 +182,30 @@ def test_weights_equal_repeated_rows(table):
     assert bm.load("weighted/em.nc").bic() == pytest.approx(bm.load("repeated/em.nc").bic(), abs=0.01)
 
 
+@pytest.mark.parametrize(("options", "reading"), [([], "sampling"), (["--weight-type", "frequency"], "frequency")])
+def test_the_reading_of_weights_is_said_and_can_be_chosen(table, capsys, options, reading):
+    weights = np.random.default_rng(1).uniform(1, 3, len(table))
+    table.assign(w=weights).to_csv("weighted.csv", index=False)
+    main(["fit", "weighted.csv", "--weights", "w", "--out", "out", *QUICK_EM, *options])
+    assert f"read as {reading[:7]}" in capsys.readouterr().out
+    assert bm.load("out/em.nc").n_samples_ == pytest.approx(80 if reading == "sampling" else weights.sum())
+
+
+def test_predict_marks_and_counts_atypical_rows(table, capsys):
+    main(["fit", "table.csv", "--out", "out", *QUICK_EM])
+    table.assign(y=table["y"].mask(table.index >= 77, 1000 * table["y"])).to_csv("new.csv", index=False)
+    assert main(["predict", "out", "new.csv", "--out", "scored.csv"]) == 0
+    assert capsys.readouterr().err.count("3 of 80 rows are atypical") == 1
+    assert pd.read_csv("scored.csv")["atypical"].tolist() == [False] * 77 + [True] * 3
+
+
+def test_many_groups_widen_the_search_and_the_truncation(table):
+    x = np.random.default_rng(0).normal(size=240) + 30 * (np.arange(240) % 12)
+    pd.DataFrame({"x": x}).to_csv("many.csv", index=False)
+    main(["fit", "many.csv", "--out", "out", "--seed", "0", "--no-report", "--draws", "50", "--tune", "100"])
+    assert bm.load("out/em.nc").n_components == 12 < bm.load("out/bayes.nc").n_components
+
+
 def test_a_folder_of_parquet_files_gives_the_single_files_result(table, tmp_path, capsys):
     (tmp_path / "parts").mkdir()
     for number, first in enumerate(range(0, 80, 20)):

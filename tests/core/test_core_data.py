@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from bayesmix import GaussianMixture
 from bayesmix.core.data import prepare
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.structures import CODES, resolve
@@ -28,10 +29,10 @@ def test_parameter_counts():
 def test_scaling_can_be_undone_and_leaves_the_input_alone(frame, code):
     X = np.asfortranarray(frame * [1, 10, 100] + 7)
     original, data = X.copy(), prepare(X, code)
-    assert_allclose(data.center + data.scale * data.columns.T, original)
+    assert_allclose(data.transform.inverse(data.columns.T), original)
     assert (original == X).all()
     assert_allclose(data.columns.var(axis=1).mean(), 1)
-    assert len(set(data.scale)) == (3 if code == "VVV" else 1)
+    assert len(set(data.transform.scale)) == (3 if code == "VVV" else 1)
 
 
 def spoil(frame, value):
@@ -64,6 +65,45 @@ def test_bad_data_are_refused_by_name(frame, change, message):
         prepare(change(frame), "VVV")
 
 
+def derived(kind):
+    rng = np.random.default_rng(0)
+    shares, items = 100 * rng.dirichlet([9, 5, 3], 300), rng.integers(1, 6, (300, 4))
+    lengths, sides = rng.normal([20, 50, 9], [3, 5, 2], (300, 3)), np.arange(300) % 2
+    return {
+        "whole percentages": shares.round(),
+        "one decimal, in single precision": shares.round(1).astype("f4"),
+        "four decimals": shares.round(4),
+        "cut off": np.floor(10 * shares) / 10,
+        "few rows": shares[:20].round(1),
+        "holes": np.where(rng.random(shares.shape) < 0.1, np.nan, shares.round(1)),
+        "four significant digits": np.char.mod("%.4g", np.c_[lengths, lengths.sum(axis=1)]).astype(float),
+        "other units": np.c_[lengths, 1.8 * lengths[:, 0] + 32].round(1),
+        "mean of ratings": np.c_[items, items.mean(axis=1).round(1)],
+        "a total measured by itself": np.c_[lengths, lengths.sum(axis=1) + rng.normal(0, 0.2, 300)].round(1),
+        "a column that marks far groups": np.c_[lengths[:, 0] + 100 * sides, sides],
+        "ratings that mostly agree": np.c_[items[:, 0], np.where(rng.random(300) < 0.9, items[:, 0], items[:, 1])],
+    }[kind]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("whole percentages", "one decimal, in single precision", "four decimals", "cut off", "few rows", "holes"),
+        *("four significant digits", "other units", "mean of ratings"),
+    ],
+)
+def test_columns_that_are_dependent_up_to_rounding_are_refused(kind):
+    with pytest.raises(ValueError, match=f"'x{derived(kind).shape[1] - 1}' is collinear: up to rounding"):
+        prepare(derived(kind), "VVV")
+
+
+@pytest.mark.parametrize(
+    "kind", ["a total measured by itself", "a column that marks far groups", "ratings that mostly agree"]
+)
+def test_a_close_relation_is_not_a_dependence(kind):
+    assert not prepare(derived(kind), "VVV").collinear
+
+
 def test_too_few_distinct_rows(frame):
     with pytest.raises(ValueError, match="only 4 distinct rows"):
         prepare(frame[:4].to_numpy().repeat(50, axis=0), "VVV", n_components=5)
@@ -72,7 +112,7 @@ def test_too_few_distinct_rows(frame):
 @pytest.mark.parametrize("weights", [[1, 2], [-1] + [1] * 59, [np.nan] * 60, [0] * 60, ["a"] * 60])
 def test_bad_weights(frame, weights):
     with pytest.raises(ValueError, match="sample_weight"):
-        prepare(frame, "VVV", weights)
+        GaussianMixture().fit(frame, sample_weight=weights)
 
 
 def test_a_far_row_is_an_outlier_and_not_a_linear_relation(frame):

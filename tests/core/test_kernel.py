@@ -8,8 +8,9 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from bayesmix.core import linalg
-from bayesmix.core.kernel import accumulate, log_densities, sweep
+from bayesmix.core.kernel import accumulate, kernel_pass
 from bayesmix.core.missing import conditionals
+from bayesmix.core.records import NO_OFFSETS, Chunk, Factored, RowTerms, noise_offsets
 from bayesmix.core.simd import exp
 
 NONE = np.zeros(0)
@@ -26,72 +27,84 @@ def problem(n, d, k, diagonal=False, missing=False):
     return X, rng.normal(size=k), means, covariances, factors
 
 
-def by_blocks(x, mean, covariance):
-    """Marginal log density, filled row and conditional covariance, from the partitioned covariance."""
+def by_blocks(x, mean, covariance, rounding):
+    """Marginal log density, filled row and conditional covariance, from the partitioned covariance.
+
+    All three are averaged over errors of the given variances in the observed cells.
+    """
     seen = ~np.isnan(x)
     if not seen.any():
         return 0.0, mean, covariance
     part = covariance[np.ix_(seen, seen)]
     gain = covariance[:, seen] @ np.linalg.inv(part)
-    density = multivariate_normal.logpdf(x[seen], mean[seen], part)
-    return density, mean + gain @ (x - mean)[seen], covariance - gain @ covariance[seen]
+    density = multivariate_normal.logpdf(x[seen], mean[seen], part) - np.diag(np.linalg.inv(part)) @ rounding[seen] / 2
+    spread = covariance - gain @ covariance[seen] + gain * rounding[seen] @ gain.T
+    return density, mean + gain @ (x - mean)[seen], spread
 
 
+@pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("missing", [False, True])
 @pytest.mark.parametrize("diagonal", [False, True])
 @pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (33, 2, 3), (256, 3, 2), (300, 4, 2), (70, 9, 3), (9, 70, 2)])
-def test_statistics_match_scipy(n, d, k, diagonal, missing):
+def test_statistics_match_scipy(n, d, k, diagonal, missing, plain):
     X, log_weights, means, covariances, factors = problem(n, d, k, diagonal, missing)
-    parts = [[by_blocks(x, m, c) for x in X] for m, c in zip(means, covariances, strict=True)]
+    rounding, offsets = (not plain) * (np.arange(d) % 3 != 1) / 5, np.sin(np.arange(k * n)).reshape(k, n)
+    parts = [[by_blocks(x, m, c, rounding) for x in X] for m, c in zip(means, covariances, strict=True)]
     densities, filled, spread = (np.array([[row[i] for row in part] for part in parts]) for i in range(3))
-    densities += log_weights[:, None]
+    densities += log_weights[:, None] + (not plain) * offsets
     weights = np.arange(n) % 3 + 0.5
     shares = weights * np.exp(densities - logsumexp(densities, axis=0))
     deviations = filled - means[:, None]
     scatters = np.einsum("kn,knij->kij", shares, deviations[..., None] * deviations[..., None, :] + spread)
 
-    columns = X.T.copy()
-    assert_allclose(log_densities(columns, log_weights, means, factors, diagonal, missing), densities, atol=1e-10)
-    found = accumulate(columns, weights, log_weights, means, factors, diagonal, missing)
-    assert_allclose(found[0], weights @ logsumexp(densities, axis=0), atol=1e-9)
-    assert_allclose(found[1], shares.sum(axis=1), atol=1e-10)
-    assert_allclose(found[2], np.einsum("kn,kni->ki", shares, deviations), atol=1e-9)
-    assert_allclose(found[3], scatters * (np.eye(d) if diagonal else 1), atol=1e-9)
+    rows, terms = Chunk(X.T.copy(), weights, missing, 0, n), RowTerms(np.zeros(n), np.zeros((k, n)))
+    mixture = Factored(log_weights, means, factors, diagonal, NONE if plain else rounding)
+    found = kernel_pass(rows, mixture, offsets := NO_OFFSETS if plain else offsets, terms, True)
+    assert_allclose(terms.log_densities, logsumexp(densities, axis=0), atol=1e-10)
+    assert_allclose(terms.responsibilities, shares, atol=1e-10)
+    assert_allclose(found.log_likelihood, weights @ logsumexp(densities, axis=0), atol=1e-9)
+    assert_allclose(found.counts, shares.sum(axis=1), atol=1e-10)
+    assert_allclose(found.sums, np.einsum("kn,kni->ki", shares, deviations), atol=1e-9)
+    assert_allclose(found.scatters, scatters * (np.eye(d) if diagonal else 1), atol=1e-9)
     if diagonal:
-        narrow = np.diagonal(factors, axis1=1, axis2=2)[..., None].copy()
-        assert_allclose(
-            accumulate(columns, weights, log_weights, means, narrow, True, missing)[3] * np.eye(d), found[3]
-        )
-    gaps = np.isnan(X[-1])
-    slopes, covariance = conditionals(np.linalg.inv(covariances[0]), gaps)
-    assert_allclose(means[0, gaps] + slopes @ (X[-1] - means[0])[~gaps], filled[0, -1, gaps], atol=1e-10)
-    assert_allclose(covariance, spread[0, -1][np.ix_(gaps, gaps)], atol=1e-10)
+        narrow = mixture._replace(factors=np.diagonal(factors, axis1=1, axis2=2)[..., None].copy())
+        assert_allclose(accumulate(rows, narrow, offsets).scatters * np.eye(d), found.scatters)
+    if plain:
+        gaps = np.isnan(X[-1])
+        slopes, variances = conditionals(np.linalg.inv(covariances[0]), gaps)
+        assert_allclose(means[0, gaps] + slopes @ (X[-1] - means[0])[~gaps], filled[0, -1, gaps], atol=1e-10)
+        assert_allclose(variances, np.diag(spread[0, -1])[gaps], atol=1e-10)
+
+
+def statistics(X, log_weights, means, factors):
+    return accumulate(Chunk.of(X.T.copy()), Factored(log_weights, means, factors, False, NONE), NO_OFFSETS)
 
 
 @pytest.mark.parametrize("log_weight", [-np.inf, -1e300, -2000.0])
 def test_a_component_without_weight_changes_nothing(log_weight):
     X, log_weights, means, _, factors = problem(50, 3, 3)
     log_weights[0] = log_weight
-    found = accumulate(X.T.copy(), NONE, log_weights, means, factors, False, False)
-    expected = accumulate(X.T.copy(), NONE, log_weights[1:], means[1:], factors[1:], False, False)
+    found = statistics(X, log_weights, means, factors)
+    expected = statistics(X, log_weights[1:], means[1:], factors[1:])
     assert_allclose(found[0], expected[0])
-    assert not any(part[0].any() for part in found[1:])
+    assert not any(part[0].any() for part in found[2:])
 
 
 @pytest.mark.parametrize("k", [0, 1])
 def test_a_broken_factor_gives_nan(k):
     X, log_weights, means, _, factors = problem(50, 3, 2)
     factors[k] = np.nan
-    assert np.isnan(accumulate(X.T.copy(), NONE, log_weights, means, factors, False, False)[0])
+    assert np.isnan(statistics(X, log_weights, means, factors)[0])
 
 
-def test_the_uniform_component_is_marginalised_over_missing_cells():
-    X, log_weights, means, _, factors = problem(40, 3, 2, missing=True)
-    log_widths, columns = np.log([3.0, 5.0, 7.0]), X.T.copy()
-    gaussians = log_densities(columns, log_weights, means, factors, False, True)
-    expected = np.vstack([gaussians, -1 - ~np.isnan(X) @ log_widths])[:, 5:]
-    arguments = np.append(log_weights, -1), means, factors, False, True, log_widths, np.zeros((0, 0))
-    log_likelihood, classification, *_ = sweep(columns, 5, 40, NONE, *arguments)
+@pytest.mark.parametrize("missing", [False, True])
+def test_the_uniform_component_is_marginalised_over_missing_cells(missing):
+    X, log_weights, means, covariances, factors = problem(40, 3, 2, missing=missing)
+    widths, rows = np.array([3.0, 5.0, 7.0]), Chunk(X.T.copy(), NONE, missing, 5, 40)
+    gaussians = [[by_blocks(x, m, c, np.zeros(3))[0] for x in X] for m, c in zip(means, covariances, strict=True)]
+    expected = np.vstack([gaussians + log_weights[:, None], -1 - ~np.isnan(X) @ np.log(widths)])[:, 5:]
+    mixture = Factored(np.append(log_weights, -1), means, factors, False, NONE)
+    log_likelihood, classification, *_ = accumulate(rows, mixture, noise_offsets(widths, 2, rows))
     assert_allclose([log_likelihood, classification], [logsumexp(expected, axis=0).sum(), expected.max(axis=0).sum()])
 
 

@@ -40,7 +40,7 @@ def test_every_structure_matches_mclust_and_keeps_its_constraint(iris, code):
     densities = sum(w * multivariate_normal(m, c).pdf(iris.data) for w, m, c in parts)
     assert_allclose(fit.score_samples(iris.data), np.log(densities), atol=1e-10)
     assert_allclose(fit.log_likelihood_, np.log(densities).sum())
-    assert (np.diff(fit.weights_) <= 0).all()
+    assert np.argsort(fit.means_[:, 2]).tolist() == [0, 1, 2]  # The species in alphabetical order
 
     C = fit.covariances_
     volumes = np.linalg.det(C) ** 0.25
@@ -59,6 +59,7 @@ def test_default_starts_reach_the_known_optima(iris, code, bic):
     fit = GaussianMixture(3, code, random_state=0).fit(iris.data)
     assert fit.bic(iris.data) <= bic
     assert fit.converged_
+    assert (np.diff(fit.weights_) <= 0).all()
     assert 2 <= fit.n_best_starts_ <= fit.n_starts_ == 10
 
 
@@ -96,8 +97,8 @@ def test_overlapping_groups_run_to_the_optimum(seed):
 def test_scikit_learn_names_give_its_results_in_its_shapes(spheres, name):
     theirs = mixture.GaussianMixture(2, covariance_type=name, reg_covar=0, tol=1e-12, random_state=0).fit(spheres[40:])
     start = {"weights_init": theirs.weights_, "means_init": theirs.means_, "precisions_init": theirs.precisions_}
-    order = np.argsort(-theirs.weights_)
-    for ours in GaussianMixture(2, name, random_state=0), GaussianMixture(2, name, **start):
+    by_weight = GaussianMixture(2, name, random_state=0), np.argsort(-theirs.weights_)
+    for ours, order in by_weight, (GaussianMixture(2, name, **start), [0, 1]):
         ours.fit(spheres[40:])
         for attribute in ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"):
             expected = getattr(theirs, attribute)

@@ -57,7 +57,8 @@ def test_columns_are_matched_by_name(spheres):
 
 
 def test_rows_far_from_every_component_still_get_probabilities(spheres):
-    assert_allclose(em(spheres).predict_proba([[1e300, 0, 0], [-1e6, 1e6, np.nan]]).sum(axis=1), 1)
+    with pytest.warns(UserWarning, match="2 of 2 rows are atypical"):
+        assert_allclose(em(spheres).predict_proba([[1e300, 0, 0], [-1e6, 1e6, np.nan]]).sum(axis=1), 1)
 
 
 @pytest.mark.parametrize("distance", [300, 1e5])
@@ -139,6 +140,7 @@ def test_real_groups_may_lie_on_one_level(spheres, groups):
         ("max_iter", None),
         ("noise", -1),
         ("reg_covar", -1),
+        ("weight_type", "survey"),
         ("init_params", "ward"),
         ("random_state", "seed"),
         ("n_jobs", 0),
@@ -154,7 +156,7 @@ def test_real_groups_may_lie_on_one_level(spheres, groups):
     ],
 )
 def test_wrong_arguments_are_named_before_any_compiled_code_runs(spheres, monkeypatch, name, value):
-    for target in ("rows.sweep", "starts.k_means", "starts.from_labels", "cells.iterate"):
+    for target in ("rows.accumulate", "starts.k_means", "starts.from_labels", "cells.iterate"):
         monkeypatch.setattr(f"bayesmix.em.{target}", None)
     with pytest.raises(ValueError, match=name):
         GaussianMixture(2).set_params(**{name: value}).fit(spheres)

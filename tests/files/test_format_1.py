@@ -21,8 +21,16 @@ def test_a_format_1_file_predicts_as_it_did(method):
     assert_allclose(fit.predict_proba(NEW_ROWS), expected["probabilities"], atol=1e-9)
     assert_allclose(fit.score_samples(NEW_ROWS), expected["log_densities"], atol=1e-9)
     assert fit.converged_ == expected["converged"]
+    strange = pd.DataFrame({"waiting": [80, 80], "eruptions": [4.3, 260]})
+    assert fit.outliers(strange).tolist() == fit.atypical(strange).tolist() == [False, True]
     assert "eruptions" in str(fit.summary())
     if method != "em":
         assert fit.diagnose().converged == expected["converged"]
         assert fit.approximate_ == (method == "advi")
         assert fit.membership()["row"].iloc[0] == pd.Timestamp("2021-03-01")
+
+
+@pytest.mark.parametrize("method", ["em", "nuts", "advi"])
+def test_a_format_1_file_can_be_saved_again(method, tmp_path):
+    bm.save(fit := bm.load(FOLDER / f"{method}.nc"), tmp_path / "fit.nc")
+    assert str(bm.load(tmp_path / "fit.nc").summary()) == str(fit.summary())

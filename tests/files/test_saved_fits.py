@@ -69,9 +69,22 @@ def test_an_em_fit_comes_back_whole(tmp_path, options, data):
     assert vars(loaded).keys() == vars(fit).keys()
     for name in vars(fit).keys() - fit.get_params().keys():
         np.testing.assert_equal(getattr(loaded, name), getattr(fit, name))
+    assert_array_equal(loaded.outliers(data, 0.13), fit.outliers(data, 0.13))
     assert_array_equal(loaded.predict_proba(data), fit.predict_proba(data))
     assert str(loaded.summary()) == str(fit.summary())
     assert loaded.fit(data).bic() == pytest.approx(fit.bic(), abs=0.01)
+
+
+def test_an_em_file_does_not_grow_with_the_rows(tmp_path):
+    for n in (100, 5000):
+        bm.save(bm.GaussianMixture().fit(np.random.default_rng(0).normal(size=(n, 2))), tmp_path / f"{n}.nc")
+    assert abs((tmp_path / "100.nc").stat().st_size - (tmp_path / "5000.nc").stat().st_size) < 100
+
+
+def test_labelled_arguments_keep_their_meaning(tmp_path):
+    means = pd.DataFrame([[80, 4.3], [55, 2.0]], columns=X.columns[::-1])
+    fit = bm.GaussianMixture(2, means_init=means, prior={"mean": means.mean(), "scale": X.cov().iloc[::-1]}).fit(X)
+    np.testing.assert_allclose(reloaded(fit, tmp_path).fit(X).means_, fit.means_)
 
 
 def test_a_bayesian_fit_comes_back_whole(tmp_path, bayes):

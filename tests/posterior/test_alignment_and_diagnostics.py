@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from bayesmix.core.predictor import Predictor
+from bayesmix.core.records import Mixture
 from bayesmix.posterior.alignment import align
-from bayesmix.posterior.diagnostics import diagnose_nuts
-from bayesmix.posterior.predictive import Predictor
-from bayesmix.posterior.records import Draws
+from bayesmix.posterior.diagnostics import diagnose_advi, diagnose_nuts
 
 
 def crossed_draws(n, rng):
@@ -17,7 +17,7 @@ def crossed_draws(n, rng):
     means = np.array([[0, 0], [0, 0], [0, 5], [0, 0]]) + rng.normal(size=(n, 4, 2)) * [[0.1], [0.1], [0.1], [30]]
     shapes = np.array([[[1, 0.8], [0.8, 1]], [[1, -0.8], [-0.8, 1]], np.eye(2), np.eye(2)])
     weights = rng.dirichlet([70, 65, 60, 0.01], n)
-    return Draws(weights, means, shapes * rng.gamma(50, 0.02, (n, 4, 1, 1)), np.tile([70, 65, 60, 0], (n, 1)))
+    return Mixture(weights, means, shapes * rng.gamma(50, 0.02, (n, 4, 1, 1)), np.tile([70, 65, 60, 0], (n, 1)))
 
 
 def test_alignment_undoes_any_switching():
@@ -38,12 +38,13 @@ def tree():
     dims = [("component",), ("component", "column"), ("component", "column", "column_bis"), ("component",)]
     posterior = {
         name: (lead + dim, values.reshape(4, 500, *values.shape[1:]))
-        for name, dim, values in zip(Draws._fields, dims, draws, strict=True)
+        for name, dim, values in zip(Mixture._fields[:4], dims, draws.arrays, strict=True)
     }
     posterior["n_clusters"] = lead, np.full((4, 500), 3)
     stats = {
         "log_likelihood": rng.normal(size=(4, 500)),
         "diverging": np.zeros((4, 500), bool),
+        "n_steps": np.tile(7 * (np.arange(500) % 10 == 0), (4, 1)),
         "last_size": np.zeros((4, 500)),
     }
     return xr.DataTree.from_dict(
@@ -70,7 +71,7 @@ def test_constant_draws_empty_components_and_brief_excursions_raise_no_alarm(tre
         ("posterior/n_clusters", np.s_[0], -1, "different modes"),
         ("sample_stats/log_likelihood", np.s_[:2], 20, "different modes"),
         ("posterior/n_clusters", np.s_[:, ::5], 1, "Raise n_components"),
-        ("sample_stats/diverging", np.s_[:, ::20], True, "diverged"),
+        ("sample_stats/diverging", np.s_[:, ::500], True, "4 of 200 NUTS transitions diverged"),
     ],
 )
 def test_each_fault_is_named(tree, variable, where, change, message):
@@ -87,6 +88,15 @@ def test_chains_are_not_extended_while_the_truncation_cuts_them_off(tree):
     assert not diagnose_nuts(tree, "dirichlet_process").slow_mixing
 
 
+@pytest.mark.parametrize(("draws", "verdict"), [(100, "above 0.5,"), (1000, "is close")])
+def test_pareto_k_is_judged_by_the_number_of_ratios(tree, draws, verdict):
+    start = {
+        name: ("start", [value]) for name, value in {"n_clusters": 3, "elbo": 0, "share": 1, "settled": True}.items()
+    }
+    tree["variational"] = xr.Dataset(start | {"elbo_path": ("step", [0.0]), "pareto_k": 0.6, "pareto_draws": draws})
+    assert verdict in diagnose_advi(tree, "dirichlet_distribution").notes[-1]
+
+
 def test_one_chain_never_passes(tree):
     assert "One chain" in diagnose_nuts(tree.isel(chain=[0]), "sparse_dirichlet").problems[0]
 
@@ -100,4 +110,4 @@ def test_memberships_never_hold_draws_by_rows_by_components():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 1000 * 10_000 * 4 / 3
-    np.testing.assert_allclose(whole[..., -3:], predictor.intervals(rows[-3:], 0.9))
+    np.testing.assert_allclose(whole[-3:], predictor.intervals(rows[-3:], 0.9))

@@ -80,7 +80,8 @@ def test_scikit_learn_estimators_join_in_with_missing_cells(awkward):
 
 
 def test_parameters_follow_the_matching(awkward):
-    em = bm.GaussianMixture(3, "EEI", random_state=0).fit(awkward.X)._reorder(np.array([2, 0, 1]))
+    means = bm.GaussianMixture(3, "EEI", random_state=0).fit(awkward.X).means_
+    em = bm.GaussianMixture(3, "EEI", means_init=means[[2, 0, 1]]).fit(awkward.X)
     boot = bm.bootstrap(em, awkward.X, 20, random_state=0)
     table = bm.compare(awkward.X, bayes=awkward.bayes, em=boot, **BARE).parameters()
     assert table["em", "estimate"].xs("weight", level=1).tolist() == pytest.approx(em.weights_[[1, 2, 0]])

@@ -53,7 +53,8 @@ def test_every_plot_says_when_a_fit_is_flawed(awkward, flawed):
 
 
 def test_ellipses_hold_their_share_and_colours_follow_the_matching(awkward):
-    em = bm.GaussianMixture(3, random_state=0).fit(awkward.X)._reorder(np.array([2, 0, 1]))
+    means = bm.GaussianMixture(3, random_state=0).fit(awkward.X).means_
+    em = bm.GaussianMixture(3, means_init=means[[2, 0, 1]]).fit(awkward.X)
     ax = plots.classification(em, awkward.X, [0, 1], coverage=0.8, like=awkward.bayes).axes[0]
     assert [line.get_color() for line in ax.lines] == [color(2), color(0), color(1)]
     for line, mean, covariance in zip(ax.lines, em.means_[:, :2], em.full_covariances_[:, :2, :2], strict=True):
