@@ -1,5 +1,7 @@
 from . import datasets as datasets
 from . import plots as plots
+from .analysis.job import analyze as analyze
+from .analysis.result import Analysis as Analysis
 from .bayes.estimator import BayesianGaussianMixture as BayesianGaussianMixture
 from .comparison.fits import compare as compare
 from .comparison.predictive import kfold as kfold
@@ -9,7 +11,7 @@ from .em.estimator import GaussianMixture as GaussianMixture
 from .em.prior import ConjugatePrior as ConjugatePrior
 from .em.resampling import bootstrap as bootstrap
 from .em.resampling import bootstrap_lrt as bootstrap_lrt
-from .em.search import select as select
+from .em.search.selection import select as select
 from .files.fits import load as load
 from .files.fits import save as save
 from .report.page import write_report as write_report

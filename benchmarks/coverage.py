@@ -12,8 +12,8 @@ from scipy.stats import multivariate_normal, sem
 
 import bayesmix as bm
 from bayesmix.bayes.estimator import INFERENCES
-from bayesmix.core.records import Mixture
-from bayesmix.core.simulation import simulate
+from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.simulation import simulate
 from benchmarks.common import show
 
 WEIGHTS, MEANS = np.array([0.65, 0.35]), np.array([[0.0, 0.0], [2.5, 2.0]])

@@ -22,10 +22,11 @@ from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
 
 import bayesmix as bm
-from bayesmix.core.kernel import accumulate
-from bayesmix.core.records import NO_OFFSETS, Chunk, Factored
-from bayesmix.core.simd import WIDTH, fma, load, total
+from bayesmix.data.chunk import Chunk
 from bayesmix.datasets import load_iris
+from bayesmix.jit.simd import WIDTH, fma, load, total
+from bayesmix.mixture.kernel import accumulate
+from bayesmix.mixture.records import NO_OFFSETS, Factored
 from benchmarks.common import groups, output, show, timed
 
 SEARCH = """

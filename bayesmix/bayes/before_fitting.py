@@ -5,11 +5,11 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from bayesmix.bayes.coordinates import to_vector
+from bayesmix.bayes.density.coordinates import to_vector
+from bayesmix.bayes.density.state import draw_from_prior
+from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.draws import Run, variables_of
 from bayesmix.bayes.priors import Gamma, Priors
-from bayesmix.bayes.state import draw_from_prior
-from bayesmix.bayes.weights import log_weights_of
 from bayesmix.posterior.replicates import replicate
 from bayesmix.posterior.tables import count_probabilities
 

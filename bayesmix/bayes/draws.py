@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesmix.bayes.coordinates import to_mixtures
+from bayesmix.bayes.density.coordinates import to_mixtures
+from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.priors import Gamma, Priors
-from bayesmix.bayes.records import Prior
-from bayesmix.core.records import Mixture
+from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align, modal_count
 
 _DIMENSIONS = {
@@ -37,7 +37,7 @@ class Run(NamedTuple):
     stats: dict[str, np.ndarray]
 
 
-def mixture_of(prior: Prior, vectors: np.ndarray, sizes: np.ndarray) -> tuple[Mixture, np.ndarray]:
+def mixture_of(prior: ScaledPrior, vectors: np.ndarray, sizes: np.ndarray) -> tuple[Mixture, np.ndarray]:
     """The mixture in scaled units, and the hyperparameters, of ``vectors`` (draws, size) with these slot sizes."""
     log_weights, means, covariances, hyper = to_mixtures(prior, vectors)
     return Mixture(np.exp(log_weights), means, covariances, sizes), hyper
@@ -48,7 +48,7 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
     shape = run.sizes.shape[:2]
     vectors = run.vectors.reshape(-1, run.vectors.shape[-1])
     draws, hyper = mixture_of(priors.record(), vectors, run.sizes.reshape(len(vectors), -1))
-    draws = priors.transform.inverse_mixture(draws)
+    draws = draws.in_users_units(priors.transform)
     if aligned:
         draws = align(draws, modal_count(draws))
     variables = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}

@@ -30,11 +30,11 @@ from bayesmix.core.arguments import (
     json_value,
     worker_count,
 )
-from bayesmix.core.data import Data, prepare
 from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import warn
-from bayesmix.core.structures import resolve
-from bayesmix.core.tables import Table, read_table
+from bayesmix.data.prepare import Data, prepare
+from bayesmix.data.tables import Table, check_no_response, read_table
+from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
 
 if TYPE_CHECKING:
@@ -149,16 +149,14 @@ class BayesianGaussianMixture(FittedPosterior):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _check_options(self) -> None:
+    def _resolve(self, X: Any) -> tuple[Table, Data, Priors]:
+        """Check the arguments, the data and the priors, which needs nothing compiled."""
         check_choice("inference", self.inference, INFERENCES)
         for name, least in {"draws": 1, "tune": 0, "chains": 1, "max_extensions": 0, "max_iter": 1}.items():
             check_integer(name, getattr(self, name), least)
         check_number("target_accept", self.target_accept, 0, 1)
         if self.batch_size is not None:
             check_integer("batch_size", self.batch_size)
-
-    def _resolve(self, X: Any) -> tuple[Table, Data, Priors]:
-        """Check the data and the priors, which needs nothing compiled."""
         components = check_integer("n_components", self.n_components, 1, MAX_BAYES_COMPONENTS)
         table = read_table(X)
         if (d := len(table.names)) > MAX_BAYES_COLUMNS:
@@ -168,7 +166,9 @@ class BayesianGaussianMixture(FittedPosterior):
             )
         structure = resolve(self.covariance_type, d)
         needed = components if self.weight_concentration_prior_type == "dirichlet_distribution" else 1
-        data = prepare(table, structure, n_components=needed, allow_singular=self.covariance_prior is not None)
+        data = prepare(table, is_scale_free(structure.code), n_components=needed)
+        if data.singular and self.covariance_prior is None and not structure.diagonal:
+            raise ValueError(data.singular)
         priors = resolve_priors(self.get_params(), data, structure)
         return table, replace(data, columns=priors.columns(table.values)) if priors.dithered else data, priors
 
@@ -180,36 +180,19 @@ class BayesianGaussianMixture(FittedPosterior):
             f"A posterior of {chains * self.draws} draws of {self.n_components} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
+        shared: dict[str, Any] = {"draws": self.draws, "progress": self.progress, "rng": rng}
         if self.inference != "nuts":
-            from bayesmix.bayes.variational import fit_advi
+            from bayesmix.bayes.inference.variational import fit_advi
 
-            run, record = fit_advi(
-                priors,
-                data,
-                full_rank=self.inference == "fullrank_advi",
-                draws=self.draws,
-                batch_size=self.batch_size,
-                max_iter=self.max_iter,
-                progress=self.progress,
-                rng=rng,
-            )
+            shared |= {"batch_size": self.batch_size, "max_iter": self.max_iter}
+            run, record = fit_advi(priors, data, full_rank=self.inference == "fullrank_advi", **shared)
             tree = tree_of(priors, run, values, table.labels)
             tree["variational"] = record
             return tree, diagnosis_of(tree, priors)
-        from bayesmix.bayes.nuts import sample_nuts
+        from bayesmix.bayes.inference.nuts import sample_nuts
 
-        runs = sample_nuts(
-            priors,
-            data,
-            values,
-            chains=self.chains,
-            tune=self.tune,
-            draws=self.draws,
-            target_accept=self.target_accept,
-            workers=workers,
-            progress=self.progress,
-            rng=rng,
-        )
+        shared |= {"tune": self.tune, "target_accept": self.target_accept}
+        runs = sample_nuts(priors, data, values, chains=self.chains, workers=workers, **shared)
         for run in islice(runs, self.max_extensions + 1):
             tree = tree_of(priors, run, values, table.labels)
             diagnosis = diagnosis_of(tree, priors)
@@ -221,7 +204,7 @@ class BayesianGaussianMixture(FittedPosterior):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges."""
         self._forget()
-        self._check_options()
+        check_no_response(X, y)
         table, data, priors = self._resolve(X)
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
@@ -232,7 +215,7 @@ class BayesianGaussianMixture(FittedPosterior):
             named=int(data.header.naming),
             converged=int(diagnosis.converged),
         )
-        self._restore(tree)._diagnosis = diagnosis
+        self._restore(tree)._derived["diagnosis"] = diagnosis
         if not diagnosis.converged:
             message = f"The Bayesian fit did not converge. {' '.join(diagnosis.problems)}"
             warn(message, ConvergenceWarning)

@@ -1,7 +1,6 @@
 """Everything that a fitted Bayesian mixture answers from its draws. Nothing here needs PyMC."""
 
 import json
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_integer, check_memory, check_number
-from bayesmix.core.estimator import MixtureEstimator
-from bayesmix.core.labels import Header, Naming
-from bayesmix.core.outliers import SHARES, exceeded
-from bayesmix.core.predictor import Predictor
-from bayesmix.core.records import Mixture
+from bayesmix.data.labels import Header, Naming
+from bayesmix.mixture.estimator import MixtureEstimator, read_only
+from bayesmix.mixture.outliers import SHARES, exceeded
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import given_count, modal_count
 from bayesmix.posterior.diagnostics import Diagnosis, diagnose_advi, diagnose_nuts
 from bayesmix.posterior.partitions import BestPartition, best_partition, similarity_matrix
@@ -42,6 +41,8 @@ class FittedPosterior(MixtureEstimator):
     ``X=None`` means the fitted rows.
     """
 
+    method = "bayes"
+
     def _restore(self, tree: xr.DataTree) -> Self:
         """Become fitted, with a finished tree."""
         self.idata_, self.priors_ = tree, Priors.from_dict(json.loads(tree.attrs["priors"]))
@@ -51,8 +52,24 @@ class FittedPosterior(MixtureEstimator):
         if self.approximate_:
             self.n_clusters_proba_.name = "approximate probability"
         header = Header(list(self.priors_.names), Naming(tree.attrs["named"]))
+        self._derived: dict[str, Any] = {}  # What is worked out on first use.
         self._set_mixture(header, draws, draws.take(draws.counts == self.n_clusters_).mean())
         return self
+
+    def _reorder(self, order: np.ndarray) -> Self:
+        tree, posterior = self.idata_.copy(), self.idata_["posterior"].to_dataset()
+        moved = posterior.isel(component=[*order, *range(len(order), posterior.sizes["component"])])
+        tree["posterior"] = moved.assign_coords(component=posterior["component"])
+        return self._restore(tree)
+
+    def describe(self) -> str:
+        """A few words on how the fit was made."""
+        return f"Bayesian {self.structure_}" + " by ADVI" * self.approximate_
+
+    def was_fitted_to(self, X: Any) -> bool:
+        """Whether these are the fitted rows, in any order."""
+        theirs, ours = (np.sort(self.read_rows(rows)[0], axis=0) for rows in (X, None))
+        return np.array_equal(theirs, ours, equal_nan=True)
 
     def clusters(self, n_clusters: int | None = None) -> Mixture:
         """The aligned clusters of the draws that have ``n_clusters`` of them; by default, ``n_clusters_``."""
@@ -67,12 +84,11 @@ class FittedPosterior(MixtureEstimator):
         observed = self.idata_["observed_data"]["x"]
         return observed.to_numpy(), observed.get_index("row")
 
-    @cached_property
-    def _cuts(self) -> np.ndarray:
-        return exceeded(self._surprise(self.read_rows(None)[0], every_draw=False), SHARES)
-
-    def _fitted_cuts(self) -> np.ndarray:
-        return self._cuts
+    @read_only
+    def outlier_cuts_(self) -> np.ndarray:
+        if "cuts" not in self._derived:
+            self._derived["cuts"] = exceeded(self._surprise(self.read_rows(None)[0], every_draw=False), SHARES)
+        return self._derived["cuts"]
 
     def _fitted_cut(self, share: float) -> float:
         return float(exceeded(self._surprise(self.read_rows(None)[0]), share))
@@ -121,14 +137,12 @@ class FittedPosterior(MixtureEstimator):
         """Each cluster's weight, size, means, standard deviations and correlations, with credible intervals."""
         return self._marked(parameter_table(self.clusters(n_clusters), self.header_.names, ci_prob))
 
-    @cached_property
-    def _diagnosis(self) -> Diagnosis:
-        return diagnosis_of(self.idata_, self.priors_)
-
     def diagnose(self) -> Diagnosis:
         """Whether the fit converged and, if not, what to do."""
         check_is_fitted(self)
-        return self._diagnosis
+        if "diagnosis" not in self._derived:
+            self._derived["diagnosis"] = diagnosis_of(self.idata_, self.priors_)
+        return self._derived["diagnosis"]
 
     def impute(self, X: Any = None) -> Any:
         """``X`` with each missing cell at its posterior mean. A DataFrame keeps all else as it is."""

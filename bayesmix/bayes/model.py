@@ -12,19 +12,20 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmix.bayes.coordinates import layout_of, to_vector
-from bayesmix.bayes.density import log_likelihood, log_prior
+from bayesmix.bayes.density.coordinates import layout_of, to_vector
+from bayesmix.bayes.density.log_density import log_likelihood, log_prior
+from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.state import blank_state, draw_from_prior
 from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.records import Prior
 from bayesmix.bayes.settings import builds_graph
-from bayesmix.bayes.state import blank_state, draw_from_prior
-from bayesmix.core.records import Chunk, Mixture
-from bayesmix.core.simulation import simulate
+from bayesmix.data.chunk import Chunk
+from bayesmix.mixture.records import NO_OFFSETS, Mixture
+from bayesmix.mixture.simulation import simulate
 
 
-def _prior_density(prior: Prior, vector: np.ndarray) -> tuple[float, np.ndarray]:
+def _prior_density(prior: ScaledPrior, vector: np.ndarray) -> tuple[float, np.ndarray]:
     return log_prior(prior, np.array(vector, dtype=float))
 
 
@@ -34,27 +35,30 @@ def _standardise(priors: Priors, values: np.ndarray) -> tuple[np.ndarray, np.nda
     return rows.columns, np.array([rows.missing, priors.transform.total_log_jacobian(rows)])
 
 
-def _likelihood(prior: Prior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray) -> tuple[float, np.ndarray]:
-    value, gradient = log_likelihood(prior, np.array(vector, dtype=float), columns, bool(facts[0]))
+def _likelihood(
+    prior: ScaledPrior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray
+) -> tuple[float, np.ndarray]:
+    rows = Chunk(columns, np.zeros(0), bool(facts[0]), 0, columns.shape[1])
+    value, gradient = log_likelihood(prior, np.array(vector, dtype=float), rows, NO_OFFSETS)
     return value + facts[1], gradient
 
 
-def _mixture(priors: Priors, prior: Prior, vector: np.ndarray) -> Mixture:
+def _mixture(priors: Priors, prior: ScaledPrior, vector: np.ndarray) -> Mixture:
     mixture = mixture_of(prior, np.array([vector], dtype=float), np.ones((1, prior.slots)))[0]
-    return priors.transform.inverse_mixture(mixture)
+    return mixture.in_users_units(priors.transform)
 
 
-def _parameters(priors: Priors, prior: Prior, vector: np.ndarray) -> list[np.ndarray]:
+def _parameters(priors: Priors, prior: ScaledPrior, vector: np.ndarray) -> list[np.ndarray]:
     return [array[0] for array in _mixture(priors, prior, vector).arrays[:3]]
 
 
-def _draw_parameters(prior: Prior, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
+def _draw_parameters(prior: ScaledPrior, _: Any, rng: np.random.Generator, size: Any) -> np.ndarray:
     draws = [to_vector(prior, draw_from_prior(prior, rng)) for _ in np.ndindex(*(size or ()))]
     return np.reshape(draws, (*(size or ()), -1))
 
 
 def _draw_rows(
-    priors: Priors, prior: Prior, vector: np.ndarray, template: np.ndarray, rng: np.random.Generator, size: Any
+    priors: Priors, prior: ScaledPrior, vector: np.ndarray, template: np.ndarray, rng: np.random.Generator, size: Any
 ) -> np.ndarray:
     return simulate(_mixture(priors, prior, vector), 0, len(template), rng)[0]
 
@@ -63,8 +67,8 @@ def _draw_rows(
 def build_model(priors: Priors, values: np.ndarray) -> pm.Model:
     """The model for the rows ``values`` (n, d), in the user's units and with NaN for missing cells.
 
-    Its free variable ``parameters`` is the unconstrained vector of `bayesmix.bayes.coordinates`. ``weights``, ``means``
-    and ``covariances`` are functions of it, and ``x`` is the observed table.
+    Its free variable ``parameters`` is the unconstrained vector of `bayesmix.bayes.density.coordinates`.
+    ``weights``, ``means`` and ``covariances`` are functions of it, and ``x`` is the observed table.
     """
     prior = priors.record()
     size, k, (n, d) = layout_of(prior).size, prior.slots, values.shape

@@ -5,12 +5,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesmix.bayes.records import DIAGONAL, FIXED_AXES, FULL, IDENTITY, OWN_AXES, SHARED_AXES, Prior
-from bayesmix.bayes.ties import dither, needed_resolution, working_resolution
+from bayesmix.bayes.density.records import (
+    DIAGONAL,
+    FIXED_AXES,
+    FULL,
+    IDENTITY,
+    OWN_AXES,
+    SHARED_AXES,
+    Hyper,
+    ScaledPrior,
+)
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
-from bayesmix.core.data import Data
-from bayesmix.core.structures import Structure, resolve
-from bayesmix.core.transform import Transform
+from bayesmix.data.prepare import Data
+from bayesmix.data.rounding import dither, needed_steps, working_steps
+from bayesmix.data.transform import Transform
+from bayesmix.mixture.structures import Structure, resolve
 
 
 class Gamma(NamedTuple):
@@ -117,7 +126,7 @@ class Priors:
         dither(columns, self.dithered * self.resolution / self.transform.scale)
         return columns
 
-    def record(self) -> Prior:
+    def record(self) -> ScaledPrior:
         """The same model on the standardised scale, for the compiled code."""
         d, structure = len(self.names), self.structure
         family, rotation = _kinds(structure)
@@ -129,14 +138,14 @@ class Priors:
             center, frame = np.diag(np.maximum(values[::-1], 1e-14 * values[-1])), vectors[:, ::-1].copy()
         elif family != FULL:
             center = np.diag(np.diag(center)) if family == DIAGONAL else np.trace(center) / d * np.eye(d)
-        hyper = [
-            (value.floor + value.shape / value.rate, value.shape, value.rate)
+        hyper = tuple(
+            Hyper(value.floor + value.shape / value.rate, True, *map(float, value))
             if isinstance(value, Gamma)
-            else (value, 0, 0)
+            else Hyper(float(value), False, 0.0, 0.0, 0.0)
             for value in self.hyperparameters.values()
-        ]
+        )
         own_volume = structure.volume == "V"
-        return Prior(
+        return ScaledPrior(
             slots=self.n_components,
             truncation=self.n_components,
             d=d,
@@ -147,8 +156,7 @@ class Priors:
             process=self.weights == "dirichlet_process",
             eta=float(self.lkj_eta),
             center_degrees=float(self.typical_degrees),
-            degrees_floor=float(getattr(self.degrees_of_freedom, "floor", 0)),
-            hyper=np.array(hyper, dtype=float),
+            hyper=hyper,
             mean=self.transform.forward(self.mean),
             center=np.ascontiguousarray(center),
             frame=frame,
@@ -249,7 +257,8 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         if lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
         degrees = check_number("degrees_of_freedom_prior", degrees, d - 1 if family == FULL else 0)
-    typical, typical_degrees, resolution = _CLUSTER_SHARE * covariance, 0.0, working_resolution(data)
+    typical, typical_degrees, units = _CLUSTER_SHARE * covariance, 0.0, data.transform.scale
+    resolution = units * working_steps(data.columns, data.resolution / units, data.deviations / units)
     if lkj:
         degrees = d + 1.0  # Only the sampler's proposals use it.
         typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, data)))
@@ -257,7 +266,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         typical_degrees = d + 0.0 if family == FULL else 1.0
     else:
         degrees, scale = degrees or d + 2.0, _given_scale(scale, data)
-        typical, resolution = scale / degrees, needed_resolution(data, resolution, scale, degrees)
+        typical, resolution = scale / degrees, needed_steps(data.columns, resolution, scale, degrees)
     return Priors(
         covariance_type=structure.code,
         n_components=int(options["n_components"]),

@@ -7,15 +7,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from bayesmix.analysis.memberships import flattened, memberships_of
 from bayesmix.cli.folder import FITS, at_rest, version_of
 from bayesmix.cli.inputs import protect_inputs
-from bayesmix.cli.memberships import membership_blocks
 from bayesmix.cli.source import open_source
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
-from bayesmix.core.labels import listed
-from bayesmix.em.estimator import GaussianMixture
+from bayesmix.core.display import listed
 from bayesmix.files.fits import load
 from bayesmix.files.writing import real_path, stream_csv, write_csv
 
@@ -41,11 +41,12 @@ def run(arguments: Namespace) -> int:
         tell(line)
     atypical = []
 
-    def counted(block: pd.DataFrame) -> pd.DataFrame:
-        atypical.append(block["atypical"].sum())
-        return block
+    def scored(block: pd.DataFrame) -> pd.DataFrame:
+        table = memberships_of(fits, block.to_numpy(float, na_value=np.nan), block.index, arguments.ci_prob, new=True)
+        atypical.append(table["atypical"].sum())
+        return flattened(table)
 
-    blocks = map(counted, membership_blocks(source, fits, arguments.ci_prob, density=True))
+    blocks = map(scored, source.blocks())
     if arguments.out:
         before = version_of(real_path(arguments.out))
         try:
@@ -79,4 +80,4 @@ def _load(path: Path, n_jobs: int) -> dict[str, Any]:
         raise ValueError(f"The folder {path} holds no saved fit ({' or '.join(FITS.values())}).")
     if len({tuple(fit.header_.names) for fit in fits}) > 1:
         raise ValueError(f"The fits in {path} have different columns. Give the file of one of them.")
-    return {"em" if isinstance(fit, GaussianMixture) else "bayes": fit for fit in fits}
+    return {fit.method: fit for fit in fits}

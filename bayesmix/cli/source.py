@@ -1,7 +1,7 @@
 """The rows that a command works on: a file in memory, or a folder of Parquet files that stays on disk."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesmix.core.labels import listed
+from bayesmix.analysis.memberships import blocks_of
+from bayesmix.core.display import listed
 from bayesmix.files.columns import Measurements, measurements
 from bayesmix.files.formats import read_file
 from bayesmix.files.numbers import as_text
@@ -18,8 +19,6 @@ from bayesmix.files.tables import ReadOptions
 
 if TYPE_CHECKING:
     from bayesmix.files.parquet import ParquetFolder
-
-_BLOCK = 100_000  # Rows scored and written at a time
 
 
 @dataclass(frozen=True)
@@ -54,14 +53,16 @@ class Source:
         return weights if self.folder is None or weights is None else self.folder.lazy([weights.name])[weights.name]
 
     def blocks(self) -> Iterator[pd.DataFrame]:
-        """The measurements a block at a time, indexed as ``found.data`` is."""
-        if self.folder is None:
-            yield from (self.found.data.iloc[first : first + _BLOCK] for first in range(0, self.n_rows, _BLOCK))
-            return
-        id_column = self.found.id_column
-        for piece in self.folder.pieces:
-            block = piece.numbers(self.columns)
-            yield block.set_axis(as_text(piece.read([id_column])[id_column])) if id_column else block
+        """The measurements a block at a time, indexed by any id and by ``row``, which counts the rows from 1."""
+        done, name = 0, self.found.id_column
+        parts: Iterable[Any] = blocks_of(self.found.data) if self.folder is None else self.folder.pieces
+        for part in parts:
+            block = part if self.folder is None else part.numbers(self.columns)
+            index = pd.RangeIndex(done + 1, (done := done + len(block)) + 1, name="row")
+            if name:
+                ids = block.index if self.folder is None else as_text(part.read([name])[name])
+                index = pd.MultiIndex.from_arrays([ids, index], names=[name, "row"])
+            yield block.set_axis(index)
 
     def describe(self) -> list[str]:
         """Which columns are used, which are left out and why, and how the file was read."""

@@ -11,13 +11,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.core.estimator import MixtureEstimator
-from bayesmix.core.labels import UNLABELLED_COLUMNS, Header, Naming
-from bayesmix.core.tables import as_pandas, is_dask, read_table
-from bayesmix.em.estimator import GaussianMixture
+from bayesmix.data.labels import Header, Naming, in_row_order, row_labels
+from bayesmix.data.tables import as_frame
 from bayesmix.em.resampling import Bootstrap
-from bayesmix.em.search import Search
+from bayesmix.em.search.selection import Search
+from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.posterior.partitions import Partition
 
 NOISE, UNLABELLED = -1, -2
@@ -53,8 +51,8 @@ class Clustering:
 
 
 def is_mixture(model: Any) -> bool:
-    """Whether this is one of bayesmix's two estimators."""
-    return isinstance(model, GaussianMixture | BayesianGaussianMixture)
+    """Whether this is one of bayesmix's estimators."""
+    return isinstance(model, MixtureEstimator)
 
 
 def unwrapped(fit: Any) -> Any:
@@ -62,18 +60,9 @@ def unwrapped(fit: Any) -> Any:
     return fit.best if isinstance(fit, Search) else fit.fit if isinstance(fit, Bootstrap) else fit
 
 
-def cluster_count(fit: MixtureEstimator) -> int:
-    """EM's components, or the most probable number of clusters."""
-    return fit.n_clusters_ if isinstance(fit, BayesianGaussianMixture) else len(fit.weights_)
-
-
 def method_of(model: Any) -> str:
     """A few words on how a clustering was made."""
-    if isinstance(model, BayesianGaussianMixture):
-        return f"Bayesian {model.structure_}" + " by ADVI" * model.approximate_
-    if isinstance(model, GaussianMixture):
-        return f"{model.structure_}{' with noise' * bool(len(model.noise_widths_))} by EM"
-    return "labels" if model is None else type(model).__name__
+    return "labels" if model is None else model.describe() if is_mixture(model) else type(model).__name__
 
 
 def caveat_of(model: Any) -> str:
@@ -89,14 +78,6 @@ def marked(title: str, *models: Any) -> str:
     """A title or name, with the caveats of the fits that it stands for."""
     caveats = ", ".join(dict.fromkeys(filter(None, map(caveat_of, models))))
     return f"{title} ({caveats})" if caveats else title
-
-
-def as_frame(X: Any) -> pd.DataFrame:
-    """The user's rows with their labels. A DataFrame may keep columns that no fit uses."""
-    X = as_pandas(X)
-    if isinstance(X, pd.DataFrame) and not is_dask(X):
-        return X
-    return pd.DataFrame(read_table(X).values, copy=False).rename_axis(columns=UNLABELLED_COLUMNS)
 
 
 def read_labels(name: str, labels: Any, n: int) -> Clustering:
@@ -115,13 +96,19 @@ def read_labels(name: str, labels: Any, n: int) -> Clustering:
     return Clustering(np.where(noise, NOISE, np.where(codes < 0, UNLABELLED, codes)), names.tolist())
 
 
+def read_known(known: Any, X: Any, rows: Any = slice(None)) -> Clustering | None:
+    """The known groups, if any, of the rows of `X` or of some of them."""
+    if known is None:
+        return None
+    groups = read_labels("known", in_row_order("known", known, row_labels(X)), len(as_frame(X)))
+    return Clustering(groups.labels[rows], groups.names)
+
+
 def read_mixture(fit: MixtureEstimator, X: Any, bootstrap: Bootstrap | None = None) -> Clustering:
     """The labels and probabilities of a fitted mixture, without its surplus components."""
-    probabilities, count = fit.predict_proba(X), cluster_count(fit)
-    if isinstance(fit, BayesianGaussianMixture):
-        probabilities = probabilities[:, :count].copy()
-    labels = probabilities.argmax(axis=1)
-    return Clustering(np.where(labels == count, NOISE, labels), list(range(count)), probabilities, fit, bootstrap)
+    names = fit.clusters().labels
+    probabilities = np.ascontiguousarray(fit.predict_proba(X)[:, : len(names)])
+    return Clustering(names[probabilities.argmax(axis=1)], list(range(fit.n_clusters_)), probabilities, fit, bootstrap)
 
 
 def _is_fitted(estimator: Any) -> bool:

@@ -5,8 +5,8 @@ import pandas as pd
 
 from bayesmix.comparison.clusterings import Clustering, shared_rows
 from bayesmix.core.arguments import tails
-from bayesmix.core.predictor import Predictor
-from bayesmix.core.records import RowTerms
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import RowTerms
 
 
 def counterparts(first: Clustering, second: Clustering) -> np.ndarray:

@@ -13,23 +13,23 @@ from bayesmix.comparison.clusterings import (
     NOISE,
     UNLABELLED,
     Clustering,
-    as_frame,
     caveat_of,
     is_mixture,
     marked,
     match,
     method_of,
     read_clustering,
-    read_labels,
+    read_known,
     renumbered,
     shared_rows,
 )
 from bayesmix.comparison.confidence import doubted_rows
-from bayesmix.comparison.display import CaveatFrame, Printed, Section, counted, joined, level, parameter_text
-from bayesmix.comparison.parameters import estimates_of, side_by_side
+from bayesmix.comparison.parameters import estimates_of, joined_estimates, parameter_text
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_choice, check_integer, check_number, generator
-from bayesmix.core.labels import in_row_order, row_labels
+from bayesmix.core.display import CaveatFrame, Printed, Section, counted, joined, level
+from bayesmix.data.labels import in_row_order, row_labels
+from bayesmix.data.tables import as_frame
 from bayesmix.em.estimator import GaussianMixture
 
 SURE, DOUBT = 0.95, 0.8
@@ -68,23 +68,24 @@ class Comparison(Printed):
         How to read `predictive`.
     fits : dict
         The fitted estimators by name; None for bare labels.
+    frame, clusterings, numbers
+        The rows; and by name, each fit's own labels and probabilities, and the common numbers of its clusters.
     """
 
     def __init__(
-        self,
-        frame: pd.DataFrame,
-        clusterings: dict[str, Clustering],
-        known: Clustering | None,
-        ci_prob: float,
-        scores: tuple[pd.DataFrame, list[str]],
-    ) -> None:
-        self._frame, self._clusterings, self._known, self.ci_prob = frame, clusterings, known, ci_prob
-        self._numbers = dict(zip(clusterings, match(list(clusterings.values())), strict=True))
-        self._common = {name: renumbered(own.labels, self._numbers[name]) for name, own in clusterings.items()}
+        self, frame: pd.DataFrame, fits: Mapping[str, Any], known: Clustering | None, ci_prob: float,
+        numbered_alike: bool = False, **scoring: Any,
+    ) -> None:  # fmt: skip
+        clusterings = {name: read_clustering(name, fit, frame) for name, fit in fits.items()}
+        self.frame, self.clusterings, self._known, self.ci_prob = frame, clusterings, known, ci_prob
+        own = [*clusterings.values()]
+        numbers = [np.arange(len(clustering.names)) for clustering in own] if numbered_alike else match(own)
+        self.numbers = dict(zip(clusterings, numbers, strict=True))
+        self._common = {name: renumbered(own.labels, self.numbers[name]) for name, own in clusterings.items()}
         self.fits = {name: own.model for name, own in clusterings.items()}
-        self.predictive, self.notes = scores
+        self.predictive, self.notes = predictive_table(self.fits, frame, **scoring)
         self.labels = pd.DataFrame(self._common, frame.index).astype("Int64").replace(UNLABELLED, pd.NA)
-        own_names = {name: pd.Series(own.names, self._numbers[name], object) for name, own in clusterings.items()}
+        own_names = {name: pd.Series(own.names, self.numbers[name], object) for name, own in clusterings.items()}
         self.matching = pd.DataFrame(own_names).sort_index().rename_axis("cluster")
         self.overview = self._by_fit({name: self._describe(name) for name in clusterings})
         pairs = pd.MultiIndex.from_tuples(combinations(clusterings, 2), names=["fit", "against"])
@@ -105,7 +106,7 @@ class Comparison(Printed):
             table.attrs["caveats"] = caveats
         return table
 
-    def _shown(self, name: str) -> str:
+    def shown(self, name: str) -> str:
         """A fit's name with its caveat."""
         return marked(name, self.fits[name])
 
@@ -114,8 +115,8 @@ class Comparison(Printed):
         sizes = np.bincount(labels[labels >= 0], minlength=len(self.matching))
         return {
             "method": method_of(self.fits[name]),
-            "clusters": len(self._numbers[name]),
-            "sizes": tuple(sizes[: self._numbers[name].max(initial=-1) + 1].tolist()),
+            "clusters": len(self.numbers[name]),
+            "sizes": tuple(sizes[: self.numbers[name].max(initial=-1) + 1].tolist()),
             "noise": int((labels == NOISE).sum()),
             "unlabelled": int((labels == UNLABELLED).sum()),
         }
@@ -143,30 +144,25 @@ class Comparison(Printed):
         Each fit has an `estimate`, which is the posterior mean for a Bayesian fit. Bayesian fits and bootstraps also
         have `lower` and `upper`.
         """
-        mixtures = {name: own for name, own in self._clusterings.items() if is_mixture(own.model)}
+        mixtures = {name: own for name, own in self.clusterings.items() if is_mixture(own.model)}
         if not mixtures:
             raise ValueError("Only bayesmix's own fits have parameters to compare.")
         tables = {name: estimates_of(own.model, self.ci_prob, own.bootstrap) for name, own in mixtures.items()}
-        return self._with_caveats(side_by_side(tables, self._numbers), mixtures)
+        return self._with_caveats(joined_estimates(tables, self.numbers), mixtures)
 
     def crosstab(self, first: str | None = None, second: str | None = None) -> pd.DataFrame:
         """How many rows have each pair of labels. By default of the first two fits; "known" names the known groups."""
-        names = [*self.fits, *["known"] * (self._known is not None)]
+        names = [*(labels := self._common | ({"known": self._known.labels} if self._known else {}))]
         first = names[0] if first is None else check_choice("first", first, names)
         others = [name for name in names if name != first] or names
         second = others[0] if second is None else check_choice("second", second, names)
-        labels = [self._common[name] if name in self.fits else self._known_labels() for name in (first, second)]
-        table = pd.crosstab(*_both_labelled(*labels))
+        table = pd.crosstab(*_both_labelled(labels[first], labels[second]))
         for axis, name in enumerate((first, second)):
             if name in self.fits:
-                table = table.rename_axis(self._shown(name), axis=axis)
+                table = table.rename_axis(self.shown(name), axis=axis)
             elif self._known:
                 table = table.rename(dict(enumerate(self._known.names)), axis=axis).rename_axis(name, axis=axis)
         return table
-
-    def _known_labels(self) -> np.ndarray:
-        assert self._known is not None
-        return self._known.labels
 
     def splits(self) -> list[str]:
         """A sentence for each cluster of which another bayesmix fit makes several, with 80% of each inside it."""
@@ -187,14 +183,14 @@ class Comparison(Printed):
         names = tuple(check_choice("A fit's name", name, self.fits) for name in names or self.fits)
         labels = np.ma.masked_equal([self._common[name] for name in names], UNLABELLED)
         rows = np.flatnonzero((labels.max(axis=0) != labels.min(axis=0)).filled(False))
-        certainty = np.array([self._clusterings[name].certainty[rows] for name in names])
+        certainty = np.array([self.clusterings[name].certainty[rows] for name in names])
         order = np.argsort(-np.nan_to_num(certainty, nan=1.0).min(axis=0), kind="stable")
         columns = {}
         for name, probabilities in zip(names, certainty, strict=True):
             columns[name, "cluster"] = self.labels[name].array[rows[order]]
-            if self._clusterings[name].probabilities is not None:
+            if self.clusterings[name].probabilities is not None:
                 columns[name, "probability"] = probabilities[order]
-        return self._with_caveats(pd.DataFrame(columns, self._frame.index[rows[order]]), names)
+        return self._with_caveats(pd.DataFrame(columns, self.frame.index[rows[order]]), names)
 
     def overconfident(
         self, em: str | None = None, bayes: str | None = None, sure: float = SURE, doubt: float = DOUBT
@@ -206,16 +202,16 @@ class Comparison(Printed):
         """
         em, bayes = self._named(em, GaussianMixture), self._named(bayes, BayesianGaussianMixture)
         sure, doubt = (check_number(*pair, 0, 1, closed=True) for pair in (("sure", sure), ("doubt", doubt)))
-        point, values = self._clusterings[em], self.fits[bayes].read_rows(self._frame)[0]
-        posterior = doubted_rows(point, self._clusterings[bayes], values, sure, doubt, self.ci_prob)
+        point, values = self.clusterings[em], self.fits[bayes].read_rows(self.frame)[0]
+        posterior = doubted_rows(point, self.clusterings[bayes], values, sure, doubt, self.ci_prob)
         rows = posterior.index.to_numpy()
         own = pd.DataFrame({"cluster": self._common[em][rows], "probability": point.certainty[rows]}, rows)
-        table = pd.concat({em: own, bayes: posterior}, axis=1).set_axis(self._frame.index[rows])
+        table = pd.concat({em: own, bayes: posterior}, axis=1).set_axis(self.frame.index[rows])
         return self._with_caveats(table, (em, bayes))
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         """A table with a column group for each fit, with the caveats in its heading."""
-        return table.rename(columns={name: self._shown(name) for name in self.fits}, level=0)
+        return table.rename(columns={name: self.shown(name) for name in self.fits}, level=0)
 
     def _sections(self) -> list[Section]:
         overview = self.overview.loc[:, (self.overview != 0).any() | (self.overview.columns == "clusters")]
@@ -223,12 +219,12 @@ class Comparison(Printed):
             ", ".join(map(str, n[:_CLUSTERS_SHOWN])) + ", ..." * (len(n) > _CLUSTERS_SHOWN) for n in overview.sizes
         ]
         first, *others = self.fits
-        moved = [name for name in self.fits if self._clusterings[name].names != self._numbers[name].tolist()]
+        moved = [name for name in self.fits if self.clusterings[name].names != self.numbers[name].tolist()]
         matched = (f"Clusters are matched to those of {first}; .matching has each fit's own labels.",) * bool(moved)
         matched += tuple(self.splits()[:_ROWS_SHOWN])
-        sections = [Section(f"Fits to {counted(len(self._frame), 'row')}", overview.assign(sizes=sizes), matched)]
+        sections = [Section(f"Fits to {counted(len(self.frame), 'row')}", overview.assign(sizes=sizes), matched)]
         if others:
-            pairs = self.agreement.rename(index={name: self._shown(name) for name in self.fits})
+            pairs = self.agreement.rename(index={name: self.shown(name) for name in self.fits})
             sections.append(Section("Agreement (ari is the adjusted Rand index)", pairs))
             if max((table := self.crosstab()).shape) <= _CLUSTERS_SHOWN:
                 sections.append(Section("Cross-table of labels", table))
@@ -238,14 +234,14 @@ class Comparison(Printed):
             title = "Predictive fit (elpd: higher is better. BIC: lower is better, and not comparable with elpd)"
             sections.append(Section(title, self.predictive, tuple(self.notes)))
         if any(map(is_mixture, self.fits.values())):
-            text = parameter_text(self.parameters()).rename(columns=self._shown)
+            text = parameter_text(self.parameters()).rename(columns=self.shown)
             title = f"Weights and means, with {level(self.ci_prob)} intervals where a fit has them"
             sections.append(Section(title, *_first(text, _PARAMETERS_SHOWN, ".parameters()")))
         if others:
             rows = self._marked(self.disagreements())
             title = f"The fits disagree on {counted(len(rows), 'row')}"
             sections.append(Section(title, *_first(rows, _ROWS_SHOWN, ".disagreements()")))
-        if {GaussianMixture, BayesianGaussianMixture} <= set(map(type, self.fits.values())):
+        if {fit.method for fit in self.fits.values() if is_mixture(fit)} == {"em", "bayes"}:
             rows = self._marked(self.overconfident())
             title = (
                 f"EM is overconfident on {counted(len(rows), 'row')} "
@@ -306,12 +302,6 @@ def compare(
     frame, ci_prob = as_frame(X), check_number("ci_prob", ci_prob, 0, 1)
     folds = None if folds is None else min(check_integer("folds", folds, 2), len(frame))
     seed = int(generator(random_state).integers(2**31)) if not isinstance(random_state, int) else random_state
-    truth = None if known is None else read_labels("known", in_row_order("known", known, row_labels(X)), len(frame))
-    clusterings = {
-        name: read_clustering(name, in_row_order(repr(name), fit, row_labels(X)), frame) for name, fit in given
-    }
-    models = {name: clustering.model for name, clustering in clusterings.items()}
-    scores = predictive_table(
-        models, frame, loo=loo, folds=folds, refit_bayes=refit_bayes, seed=seed, progress=progress
-    )
-    return Comparison(frame, clusterings, truth, ci_prob, scores)
+    fits = {name: in_row_order(repr(name), fit, row_labels(X)) for name, fit in given}
+    scoring: dict[str, Any] = {"loo": loo, "folds": folds, "refit_bayes": refit_bayes}
+    return Comparison(frame, fits, read_known(known, X), ci_prob, seed=seed, progress=progress, **scoring)

@@ -20,12 +20,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import as_frame, caveat_of, is_mixture, rows_for, unwrapped
+from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for, unwrapped
 from bayesmix.core.arguments import check_integer, generator
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.tables import read_table
+from bayesmix.data.tables import as_frame, read_table
 
 _BLOCK_CELLS = 2**22  # Draws x rows that ArviZ sees at once.
 MIN_LOO_DRAWS = 25  # Fewer leave no tail to fit.
@@ -45,13 +45,6 @@ def has_density(model: Any) -> bool:
 def values_for(model: Any, frame: pd.DataFrame) -> np.ndarray:
     """The columns that a fitted mixture uses, (n, d)."""
     return model.read_rows(frame)[0] if is_mixture(model) else read_table(rows_for(model, frame)).values
-
-
-def was_fitted_to(model: Any, values: np.ndarray) -> bool:
-    """Whether these are the fitted rows, in any order and unweighted. scikit-learn keeps nothing to tell it by."""
-    if isinstance(model, BayesianGaussianMixture):
-        return np.array_equal(np.sort(values, axis=0), np.sort(model.read_rows(None)[0], axis=0), equal_nan=True)
-    return not is_mixture(model) or math.isclose(model.bic(values), model.bic(), rel_tol=1e-6, abs_tol=1e-3)
 
 
 def _relative_efficiency(fit: BayesianGaussianMixture) -> float:

@@ -8,15 +8,8 @@ import pandas as pd
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for
-from bayesmix.comparison.predictive import (
-    has_density,
-    kfold,
-    pointwise_loo,
-    total_and_error,
-    values_for,
-    was_fitted_to,
-)
-from bayesmix.core.labels import listed
+from bayesmix.comparison.predictive import has_density, kfold, pointwise_loo, total_and_error, values_for
+from bayesmix.core.display import listed
 from bayesmix.core.notices import warn
 
 PARETO = "Pareto k is above"
@@ -57,7 +50,7 @@ def _add_kfold(line: _Line, model: Any, frame: pd.DataFrame, folds: int, seed: i
 
 def _score(model: Any, frame: pd.DataFrame, loo: bool, folds: int | None, seed: int, progress: bool) -> _Line:
     line, values = _Line(), values_for(model, frame)
-    if not was_fitted_to(model, values):
+    if is_mixture(model) and not model.was_fitted_to(values):  # scikit-learn keeps nothing to tell it by.
         terms = np.where(np.isnan(values).all(axis=1), np.nan, model.score_samples(values))
         line.pointwise["new"], line.figures["log_density"] = terms, total_and_error(terms)[0]
         line.notes.append(
@@ -71,7 +64,7 @@ def _score(model: Any, frame: pd.DataFrame, loo: bool, folds: int | None, seed: 
         if not (is_mixture(model) or complete.all()):
             line.notes.append("Its figures are of the complete rows only.")
     try:
-        if loo and isinstance(model, BayesianGaussianMixture):
+        if loo and hasattr(model, "log_likelihood_draws"):
             _add_loo(line, model, values, progress)
     except ValueError as error:
         line.notes.append(f"It has no LOO. {error}")
@@ -119,7 +112,7 @@ def predictive_table(
     lines = {}
     for name, model in models.items():
         if has_density(model):
-            refit = refit_bayes or not isinstance(model, BayesianGaussianMixture)
+            refit = refit_bayes or hasattr(model, "bic")  # Refitting a point estimate is cheap.
             lines[name] = _score(model, frame, loo, folds if refit else None, seed, progress)
     notes = _differences(lines, models)
     for note in dict.fromkeys(note for line in lines.values() for note in line.notes):

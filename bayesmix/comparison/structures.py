@@ -8,16 +8,14 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import as_frame
-from bayesmix.comparison.display import Printed, Section
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_integer
+from bayesmix.core.display import Printed, Section, listed
 from bayesmix.core.isolation import isolated
-from bayesmix.core.labels import listed
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.structures import CODES, resolve
-from bayesmix.core.tables import read_table
+from bayesmix.data.tables import as_frame, read_table
+from bayesmix.mixture.structures import CODES, resolve
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,1 +1,1 @@
-"""Checked and scaled data, the table of covariance structures, and the compiled kernel."""
+"""Arguments, threads, warnings, progress and display: what every layer needs."""

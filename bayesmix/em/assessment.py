@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from bayesmix.em.cells import Cell
 from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, THIN, unpack
 from bayesmix.em.problem import Problem
+from bayesmix.em.search.cells import Cell
 
 REASONS = {
     NEAR_EMPTY: "a component was left with too few rows",

@@ -7,23 +7,24 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
-from bayesmix.core.data import Data
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
-from bayesmix.core.outliers import SHARES, exceeded, surprise
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.records import Chunk, Mixture
-from bayesmix.core.structures import resolve
-from bayesmix.core.tables import is_dask
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.prepare import Data
+from bayesmix.data.tables import check_no_response, is_dask
 from bayesmix.em.assessment import assess, cell_criteria, n_parameters
-from bayesmix.em.cells import Cell, softened
 from bayesmix.em.fitted import FittedEstimate
-from bayesmix.em.given import Given, read_labels, read_parameters, start_from_labels
 from bayesmix.em.model import SOUND
 from bayesmix.em.problem import Problem, read_input
-from bayesmix.em.single import fit_cell, fit_from_parameters, with_peaks
-from bayesmix.em.starts import METHODS
+from bayesmix.em.search.cells import Cell, softened
+from bayesmix.em.search.single import fit_cell, fit_from_parameters, with_peaks
+from bayesmix.em.starts.given import Given, read_labels_init, read_parameters, start_from_labels
+from bayesmix.em.starts.sample import METHODS
+from bayesmix.mixture.outliers import SHARES, exceeded, surprise
+from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.structures import is_scale_free, resolve
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
 
@@ -146,11 +147,7 @@ class GaussianMixture(FittedEstimate):
         sample_weight : (n,) array, optional
             Frequencies or sampling weights; see `weight_type`.
         """
-        if y is not None and isinstance(X, np.ndarray) and X.ndim == 1:
-            raise ValueError(
-                "fit(X, y) got a 1-D X and a y, but y is never used. To cluster both, pass np.column_stack([X, y]); "
-                "to cluster X alone, leave y out."
-            )
+        check_no_response(X, y)
         self._fit(X, sample_weight)
         for note in self.notes_:
             warn(note, UserWarning if self.converged_ else ConvergenceWarning)
@@ -165,7 +162,9 @@ class GaussianMixture(FittedEstimate):
         check_choice("init_params", self.init_params, METHODS)
         worker_count(self.n_jobs)
         rng = generator(self.random_state)
-        data, rows, *_ = checked = read_input(X, self.covariance_type, sample_weight, self.weight_type, k)
+        data, rows, *_ = checked = read_input(
+            X, is_scale_free(self.covariance_type), sample_weight, self.weight_type, k
+        )
         cell = Cell(resolve(self.covariance_type, data.d), k)
         given, labels = self._read_start(X, data, k, earlier)
         options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
@@ -213,7 +212,7 @@ class GaussianMixture(FittedEstimate):
             return given, None
         if is_dask(X):
             raise ValueError("labels_init cannot be used with a Dask collection. Give means_init.")
-        return given, read_labels(self.labels_init, X, data, k)
+        return given, read_labels_init(self.labels_init, X, data, k)
 
     def _adopt(self, problem: Problem, cell: Cell, survey: Chunk, verdict: int = SOUND, numbered: bool = False) -> Self:
         """Take a fitted cell's best solution, whose order is kept if it is `numbered`.
@@ -230,4 +229,4 @@ class GaussianMixture(FittedEstimate):
         self.status_, self.notes_ = assess(problem, cell, verdict)
         self.converged_, (columns, weights) = self.status_ == "ok", survey.arrays()
         cuts = exceeded(surprise(mixture, mixture, columns.T), SHARES, weights)
-        return self._restore(problem.data.header, problem.data.transform.inverse_mixture(mixture), cuts)
+        return self.restore(problem.data.header, mixture.in_users_units(problem.data.transform), cuts)

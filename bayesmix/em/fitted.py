@@ -1,5 +1,6 @@
 """What a mixture fitted by EM answers beyond a posterior of one draw: its criteria, its summary, and rows in Dask."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -8,16 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.core.estimator import MixtureEstimator, read_only
-from bayesmix.core.labels import Header
-from bayesmix.core.linalg import precision_factors
-from bayesmix.core.predictor import Predictor
-from bayesmix.core.records import Mixture, RowTerms
-from bayesmix.core.structures import shaped
-from bayesmix.core.tables import as_pandas, is_dask
-from bayesmix.core.weights import READINGS, read_weighting, read_weights
+from bayesmix.core.display import Summary
+from bayesmix.data.labels import Header
+from bayesmix.data.tables import as_pandas, is_dask
+from bayesmix.data.weights import READINGS, read_weighting, read_weights
 from bayesmix.em.assessment import criteria
-from bayesmix.em.summary import Summary
+from bayesmix.mixture.estimator import MixtureEstimator, read_only
+from bayesmix.mixture.linalg import precision_factors
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture, RowTerms
+from bayesmix.mixture.structures import shaped
 
 
 def _likelihoods(terms: RowTerms) -> np.ndarray:
@@ -28,6 +29,7 @@ def _likelihoods(terms: RowTerms) -> np.ndarray:
 class FittedEstimate(MixtureEstimator):
     """The prediction half of `GaussianMixture`. Given a Dask collection, the row-wise methods return a lazy array."""
 
+    method = "em"
     weight_type: str
     weight_type_: str | None
     log_likelihood_: float
@@ -40,14 +42,24 @@ class FittedEstimate(MixtureEstimator):
     status_: str
     notes_: list[str]
 
-    def _restore(self, header: Header, mixture: Mixture, outlier_cuts: np.ndarray) -> Self:
+    def restore(self, header: Header, mixture: Mixture, outlier_cuts: np.ndarray) -> Self:
         """Become fitted, with this estimate in the user's units and the surprise that shares of its rows exceed."""
         self.outlier_cuts_, self.n_clusters_, self.approximate_ = outlier_cuts, mixture.weights.shape[1], False
         self._set_mixture(header, mixture, mixture)
         return self
 
-    def _fitted_cuts(self) -> np.ndarray:
-        return self.outlier_cuts_
+    def _reorder(self, order: np.ndarray) -> Self:
+        return self.restore(self.header_, self.mixture_.take(slice(None), order), self.outlier_cuts_)
+
+    def describe(self) -> str:
+        """A few words on how the fit was made."""
+        return f"{self.structure_}{' with noise' * bool(self.mixture_.noise)} by EM"
+
+    def was_fitted_to(self, X: Any, sample_weight: Any = None) -> bool:
+        """Whether these are the fitted rows and weights, in any order, as far as the likelihood tells."""
+        return math.isclose(
+            self.bic(X, sample_weight), self.bic(), rel_tol=1e-6, abs_tol=1e-3 if self.converged_ else 1
+        )
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         if not is_dask(X):

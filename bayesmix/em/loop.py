@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.core.compiled import borrowed, compiled, internal
-from bayesmix.core.kernel import accumulate
-from bayesmix.core.records import Chunk, Factored, Statistics
-from bayesmix.core.simd import WIDTH, fma, load, splat, store, total
-from bayesmix.em.maximize import multiply
+from bayesmix.data.chunk import Chunk
 from bayesmix.em.model import Model, judge, maximize
+from bayesmix.jit.compiled import borrowed, compiled, internal
+from bayesmix.jit.simd import WIDTH, fma, load, splat, store, total
+from bayesmix.mixture.kernel import accumulate
+from bayesmix.mixture.linalg import multiply
+from bayesmix.mixture.records import Factored, Statistics
 
 MEMORY = 6
 # A run's packed points: the moments on trial and the mixture made from them; the last accepted moments, their mixture,

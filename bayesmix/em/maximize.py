@@ -8,8 +8,18 @@ import math
 
 import numpy as np
 
-from bayesmix.core.compiled import compiled, internal
-from bayesmix.core.linalg import cholesky, eigh, invert_lower
+from bayesmix.jit.compiled import compiled, internal
+from bayesmix.mixture.linalg import (
+    add,
+    assign,
+    cholesky,
+    eigh,
+    inner,
+    invert_lower,
+    multiply,
+    precisions_of,
+    transposed,
+)
 
 IDENTITY, EQUAL, VARYING = 0, 1, 2
 CHOICES = {"I": IDENTITY, "E": EQUAL, "V": VARYING}
@@ -70,13 +80,9 @@ def _fit_spectra(spectra: np.ndarray, counts: np.ndarray, volume: int, shape: in
 @internal
 def _pool(scatters: np.ndarray, divisors: np.ndarray) -> np.ndarray:
     """``sum_k scatters[k] / divisors[k]``."""
-    components, d, _ = scatters.shape
-    pooled = np.zeros((d, d))
-    for k in range(components):
-        multiple = 1 / divisors[k]
-        for i in range(d):
-            for j in range(d):
-                pooled[i, j] += multiple * scatters[k, i, j]
+    pooled = np.zeros(scatters.shape[1:])
+    for k in range(len(scatters)):
+        add(pooled, 1 / divisors[k], scatters[k])
     return pooled
 
 
@@ -90,25 +96,16 @@ def _proportional(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np
     volumes.fill(n)
     common = _pool(scatters, volumes)
     for _ in range(_MAX_ROUNDS if volume == VARYING else 0):
-        factor, precision, change = invert_lower(cholesky(common)), np.zeros((d, d)), 0.0
-        for m in range(d):
-            for i in range(m + 1):
-                for j in range(m + 1):
-                    precision[i, j] += factor[m, i] * factor[m, j]
+        precision, change = precisions_of(invert_lower(cholesky(common)).reshape((1, d, d)))[0], 0.0
         for k in range(components):
-            trace = 0.0
-            for i in range(d):
-                for j in range(d):
-                    trace += precision[i, j] * scatters[k, i, j]
+            trace = inner(precision, scatters[k])
             change += abs(n * trace / (d * counts[k] * volumes[k]) - 1)
             volumes[k] = n * trace / (d * counts[k])
         common = _pool(scatters, volumes)
         if not change > _SETTLED:
             break
     for k in range(components):
-        for i in range(d):
-            for j in range(d):
-                out[k, i, j] = volumes[k] / n * common[i, j]
+        add(out[k], volumes[k] / n, common)
 
 
 @internal
@@ -123,30 +120,7 @@ def _free(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np.ndarray
             pivots[k, j] = lower[j, j] * lower[j, j]
     variances = _fit_spectra(pivots, counts, volume, VARYING)
     for k in range(components):
-        multiple = variances[k, 0] / pivots[k, 0]
-        for i in range(d):
-            for j in range(d):
-                out[k, i, j] = multiple * scatters[k, i, j]
-
-
-@compiled
-def multiply(left: np.ndarray, a: int, right: np.ndarray, b: int, out: np.ndarray, c: int) -> None:
-    """``out[c] = left[a] @ right[b].T``, for square matrices in stacks, in 2 x 2 tiles."""
-    d = out.shape[1]
-    for i in range(0, d, 2):
-        below = min(i + 1, d - 1)
-        for j in range(0, d, 2):
-            beside = min(j + 1, d - 1)
-            first = second = third = fourth = 0.0
-            for m in range(d):
-                upper, lower, u, v = left[a, i, m], left[a, below, m], right[b, j, m], right[b, beside, m]
-                first, second, third, fourth = (
-                    first + upper * u,
-                    second + upper * v,
-                    third + lower * u,
-                    fourth + lower * v,
-                )
-            out[c, i, j], out[c, i, beside], out[c, below, j], out[c, below, beside] = first, second, third, fourth
+        add(out[k], variances[k, 0] / pivots[k, 0], scatters[k])
 
 
 @internal
@@ -204,10 +178,7 @@ def _oriented(
     for j in range(d):
         size += abs(axes[0, 0, j])
     for k in range(0 if size > 0 else len(axes)):
-        vectors = eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]
-        for i in range(d):
-            for j in range(d):
-                axes[k, i, j] = vectors[j, i]
+        assign(axes[k], transposed(eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]))
     spectra, work, fall = np.zeros((components, d)), np.zeros((2, d, d)), math.inf
     for k in range(components):
         multiply(axes, k % len(axes), scatters, k, work, 0)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.core.compiled import compiled, internal
-from bayesmix.core.linalg import cholesky, invert_lower
-from bayesmix.core.records import Factored
 from bayesmix.em.maximize import EQUAL, IDENTITY, VARYING, fit_covariances
+from bayesmix.jit.compiled import compiled, internal
+from bayesmix.mixture.linalg import assign, cholesky, invert_lower
+from bayesmix.mixture.records import Factored
 
 SOUND, NEAR_EMPTY, COLLAPSED, THIN = 0, 1, 2, 3
 
@@ -118,10 +118,7 @@ def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.nd
 
     for k in range(components):
         if width > 1:
-            factor = invert_lower(cholesky(covariances[k]))
-            for i in range(d):
-                for j in range(i + 1):
-                    factors[k, i, j] = factor[i, j]
+            assign(factors[k], invert_lower(cholesky(covariances[k])))
         for i in range(d):
             own = min(i, width - 1)
             if width == 1:

@@ -13,13 +13,12 @@ import dask.array
 import numpy as np
 import pandas as pd
 
-from bayesmix.core.data import Data, prepare
 from bayesmix.core.parallel import Mapper, serial
-from bayesmix.core.records import Chunk
-from bayesmix.core.structures import Structure
-from bayesmix.core.tables import Table, read_table
-from bayesmix.core.transform import Transform
-from bayesmix.core.weights import read_weights
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.prepare import Data, prepare
+from bayesmix.data.tables import Table, read_table
+from bayesmix.data.transform import Transform
+from bayesmix.data.weights import read_weights
 from bayesmix.em.rows import Rows
 
 _SURVEYED = 50_000  # Rows gathered for the checks of the data
@@ -109,7 +108,7 @@ def _transformed(part: Any, sample_weight: Any, transform: Transform) -> Chunk:
     return Chunk.of(transform.columns(table.values), weights)
 
 
-def read_partitions(X: Any, structure: Structure | str, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
+def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: int) -> tuple[Data, Rows]:
     """The checked description of a Dask collection, made from a sample, and its rows."""
     parts = partitions(X, sample_weight)
     size = -(-_SURVEYED // len(parts))
@@ -121,7 +120,7 @@ def read_partitions(X: Any, structure: Structure | str, sample_weight: Any, **op
     numbered = [(number, survey[0]) for number, survey in enumerate(surveys) if survey and survey[2]]
     labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
     table = tables[0]._replace(values=np.vstack([t.values for t in tables]), labels=labels[0].append(labels[1:]))
-    data = prepare(table, structure, None if sample_weight is None else np.concatenate(weights), **options)
+    data = prepare(table, scale_free, None if sample_weight is None else np.concatenate(weights), n_components)
     scaled = [dask.delayed(partial(_transformed, transform=data.transform))(*part) for part, _ in filled]
     return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing))
 

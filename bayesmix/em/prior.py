@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesmix.core.arguments import check_array, check_number, check_positive_definite
-from bayesmix.core.labels import Header
-from bayesmix.core.structures import Structure
-from bayesmix.core.transform import Transform
+from bayesmix.data.labels import Header
+from bayesmix.data.transform import Transform
+from bayesmix.mixture.structures import Structure
 
 
 class Terms(NamedTuple):

@@ -8,17 +8,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesmix.core.arguments import check_integer, check_memory, check_number
-from bayesmix.core.data import Data, prepare
-from bayesmix.core.records import Chunk, Factored, Mixture, Noise, Statistics, noise_offsets
-from bayesmix.core.structures import Structure
-from bayesmix.core.tables import as_pandas, is_dask, read_table
-from bayesmix.core.weights import Weighting, read_weighting, weight_notes
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.prepare import Data, prepare
+from bayesmix.data.tables import as_pandas, is_dask, read_table
+from bayesmix.data.weights import Weighting, read_weighting, weight_notes
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
 from bayesmix.em.model import ROUNDING_VARIANCE, Model, convert, unpack
 from bayesmix.em.prior import Terms, read_prior
 from bayesmix.em.rows import Offsets, Rows
-from bayesmix.em.starts import Starts
+from bayesmix.em.starts.sample import Starts
+from bayesmix.mixture.records import Factored, Mixture, Noise, Statistics, noise_offsets
+from bayesmix.mixture.structures import Structure
 
 # "plain" is maximum likelihood. "blurred" spreads each rounded value over its step, so that no component can be
 # thinner than the rounding. "forced" also blurs continuous columns a little, so that some fit always exists.
@@ -48,19 +49,18 @@ class Input(NamedTuple):
     notes: list[str]
 
 
-def read_input(X: Any, structure: Structure | str, sample_weight: Any, weight_type: str, n_components: int) -> Input:
+def read_input(X: Any, scale_free: bool, sample_weight: Any, weight_type: str, n_components: int) -> Input:
     """Check data in memory or in Dask, with their weights."""
-    options: dict[str, Any] = {"n_components": n_components, "allow_singular": True}
     if is_dask(X):
         from bayesmix.em.partitioned import read_partitions
 
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, rows = read_partitions(X, structure, weighting.counts, **options)
+        data, rows = read_partitions(X, scale_free, weighting.counts, n_components)
         values = data.columns.T
     else:
         table = read_table(X := as_pandas(X))
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, values = prepare(table, structure, weighting.counts, **options), table.values
+        data, values = prepare(table, scale_free, weighting.counts, n_components), table.values
         rows = Rows.from_data(data)
     notes = weight_notes(values, data.weights, weighting.reading, weight_type)
     return Input(data, rows, weighting._replace(counts=None), notes)

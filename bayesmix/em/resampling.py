@@ -1,8 +1,7 @@
 """EM's own uncertainty by the bootstrap: intervals, cluster stability and a test for the number of components."""
 
-import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,14 +15,14 @@ from bayesmix.core.arguments import check_components, check_integer, check_numbe
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
-from bayesmix.core.predictor import Predictor
 from bayesmix.core.progress import progress_bar
-from bayesmix.core.records import Mixture
-from bayesmix.core.tables import as_pandas, read_table
-from bayesmix.core.weights import read_weighting
+from bayesmix.data.tables import as_frame, as_pandas, read_table
+from bayesmix.data.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.prior import read_prior
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
 
 _NO_START = dict.fromkeys(["weights_init", "means_init", "precisions_init", "labels_init"])
 
@@ -41,13 +40,15 @@ class Bootstrap:
         Each cluster's Jaccard similarity to the closest cluster of each replicate.
     failures : dict
         How many replicates failed, by reason.
+    rows : DataFrame
+        The fitted rows.
     """
 
     fit: GaussianMixture
     replicates: list[GaussianMixture]
     jaccard: np.ndarray
     failures: dict[str, int]
-    _fitted_rows: tuple[np.ndarray, pd.Index] = field(kw_only=True)
+    rows: pd.DataFrame
 
     @property
     def n_failed(self) -> int:
@@ -82,7 +83,7 @@ class Bootstrap:
 
     def membership(self, X: Any = None, ci_prob: float = 0.95) -> pd.DataFrame:
         """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
-        values, labels = self._fitted_rows if X is None else self.fit.read_rows(X)
+        values, labels = self.fit.read_rows(self.rows if X is None else X)
         levels, estimates = tails(ci_prob), self.fit.predict_proba(values)
         # Each replicate has its own box for noise, so they cannot go through one predictor.
         predictors = [Predictor(replicate.mixture_) for replicate in self.replicates]
@@ -147,11 +148,12 @@ def _resample(
         return refit
     k, (old, new) = fit.n_clusters_, (Predictor(model.mixture_).probabilities(values) for model in (fit, refit))
     order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
-    refit._restore(refit.header_, refit.mixture_.take(slice(None), order), refit.outlier_cuts_)
     shared = np.zeros((old.shape[1], new.shape[1]))
     np.add.at(shared, (old.argmax(axis=1), new.argmax(axis=1)), 1)
     either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-    return refit, np.where(shared.any(axis=1), (shared / np.maximum(either, 1))[:, :k].max(axis=1), np.nan)[:k]
+    return refit.reordered(order), np.where(
+        shared.any(axis=1), (shared / np.maximum(either, 1))[:, :k].max(axis=1), np.nan
+    )[:k]
 
 
 def _replicate(
@@ -202,7 +204,7 @@ def bootstrap(
     check_integer("n_replicates", n_replicates, 2)
     values, labels = fit.read_rows(X)
     weights = read_weighting(sample_weight, as_pandas(X), fit.weight_type_ or "frequency").counts
-    if not math.isclose(fit.bic(values, weights), fit.bic(), rel_tol=1e-4, abs_tol=0.01):
+    if not fit.was_fitted_to(values, weights):
         raise ValueError(
             "bootstrap needs the rows that the fit was made from, and the same sample_weight"
             + (
@@ -218,7 +220,7 @@ def bootstrap(
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
     replicates, jaccard = zip(*results, strict=True)
-    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, _fitted_rows=(np.array(values), labels))
+    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, as_frame(np.array(values)).set_axis(labels))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.core.data import Data
 from bayesmix.core.interrupts import check_interrupt
-from bayesmix.core.kernel import BLOCK, accumulate
 from bayesmix.core.parallel import Mapper, serial
-from bayesmix.core.records import Chunk, Factored, Statistics
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.prepare import Data
+from bayesmix.mixture.kernel import BLOCK, accumulate
+from bayesmix.mixture.records import Factored, Statistics
 
 type Offsets = Callable[[Chunk], np.ndarray]  # Makes the kernel's offsets a chunk at a time, so that memory stays flat.
 

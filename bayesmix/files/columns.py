@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.numbers import NumberColumn, as_text
 from bayesmix.files.roles import ID, ROW_NUMBER, not_measured
 from bayesmix.files.tables import UNCALCULATED, FileTable

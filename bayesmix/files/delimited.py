@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from bs4 import UnicodeDammit
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.layout import take_table
 from bayesmix.files.numbers import is_number
 from bayesmix.files.tables import SPACES, FileTable, ReadOptions

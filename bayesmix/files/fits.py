@@ -5,7 +5,7 @@ import io
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import h5netcdf
 import numpy as np
@@ -13,14 +13,14 @@ import xarray as xr
 
 from bayesmix import __version__
 from bayesmix.core.arguments import json_value
-from bayesmix.core.estimator import MixtureEstimator
-from bayesmix.core.labels import Header, Naming
-from bayesmix.core.outliers import SHARES, exceeded, surprise
-from bayesmix.core.records import Mixture, Noise
-from bayesmix.core.simulation import simulate
+from bayesmix.data.labels import Header, Naming
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files import labels
 from bayesmix.files.writing import PathLike, atomic_path
+from bayesmix.mixture.estimator import MixtureEstimator
+from bayesmix.mixture.outliers import SHARES, exceeded, surprise
+from bayesmix.mixture.records import Mixture, Noise
+from bayesmix.mixture.simulation import simulate
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
@@ -29,6 +29,7 @@ FORMAT_VERSION = 2
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
+_ESTIMATORS = {"em": "GaussianMixture", "bayes": "BayesianGaussianMixture"}
 _EM_ARRAYS = {
     "weights": ("component",),
     "means": ("component", "column"),
@@ -43,7 +44,7 @@ _EM_RESULTS = (
 )
 
 
-def save(fit: "GaussianMixture | BayesianGaussianMixture", path: PathLike, overwrite: bool = False) -> None:
+def save(fit: Any, path: PathLike, overwrite: bool = False) -> None:
     """Write a fitted estimator to one file, which every later release can load.
 
     The file appears whole or not at all. A Bayesian fit includes its draws and the fitted rows, and
@@ -62,12 +63,9 @@ def save(fit: "GaussianMixture | BayesianGaussianMixture", path: PathLike, overw
         raise TypeError(f"save(fit, path) takes a fitted bayesmix estimator, not a {type(fit).__name__}.{hint}")
     if not fit.__sklearn_is_fitted__():
         raise ValueError("This estimator is not fitted, so there is nothing to save. Call fit first.")
-    if isinstance(fit, GaussianMixture):
-        kind, tree = "GaussianMixture", _em_tree(fit)
-    else:
-        kind, tree = "BayesianGaussianMixture", fit.idata_
+    tree = _em_tree(fit) if isinstance(fit, GaussianMixture) else cast(Any, fit).idata_
     groups = {name: _with_plain_labels(group) for name, group in tree.to_dict().items()}
-    header = {"format": FORMAT_VERSION, "estimator": kind, "written_by": __version__}
+    header = {"format": FORMAT_VERSION, "estimator": _ESTIMATORS[fit.method], "written_by": __version__}
     groups["/"] = groups["/"].assign_attrs({_HEADER: json.dumps(header)})
     with atomic_path(path, overwrite) as temporary, temporary.open("wb") as file:
         file.write(content := _netcdf(groups))
@@ -90,7 +88,7 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
         header = json.loads(tree.attrs.pop(_HEADER))
         if header["format"] == 1:
             _upgrade_format_1(tree)
-        if header["estimator"] == "GaussianMixture":
+        if header["estimator"] == _ESTIMATORS["em"]:
             return _em_fit(tree)
         from bayesmix.bayes.estimator import BayesianGaussianMixture
 
@@ -155,23 +153,18 @@ def _em_tree(fit: GaussianMixture) -> xr.DataTree:
 
 def _em_mixture(tree: xr.DataTree) -> Mixture:
     group, results = tree["em"], json.loads(tree.attrs["results"])
-    weights, means, covariances = (group[name].to_numpy()[None] for name in ("weights", "means", "full_covariances"))
-    noise = Noise(
-        np.array([results["noise_weight"]]), group["noise_center"].to_numpy(), group["noise_widths"].to_numpy()
-    )
-    return Mixture(weights, means, covariances, results["n_samples"] * weights, noise if len(noise.widths) else None)
+    weights, means, covariances, center, widths = (group[name].to_numpy() for name in list(_EM_ARRAYS)[:5])
+    noise = Noise(np.array([results["noise_weight"]]), center, widths) if len(widths) else None
+    return Mixture(weights[None], means[None], covariances[None], results["n_samples"] * weights[None], noise)
 
 
 def _em_fit(tree: xr.DataTree) -> GaussianMixture:
-    fit, group, results = (
-        GaussianMixture(**json.loads(tree.attrs["options"])),
-        tree["em"],
-        json.loads(tree.attrs["results"]),
-    )
+    fit = GaussianMixture(**json.loads(tree.attrs["options"]))
+    group, results = tree["em"], json.loads(tree.attrs["results"])
     for name in set(_EM_RESULTS) - {"noise_weight"}:
         setattr(fit, f"{name}_", results[name])
     header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
-    return fit._restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
+    return fit.restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
 
 
 def _upgrade_format_1(tree: xr.DataTree) -> None:

@@ -16,7 +16,7 @@ from zipfile import ZipFile
 
 import pyarrow as pa
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.tables import FileTable, ReadOptions, reading
 from bayesmix.files.writing import PathLike
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.numbers import NumberColumn, as_text, is_number
 from bayesmix.files.tables import SPACES, FileTable
 

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.tables import FileTable, ReadOptions, reading, tidy_name
 
 _KIND = "a Parquet file"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 
 SPACES = " "  # As a delimiter: any run of spaces and tabs
 UNCALCULATED = "(uncalculated formula)"  # Stands in a workbook's cell that has a formula and no value

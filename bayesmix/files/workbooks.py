@@ -16,7 +16,7 @@ from zipfile import ZipFile
 import pandas as pd
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from bayesmix.core.labels import listed
+from bayesmix.core.display import listed
 from bayesmix.files.layout import take_table
 from bayesmix.files.numbers import is_number
 from bayesmix.files.tables import UNCALCULATED, FileTable, ReadOptions, reading

@@ -7,7 +7,7 @@ divergence of its weighted components from the pivots, and the pivots are then r
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesmix.core.records import Mixture
+from bayesmix.mixture.records import Mixture
 
 type Pivots = tuple[np.ndarray, np.ndarray, np.ndarray]
 

@@ -15,7 +15,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayesmix.core.compiled import borrowed, compiled, internal
+from bayesmix.jit.compiled import borrowed, compiled, internal
 
 _SPARE_CLUSTERS = 20  # The estimate may have this many more clusters than any draw.
 _SCREENING_CELLS = 2_000_000  # Above this many draws x rows, starts are compared on thinned draws.
@@ -42,7 +42,7 @@ class Candidate:
         _move(new.codes, new.offsets, new.assigned, new.sizes, new.tables, rows, targets)
         return new
 
-    def settle(self, rows: NDArray[np.intp]) -> "Candidate":
+    def descend(self, rows: NDArray[np.intp]) -> "Candidate":
         """Move each of these rows to its best cluster until none moves."""
         while _sweep(self.codes, self.offsets, self.assigned, self.sizes, self.tables, rows, np.diff(self.f)):
             pass
@@ -73,7 +73,7 @@ def search(codes: NDArray, n_clusters: NDArray[np.intp], rng: np.random.Generato
 
     tried = rng.permutation(n_draws)[: 12 * n_starts]
     best_draws = sorted(tried, key=lambda draw: blank.moved(rows, codes[:, draw]).loss())[:n_starts]
-    # Settling unassigned rows builds a partition one row at a time.
+    # Placing unassigned rows builds a partition one row at a time.
     starts: list[ArrayLike] = [0, *(codes[:, draw] for draw in best_draws), *[-1] * n_starts]
     best = min((_improve(blank.moved(rows, start), rng) for start in starts), key=Candidate.loss)
     if step > 1:
@@ -84,7 +84,7 @@ def search(codes: NDArray, n_clusters: NDArray[np.intp], rng: np.random.Generato
 def _improve(candidate: Candidate, rng: np.random.Generator) -> Candidate:
     """Descend until no move of a row, merger or rebuilt cluster lowers the loss."""
     while True:
-        loss = candidate.settle(rng.permutation(len(candidate.assigned))).loss()
+        loss = candidate.descend(rng.permutation(len(candidate.assigned))).loss()
         candidate = _rebuild(_merge(candidate), rng)
         if candidate.loss() > loss - TOLERANCE:
             return candidate
@@ -110,7 +110,7 @@ def _rebuild(candidate: Candidate, rng: np.random.Generator) -> Candidate:
         rows = rng.permutation(np.flatnonzero(candidate.assigned == cluster))
         free = np.append(cluster, np.flatnonzero(candidate.sizes == 0))
         pieces = np.unique(candidate.codes[rows, rng.integers(len(candidate.offsets))], return_inverse=True)[1]
-        trials = [candidate.moved(rows, clusters).settle(rows) for clusters in (-1, free[pieces % len(free)])]
+        trials = [candidate.moved(rows, clusters).descend(rows) for clusters in (-1, free[pieces % len(free)])]
         for trial in trials:
             if (trial_loss := trial.loss()) < loss - TOLERANCE:
                 candidate, loss = trial, trial_loss

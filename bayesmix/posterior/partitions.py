@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayesmix.core.compiled import compiled
+from bayesmix.jit.compiled import compiled
 from bayesmix.posterior.partition_search import TOLERANCE, search
 
 MAX_SIMILARITY_ROWS = 30_000  # A 7.2 GB matrix.

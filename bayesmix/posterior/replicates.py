@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from bayesmix.core.records import Mixture
-from bayesmix.core.simulation import simulate
+from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.simulation import simulate
 
 
 def replicate(variables: xr.Dataset, n: int, rng: np.random.Generator, keep_sizes: bool = False) -> xr.Dataset:

@@ -1,29 +1,11 @@
 """Posterior summaries as labelled tables."""
 
-from html import escape
-
 import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import tails
-from bayesmix.core.records import Mixture
-
-
-class NotedFrame(pd.DataFrame):
-    """A DataFrame that shows a note under its figures, as do the frames derived from it."""
-
-    @property
-    def _constructor(self) -> type:
-        return type(self)
-
-    def _note(self) -> str:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self._note()}"
-
-    def _repr_html_(self) -> str:
-        return f"{super()._repr_html_()}<p>{escape(self._note())}</p>"
+from bayesmix.core.display import NotedFrame
+from bayesmix.mixture.records import Mixture
 
 
 class ApproximateFrame(NotedFrame):

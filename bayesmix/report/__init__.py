@@ -1,1 +1,1 @@
-"""The plots, which `bayesmix.plots` lists, and the HTML report."""
+"""The HTML report."""

@@ -12,13 +12,16 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from bayesmix.comparison.clusterings import cluster_count, marked
-from bayesmix.comparison.display import as_text, counted, joined, level, parameter_text, rounded, with_interval
+from bayesmix.analysis.result import NAMES
+from bayesmix.comparison.clusterings import marked
 from bayesmix.comparison.fits import DOUBT, SURE
-from bayesmix.report import chains, choice, classes, densities, rows
-from bayesmix.report.analysis import BAYES, EM, Analysis
-from bayesmix.report.scene import separating_columns
+from bayesmix.comparison.parameters import parameter_text
+from bayesmix.core.display import counted, joined, level, rounded, table_text, with_interval
+from bayesmix.plots import chains, choice, classes, densities, rows
+from bayesmix.plots.scene import separating_columns
+from bayesmix.report.subject import Subject
 
+EM, BAYES = NAMES["em"], NAMES["bayes"]
 _ROWS_LISTED, _COLUMNS_LISTED = 12, 30
 # Text stays text, which the browser sets in whatever script the user's names need.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "bayesmix"}
@@ -58,7 +61,7 @@ def _picture(draw: Callable[[], Figure], title: str, caption: str) -> Picture:
 
 
 def _listing(table: pd.DataFrame, title: str, caption: str = "", folded: bool = False, index: bool = True) -> Listing:
-    text = as_text(table)
+    text = table_text(table)
     if (
         index and text.columns.nlevels == 1 and text.columns.name is None
     ):  # The index's names join the one heading line.
@@ -66,9 +69,9 @@ def _listing(table: pd.DataFrame, title: str, caption: str = "", folded: bool = 
     return Listing(text.to_html(border=0, index=index, justify="unset"), title, caption, folded)
 
 
-def chain_pictures(analysis: Analysis) -> Iterator[Picture]:
+def chain_pictures(subject: Subject) -> Iterator[Picture]:
     """What shows whether the Bayesian fit settled."""
-    if bayes := analysis.bayes:
+    if bayes := subject.bayes:
         caption = (
             "The chains start apart, and should overlap with no drift. An R-hat near 1 says that they agree, and ESS "
             "is the number of independent draws that they are worth."
@@ -77,10 +80,10 @@ def chain_pictures(analysis: Analysis) -> Iterator[Picture]:
         yield _picture(partial(chains.trace, bayes), "Traces", caption)
 
 
-def pictures(analysis: Analysis) -> Iterator[Picture]:
+def pictures(subject: Subject) -> Iterator[Picture]:
     """The figures, from the clusters to the checks of the model."""
-    main, bayes, search, X, ci_prob = analysis.main, analysis.bayes, analysis.search, analysis.drawn, analysis.ci_prob
-    several = cluster_count(main) > 1
+    main, bayes, search, X, ci_prob = subject.main, subject.bayes, subject.search, subject.drawn, subject.ci_prob
+    several = main.n_clusters_ > 1
     yield _picture(
         partial(classes.classification, main, X),
         "The clusters",
@@ -88,16 +91,16 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
     )
     if bayes:
         caption = "The share of posterior draws with each number of clusters."
-        yield _picture(partial(choice.n_clusters, bayes, em=analysis.em), "How many clusters", caption)
+        yield _picture(partial(choice.n_clusters, bayes, em=subject.em), "How many clusters", caption)
     if search and len(search.table) > 1:
         caption = (
             "The ring marks EM's choice. A structure's letters say whether the clusters' volume, shape and orientation "
             "are Equal, Varying or the Identity."
         )
         yield _picture(partial(choice.criteria, search), f"Every model by {search.criterion.upper()}", caption)
-    if bayes and analysis.em:
+    if bayes and subject.em:
         caption = "Matching clusters share a colour and a number."
-        yield _picture(partial(classes.side_by_side, analysis.comparison), "EM beside Bayes", caption)
+        yield _picture(partial(classes.side_by_side, subject.comparison), "EM beside Bayes", caption)
     if bayes:
         caption = "The share of the population in each component. Those that the data do not need shrink to nothing."
         yield _picture(partial(choice.weights, bayes, ci_prob=ci_prob), "Weights", caption)
@@ -105,7 +108,7 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
         caption = "Uncertainty is one minus the probability of a row's own cluster."
         yield _picture(partial(classes.uncertainty, main, X), "Where the clusters meet", caption)
     if bayes and several:
-        draw = partial(rows.membership, bayes, analysis.frame, ci_prob=ci_prob, em=analysis.em)
+        draw = partial(rows.membership, bayes, subject.frame, ci_prob=ci_prob, em=subject.em)
         caption = "A long line means that the data leave the probability itself in doubt."
         yield _picture(draw, "The most uncertain rows", caption)
         caption = "Dark squares are clear clusters, and paler bands are rows that move between them."
@@ -120,48 +123,48 @@ def pictures(analysis: Analysis) -> Iterator[Picture]:
     yield _picture(partial(densities.predictive_check, main, X, ci_prob=ci_prob), "A check of the model", caption)
 
 
-def clusters(analysis: Analysis) -> Listing:
+def clusters(subject: Subject) -> Listing:
     """The main fit's shares and means, with a column for each cluster."""
-    main, name = analysis.main, next(iter(analysis.comparison.fits))
-    text, count = parameter_text(analysis.comparison.parameters())[name], cluster_count(main)
+    main, name = subject.main, next(iter(subject.comparison.fits))
+    text, count = parameter_text(subject.comparison.parameters())[name], main.n_clusters_
     columns = main.header_.names
     if len(columns) > _COLUMNS_LISTED:
         columns = [columns[j] for j in separating_columns(main, 10)]
-    lines = {"rows": [f"{size:,}" for size in analysis.comparison.overview["sizes"][name]]}
+    lines = {"rows": [f"{size:,}" for size in subject.comparison.overview["sizes"][name]]}
     lines["weight"] = [text[k, "weight", ""] for k in range(count)]
     lines |= {f"mean {column}": [text[k, "mean", column] for k in range(count)] for column in columns}
     table = pd.DataFrame.from_dict(lines, orient="index", columns=[f"cluster {k}" for k in range(count)])
     table = table.replace(", ", ",\N{NO-BREAK SPACE}", regex=True)  # A narrow cell breaks before its interval.
     caption = "EM's estimates."
-    if analysis.bayes:
+    if subject.bayes:
         caption = (
-            f"Posterior means with {level(analysis.ci_prob)} credible intervals, given {counted(count, 'cluster')}."
+            f"Posterior means with {level(subject.ci_prob)} credible intervals, given {counted(count, 'cluster')}."
         )
     caption += " Only the columns that best separate the clusters are listed." * (len(columns) < main.n_features_in_)
     return _listing(table.rename_axis(" "), marked("The clusters", main), caption)
 
 
-def _uncertain_rows(analysis: Analysis) -> Listing:
-    own, values, main = analysis.clustering, analysis.frame_values, analysis.main
+def _uncertain_rows(subject: Subject) -> Listing:
+    own, values, main = subject.clustering, subject.frame_values, subject.main
     chosen = rows.most_uncertain(values, own.certainty, _ROWS_LISTED)
     assert own.probabilities is not None
     runner_up = main.clusters().labels[np.argsort(-own.probabilities[chosen])[:, 1]]
     bounds = np.full((len(chosen), 2), np.nan)
-    if analysis.bayes:
-        intervals = analysis.bayes.membership(values[chosen], analysis.ci_prob)[["lower", "upper"]].to_numpy()
+    if subject.bayes:
+        intervals = subject.bayes.membership(values[chosen], subject.ci_prob)[["lower", "upper"]].to_numpy()
         bounds = intervals.reshape(len(chosen), -1, 2)[np.arange(len(chosen)), own.labels[chosen]]
     texts = [with_interval(p, low, high, 0.5) for p, (low, high) in zip(own.certainty[chosen], bounds, strict=True)]
     table = pd.DataFrame({"cluster": own.labels[chosen], "probability": texts, "next likeliest": runner_up})
-    if analysis.bayes and analysis.em:
-        table["EM's cluster"] = analysis.comparison.labels[EM].array[chosen]
-        table["EM's probability"] = [rounded(p, 0.5) for p in analysis.comparison._clusterings[EM].certainty[chosen]]
+    if subject.bayes and subject.em:
+        table["EM's cluster"] = subject.comparison.labels[EM].array[chosen]
+        table["EM's probability"] = [rounded(p, 0.5) for p in subject.comparison.clusterings[EM].certainty[chosen]]
     table["missing cells"] = [str(count or "") for count in np.isnan(values[chosen]).sum(axis=1)]
-    table.index = analysis.frame.index[chosen].to_flat_index().rename(analysis.frame.index.name or "row")
+    table.index = subject.frame.index[chosen].to_flat_index().rename(subject.frame.index.name or "row")
     return _listing(table, marked("The most uncertain rows", main))
 
 
-def _between_fits(analysis: Analysis) -> Iterator[Listing]:
-    comparison, fits = analysis.comparison, (analysis.bayes, analysis.em)
+def _between_fits(subject: Subject) -> Iterator[Listing]:
+    comparison, fits = subject.comparison, (subject.bayes, subject.em)
     own = comparison.matching[EM].dropna().sort_values()
     caption = f"The adjusted Rand index is {comparison.agreement['ari'].iloc[0]:.2f} (1 is full agreement)."
     if list(own) != list(own.index):
@@ -169,7 +172,10 @@ def _between_fits(analysis: Analysis) -> Iterator[Listing]:
             f" Throughout this report EM's clusters are numbered to match the Bayesian ones: its own {joined(own)} are "
             f"{joined(own.index)} here."
         )
-    table = comparison.crosstab(BAYES, EM).rename(index="Bayes {}".format, columns="EM {}".format)
+    table, both = comparison.crosstab(BAYES, EM), comparison.matching.dropna().index
+    if apart := [k for k in both if not table.reindex(index=[k], columns=[k], fill_value=0).any(axis=None)]:
+        caption += f" The two fits' clusters numbered {joined(apart)} share no row, and are not the same cluster."
+    table = table.rename(index="Bayes {}".format, columns="EM {}".format)
     table = table.rename(columns={"EM -1": "EM noise"}).rename_axis(index=" ", columns=None)
     yield _listing(table, marked("Rows by cluster under both methods", *fits), caption)
     if len(doubted := comparison.overconfident()):
@@ -182,7 +188,7 @@ def _between_fits(analysis: Analysis) -> Iterator[Listing]:
         caption = f"For {counted(len(doubted), 'row')} EM gives at least {SURE}, but the interval goes below {DOUBT}."
         caption += f" These are the first {len(top)}." * (len(top) < len(doubted))
         yield _listing(table, marked("Where EM is overconfident", *fits), caption)
-    if not analysis.sampled:
+    if not subject.sampled:
         caption = (
             "elpd is the expected log density of new rows, and higher is better. A difference within two standard "
             "errors is no evidence for either fit. BIC is on another scale and is not comparable with it."
@@ -193,22 +199,22 @@ def _between_fits(analysis: Analysis) -> Iterator[Listing]:
 
 def _plain(table: pd.DataFrame) -> pd.DataFrame:
     """A table of bayesmix's own as text, with headings for a reader who does not know its names."""
-    return as_text(table).rename(columns=_HEADINGS)
+    return table_text(table).rename(columns=_HEADINGS)
 
 
-def listings(analysis: Analysis) -> Iterator[Listing]:
+def listings(subject: Subject) -> Iterator[Listing]:
     """The tables, with the long ones last and folded."""
-    comparison, search = analysis.comparison, analysis.search
-    if cluster_count(analysis.main) > 1:
-        yield _uncertain_rows(analysis)
-    if analysis.bayes and analysis.em:
-        yield from _between_fits(analysis)
+    comparison, search = subject.comparison, subject.search
+    if subject.main.n_clusters_ > 1:
+        yield _uncertain_rows(subject)
+    if subject.bayes and subject.em:
+        yield from _between_fits(subject)
     if comparison.recovery is not None:
         yield _listing(_plain(comparison.recovery), "Against the known groups", "1 is perfect.")
         name = next(iter(comparison.fits))
         if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
             table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
-            yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", analysis.main))
+            yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", subject.main))
     if search:
         title = f"The best models by {search.criterion.upper()}"
         yield _listing(_plain(search.top(5)), title, "Lower is better for every criterion.", index=False)
@@ -217,15 +223,15 @@ def listings(analysis: Analysis) -> Iterator[Listing]:
             "By structure and number of components; lower is better. A blank is a model that failed or was not tried."
         )
         yield _listing(wide, f"{search.criterion.upper()} of every model", caption, folded=True)
-    wide_data = analysis.main.n_features_in_ > 10
+    wide_data = subject.main.n_features_in_ > 10
     text = parameter_text(comparison.parameters(), ["weight", "size", "mean", "sd", *["correlation"] * (not wide_data)])
     caption = "The correlations are too many to list." * wide_data
-    yield _listing(text.rename(columns=comparison._shown), "All parameters", caption, folded=True)
+    yield _listing(text.rename(columns=comparison.shown), "All parameters", caption, folded=True)
 
 
-def convergence_table(analysis: Analysis) -> Iterator[Listing]:
+def convergence_table(subject: Subject) -> Iterator[Listing]:
     """R-hat and effective draws of the worst quantities, or ADVI's starts."""
-    if bayes := analysis.bayes:
+    if bayes := subject.bayes:
         table = bayes.diagnose().table
         if bayes.approximate_:
             yield _listing(table, "ADVI's starts", folded=True)
@@ -234,11 +240,11 @@ def convergence_table(analysis: Analysis) -> Iterator[Listing]:
             yield _listing(_plain(worst), "The quantities with the largest R-hat", folded=True)
 
 
-def columns(analysis: Analysis) -> Listing:
+def columns(subject: Subject) -> Listing:
     """The columns that were clustered on."""
-    table = pd.DataFrame(analysis.values, columns=analysis.main.header_.names)
+    table = pd.DataFrame(subject.values, columns=subject.main.header_.names)
     figures, spreads = table.agg(["mean", "std", "min", "max"]).T, table.std() / 2
     text = figures.apply(lambda line: line.map(partial(rounded, spread=spreads[line.name])), axis=1)
     text = text.rename(columns={"std": "sd"}).assign(missing=table.isna().sum()).rename_axis("column")
-    caption = "These figures count each row once, whatever its weight." * (analysis.drawn is not analysis.frame)
+    caption = "These figures count each row once, whatever its weight." * (subject.drawn is not subject.frame)
     return _listing(text, "The columns used", caption, folded=len(text) > _COLUMNS_LISTED)

@@ -8,21 +8,29 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bayesmix import __version__
-from bayesmix.comparison.display import counted
+from bayesmix.analysis.result import Analysis
+from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.core.arguments import check_number
+from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
+from bayesmix.core.notices import quietly
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search.selection import Search
 from bayesmix.files.writing import PathLike, atomic_path
+from bayesmix.plots.scene import fitted
 from bayesmix.report import exhibits, wording
-from bayesmix.report.analysis import Analysis
+from bayesmix.report.subject import Subject
+
+_TITLE = "Cluster analysis"
 
 
-@isolated
 def write_report(
     path: PathLike,
     X: Any,
     *,
     search: Any = None,
     bayes: Any = None,
-    title: str = "Cluster analysis",
+    title: str = _TITLE,
     notes: Iterable[str] = (),
     left_out: Mapping[str, str] | None = None,
     known: Any = None,
@@ -61,28 +69,49 @@ def write_report(
     -------
     Path
     """
-    with atomic_path(path, overwrite) as temporary:
-        analysis = Analysis.of(X, search, bayes, known, sample_weight, ci_prob)
+    if search is None and bayes is None:
+        raise ValueError("A report needs a fit: pass search=, bayes= or both.")
+    em, bayes = (
+        None if fit is None else fitted(fit, kind)
+        for fit, kind in ((search, GaussianMixture), (bayes, BayesianGaussianMixture))
+    )
+    search, ci_prob = search if isinstance(search, Search) else None, check_number("ci_prob", ci_prob, 0, 1)
+    analysis = Analysis(X, search, em, bayes, known, sample_weight, ci_prob, seed)
+    return write_page(path, analysis, title, notes, left_out, overwrite)
+
+
+@isolated
+def write_page(
+    path: PathLike,
+    analysis: Analysis,
+    title: str = _TITLE,
+    notes: Iterable[str] = (),
+    left_out: Mapping[str, str] | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """`write_report`, for fits that are already an analysis."""
+    with atomic_path(path, overwrite) as temporary, quietly():
+        subject = Subject(analysis)
         loader = PackageLoader("bayesmix.report", ".")
         pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-        n, d = analysis.values.shape
+        n, d = subject.values.shape
         page = pages.get_template("page.html").render(
             title=title,
             byline=f"{counted(n, 'row')} · {counted(d, 'column')} · {date.today()} · bayesmix {__version__}",
-            alerts=wording.alerts(analysis),
-            headline=wording.headline(analysis),
-            answer=wording.answer(analysis),
-            clusters=exhibits.clusters(analysis),
-            diagnostics=wording.diagnostics(analysis),
-            chain_pictures=exhibits.chain_pictures(analysis),
-            convergence=exhibits.convergence_table(analysis),
-            pictures=exhibits.pictures(analysis),
-            listings=exhibits.listings(analysis),
-            columns=exhibits.columns(analysis),
+            alerts=wording.alerts(subject),
+            headline=wording.headline(subject),
+            answer=wording.answer(subject),
+            clusters=exhibits.clusters(subject),
+            diagnostics=wording.diagnostics(subject),
+            chain_pictures=exhibits.chain_pictures(subject),
+            convergence=exhibits.convergence_table(subject),
+            pictures=exhibits.pictures(subject),
+            listings=exhibits.listings(subject),
+            columns=exhibits.columns(subject),
             notes=[notes] if isinstance(notes, str) else list(notes),
             left_out=left_out or {},
-            priors=analysis.bayes and repr(analysis.bayes.priors_),
-            methods=wording.methods(analysis, seed),
+            priors=subject.bayes and repr(subject.bayes.priors_),
+            methods=wording.methods(subject),
         )
         temporary.write_text(page, encoding="utf-8", errors="replace")
     return Path(path).expanduser()

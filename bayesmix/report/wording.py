@@ -7,15 +7,15 @@ from numbers import Integral
 import numpy as np
 
 from bayesmix import __version__
+from bayesmix.analysis.answers import INFERENCE_WORDS
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import cluster_count
-from bayesmix.comparison.display import counted, joined, level, percent
 from bayesmix.comparison.fits import DOUBT
-from bayesmix.core.structures import resolve
-from bayesmix.core.weights import READINGS
+from bayesmix.core.display import counted, joined, level, percent
+from bayesmix.data.weights import READINGS
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.search import Search
-from bayesmix.report.analysis import Analysis
+from bayesmix.em.search.selection import Search
+from bayesmix.mixture.structures import resolve
+from bayesmix.report.subject import Subject
 
 _WEIGHT_PRIORS = {
     "dirichlet_process": "a truncated Dirichlet process",
@@ -42,14 +42,14 @@ def structure_words(code: str, d: int) -> str:
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
-def headline(analysis: Analysis) -> str:
+def headline(subject: Subject) -> str:
     """The answer in a few words."""
-    count, bayes = cluster_count(analysis.main), analysis.bayes
+    count, bayes = subject.main.n_clusters_, subject.bayes
     clusters = counted(count, "cluster")
-    if not analysis.main.converged_:
+    if not subject.main.converged_:
         return "No reliable answer: the fit did not converge"
     if bayes is None:
-        return f"The best model has {clusters}" if analysis.search else f"A model with {clusters}"
+        return f"The best model has {clusters}" if subject.search else f"A model with {clusters}"
     if bayes.priors_.weights == "dirichlet_distribution":
         return f"A model with {clusters}" + " (approximate)" * bayes.approximate_
     share = bayes.n_clusters_proba_.max()
@@ -59,15 +59,15 @@ def headline(analysis: Analysis) -> str:
     return text + " (approximate)" * bayes.approximate_
 
 
-def alerts(analysis: Analysis) -> list[tuple[str, str]]:
+def alerts(subject: Subject) -> list[tuple[str, str]]:
     """What the reader must see before the answer, each with its gravity."""
     found = []
-    for name, fit in {"The Bayesian fit": analysis.bayes, "EM": analysis.em}.items():
+    for name, fit in {"The Bayesian fit": subject.bayes, "EM": subject.em}.items():
         if fit is not None and not fit.converged_:
             found.append(
                 ("bad", f"{name} did NOT converge. Do not rely on its results; the diagnostics say what to do.")
             )
-    if analysis.bayes and analysis.bayes.approximate_:
+    if subject.bayes and subject.bayes.approximate_:
         text = "The Bayesian fit is approximate (ADVI): its intervals tend to be too narrow and its count too sure."
         found.append(("caution", text))
     return found
@@ -84,7 +84,7 @@ def _count_by_bayes(fit: BayesianGaussianMixture) -> str:
 
 
 def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
-    count = cluster_count(fit)
+    count = fit.n_clusters_
     model = counted(count, "cluster")
     model += f" that {structure_words(fit.structure_, fit.n_features_in_)}" * (count > 1) + f" ({fit.structure_})"
     model += f", taking {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
@@ -103,11 +103,11 @@ def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
     return text
 
 
-def _agreement(analysis: Analysis) -> str:
-    comparison = analysis.comparison
+def _agreement(subject: Subject) -> str:
+    comparison = subject.comparison
     rows, share, _ = comparison.agreement.iloc[0]
     parts = [f"The two methods agree on {round(rows * share):,} of {counted(rows, 'row')}.", *comparison.splits()]
-    if "difference" in (scores := comparison.predictive) and analysis.main.converged_:
+    if "difference" in (scores := comparison.predictive) and subject.main.converged_:
         worse = scores.loc[scores["difference"].idxmin()]
         if -worse["difference"] <= max(2 * worse["se_difference"], 4):
             parts.append("Neither predicts new rows clearly better.")
@@ -116,53 +116,53 @@ def _agreement(analysis: Analysis) -> str:
     return " ".join(parts)
 
 
-def _certainty(analysis: Analysis) -> str:
-    observed = ~np.isnan(analysis.frame_values).all(axis=1)
-    sure, by = (analysis.clustering.certainty[observed] >= DOUBT).sum(), "EM"
-    if analysis.bayes:
-        by = f"Given {counted(analysis.bayes.n_clusters_, 'cluster')}, the Bayesian fit"
+def _certainty(subject: Subject) -> str:
+    observed = ~np.isnan(subject.frame_values).all(axis=1)
+    sure, by = (subject.clustering.certainty[observed] >= DOUBT).sum(), "EM"
+    if subject.bayes:
+        by = f"Given {counted(subject.bayes.n_clusters_, 'cluster')}, the Bayesian fit"
     text = f"{by} places {sure:,} of {counted(observed.sum(), 'row')} with at least {DOUBT:.0%} probability."
     if empty := (~observed).sum():
         text += f" For another {counted(empty, 'row')} nothing was measured, so the cluster is only a guess."
     return text
 
 
-def answer(analysis: Analysis) -> list[str]:
+def answer(subject: Subject) -> list[str]:
     """The findings in plain words."""
-    lines = [_count_by_bayes(analysis.bayes)] if analysis.bayes else []
-    if analysis.em:
-        lines.append(_count_by_em(analysis.em, analysis.search))
-    if analysis.em and analysis.bayes:
-        lines.append(_agreement(analysis))
-    if cluster_count(analysis.main) > 1:
-        lines.append(_certainty(analysis))
-    if (recovery := analysis.comparison.recovery) is not None:
+    lines = [_count_by_bayes(subject.bayes)] if subject.bayes else []
+    if subject.em:
+        lines.append(_count_by_em(subject.em, subject.search))
+    if subject.em and subject.bayes:
+        lines.append(_agreement(subject))
+    if subject.main.n_clusters_ > 1:
+        lines.append(_certainty(subject))
+    if (recovery := subject.comparison.recovery) is not None:
         scores = joined(f"{ari:.2f} for {name}" for name, ari in recovery["ari"].items())
         lines.append(f"Against the known groups, the adjusted Rand index is {scores} (1 is perfect, 0 is chance).")
-    if analysis.sampled:
+    if subject.sampled:
         lines.append(
-            f"The fits use all {len(analysis.values):,} rows. Counts and lists of rows in this report are of a random "
-            f"{len(analysis.frame):,}."
+            f"The fits use all {len(subject.values):,} rows. Counts and lists of rows in this report are of a random "
+            f"{len(subject.frame):,}."
         )
     return lines
 
 
-def diagnostics(analysis: Analysis) -> list[tuple[str, bool, list[str]]]:
+def diagnostics(subject: Subject) -> list[tuple[str, bool, list[str]]]:
     """For each fit, its name, whether it converged, and the details."""
     found = []
-    if analysis.bayes:
-        diagnosis = analysis.bayes.diagnose()
-        name = "Bayesian fit" + " (approximate)" * analysis.bayes.approximate_
-        found.append((name, analysis.bayes.converged_, diagnosis.problems + diagnosis.notes))
-    if em := analysis.em:
+    if subject.bayes:
+        diagnosis = subject.bayes.diagnose()
+        name = "Bayesian fit" + " (approximate)" * subject.bayes.approximate_
+        found.append((name, subject.bayes.converged_, subject.worded("bayes", diagnosis.problems) + diagnosis.notes))
+    if em := subject.em:
         lines = [
             f"{em.n_best_starts_} of {counted(em.n_starts_, 'start')} reached the best optimum of the chosen model."
         ]
-        if search := analysis.search:
+        if search := subject.search:
             failed = (search.table["status"] != "ok").sum()
             lines += [f"{len(search.table) - failed} of {counted(len(search.table), 'model')} could be fitted."]
             lines += search.notes
-        found.append(("EM", em.converged_, lines + em.notes_))
+        found.append(("EM", em.converged_, subject.worded("em", lines + em.notes_)))
     return found
 
 
@@ -173,10 +173,11 @@ def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
     if search is None:
         return f"{text}, with covariance structure {fit.structure_} and {counted(len(fit.weights_), 'component')}."
     counts, structures = sorted(set(search.table["n_components"])), search.table["covariance_type"].nunique()
+    up_to = "up to " * (len(search.table) < structures * len(counts))
     span = f"{counts[0]} to {counts[-1]}" if 2 < len(counts) == counts[-1] - counts[0] + 1 else joined(counts, "or")
     return (
-        f"{text}, for {counted(structures, 'covariance structure')} (Celeux and Govaert 1995) and {span} components. "
-        f"The model with the lowest {search.criterion.upper()} was chosen."
+        f"{text}, for {up_to}{counted(structures, 'covariance structure')} (Celeux and Govaert 1995) and {span} "
+        f"components. The model with the lowest {search.criterion.upper()} was chosen."
     )
 
 
@@ -187,8 +188,8 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
     )
     if fit.approximate_:
-        kind = "full-rank" if fit.inference == "fullrank_advi" else "mean-field"
-        text += f"The posterior was approximated by {kind} ADVI (Kucukelbir et al. 2017), with {draws:,} draws. "
+        method = INFERENCE_WORDS[fit.inference]
+        text += f"The posterior was approximated by {method} (Kucukelbir et al. 2017), with {draws:,} draws. "
     else:
         text += (
             "The posterior was sampled by NUTS (Hoffman and Gelman 2014) alternating with Gibbs and split-merge moves, "
@@ -201,30 +202,33 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
     )
 
 
-def methods(analysis: Analysis, seed: int | None) -> str:
+def methods(subject: Subject) -> str:
     """A paragraph for a paper, with the seeds and versions."""
-    n, d = analysis.values.shape
+    n, d = subject.values.shape
     parts = [f"The data were {counted(n, 'row')} of {counted(d, 'column')}."]
-    if np.isnan(analysis.values).any():
+    if np.isnan(subject.values).any():
         parts.append("Missing cells were taken as missing at random and integrated out of the likelihood.")
-    if analysis.drawn is not analysis.frame:
-        parts.append(READINGS[getattr(analysis.em, "weight_type_", None) or "frequency"])
-    parts += [_em_methods(analysis.em, analysis.search)] if analysis.em else []
-    parts += [_bayes_methods(analysis.bayes, analysis.ci_prob)] if analysis.bayes else []
-    if {"elpd_loo", "elpd_kfold"} <= set(analysis.comparison.predictive):
+    if subject.drawn is not subject.frame:
+        parts.append(READINGS[getattr(subject.em, "weight_type_", None) or "frequency"])
+    parts += [_em_methods(subject.em, subject.search)] if subject.em else []
+    parts += [_bayes_methods(subject.bayes, subject.ci_prob)] if subject.bayes else []
+    if {"elpd_loo", "elpd_kfold"} <= set(subject.comparison.predictive):
         parts.append(
             "Predictive fit was estimated by PSIS-LOO (Vehtari, Gelman and Gabry 2017) for the Bayesian fit and by "
             "10-fold cross-validation for EM."
         )
     parts += [
-        f"The {name} fit did not converge." for name, fit in analysis.comparison.fits.items() if not fit.converged_
+        f"The {name} fit did not converge." for name, fit in subject.comparison.fits.items() if not fit.converged_
     ]
-    seeds = {name: fit.random_state if seed is None else seed for name, fit in analysis.comparison.fits.items()}
+    seeds = {
+        name: fit.random_state if subject.seed is None else subject.seed
+        for name, fit in subject.comparison.fits.items()
+    }
     seeds = {name: value if isinstance(value, Integral) else "not recorded" for name, value in seeds.items()}
     stated = joined(
         set(seeds.values()) if len(set(seeds.values())) == 1 else (f"{v} for {k}" for k, v in seeds.items())
     )
-    libraries = ({"PyMC": "pymc", "ArviZ": "arviz"} if analysis.bayes else {}) | _LIBRARIES
+    libraries = ({"PyMC": "pymc", "ArviZ": "arviz"} if subject.bayes else {}) | _LIBRARIES
     versions = joined([f"Python {platform.python_version()}", *(f"{k} {version(v)}" for k, v in libraries.items())])
     return " ".join(
         [*parts, f"The random seed was {stated}. The software was bayesmix {__version__}, with {versions}."]

@@ -1,11 +1,11 @@
 """What the tests of the Bayesian fit share."""
 
 import numpy as np
+from calibration import LKJ_CODES
 from scipy.special import multigammaln
 
 from bayesmix import BayesianGaussianMixture
-from bayesmix.core.structures import CODES
-from benchmarks.calibration import LKJ_CODES
+from bayesmix.mixture.structures import CODES
 
 MODELS = [(code, kind) for kind in ("fixed", "learnt") for code in CODES] + [(code, "lkj") for code in LKJ_CODES]
 

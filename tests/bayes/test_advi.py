@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import v_measure_score
 
 from bayesmix import BayesianGaussianMixture
-from bayesmix.core.structures import CODES
+from bayesmix.bayes.inference import variational
+from bayesmix.mixture.structures import CODES
 
 STATED = {"mean_prior": [0, 0], "mean_precision_prior": 0.01, "degrees_of_freedom_prior": 5, "covariance_prior": 3.0}
 
@@ -54,7 +55,7 @@ def test_ten_components_shrink_to_the_four_stretched_blobs(inference):
 def test_a_start_with_a_surplus_cluster_ends_without_it(monkeypatch):
     rows, groups = two_groups(n=300)
     groups[:3] = 2
-    monkeypatch.setattr("bayesmix.bayes.variational.candidate_labels", lambda *_: [groups])
+    monkeypatch.setattr(variational, "candidate_labels", lambda *_: [groups])
     fit = quick(inference="advi").fit(rows)
     assert fit.converged_
     assert fit.diagnose().table["n_clusters"].tolist() == [2]

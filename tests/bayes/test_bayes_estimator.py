@@ -16,11 +16,12 @@ from scipy.special import logsumexp, softmax, stirling2
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 from bayesmix import BayesianGaussianMixture, GaussianMixture
 from bayesmix.bayes.ops import INTERPRETED
-from bayesmix.core.compiled import compilations
-from bayesmix.core.records import Mixture
+from bayesmix.jit.compiled import compilations
+from bayesmix.mixture.records import Mixture
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +218,7 @@ SCRIPT = """
 import multiprocessing, threading
 import numpy as np
 import bayesmix as bm
-from bayesmix.core.compiled import compilations
+from bayesmix.jit.compiled import compilations
 
 multiprocessing.set_start_method("spawn")
 rows = np.random.default_rng(0).normal(size=(70, 4))
@@ -243,3 +244,8 @@ def test_a_plain_script_compiles_nothing_more_and_stops_on_ctrl_c(tmp_path):
             assert [*lines, process.communicate(timeout=120)[0]] == ["1 0\n", "sampling\n", "False 0\n"]
         finally:
             process.kill()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learn_estimator_checks():
+    check_estimator(quick(3, draws=20, tune=20, chains=2, max_extensions=0))

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 from bayes_support import MODELS
+from calibration import small_priors
 from scipy import stats
 from scipy.special import logsumexp
 
-from bayesmix.bayes.coordinates import to_mixtures, to_state, to_vector
-from bayesmix.bayes.density import log_likelihood, log_prior
-from bayesmix.bayes.state import draw_from_prior
-from benchmarks.calibration import small_priors
+from bayesmix.bayes.density.coordinates import to_mixtures, to_state, to_vector
+from bayesmix.bayes.density.log_density import log_likelihood, log_prior
+from bayesmix.bayes.density.state import draw_from_prior
+from bayesmix.data.chunk import Chunk
+from bayesmix.mixture.records import NO_OFFSETS
 
 
 def model(code, kind, **options):
@@ -31,7 +33,8 @@ def test_gradients_match_finite_differences(code, kind):
     prior, rng = model(code, kind, resolution=0.3)
     vector, columns = draw(prior, rng), rng.normal(size=(3, 20))
     columns[0, 3] = columns[1:, 4] = np.nan
-    for density in (lambda point: log_prior(prior, point), lambda point: log_likelihood(prior, point, columns, True)):
+    rows = Chunk.of(columns), rng.normal(size=(prior.slots, 20))
+    for density in (lambda point: log_prior(prior, point), lambda point: log_likelihood(prior, point, *rows)):
         expected = differences(lambda point, density=density: density(point)[0], vector)
         np.testing.assert_allclose(density(vector)[1], expected, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(to_vector(prior, to_state(prior, vector)), vector, atol=1e-7)
@@ -60,7 +63,7 @@ def test_likelihood_matches_scipy_marginals():
                 for mean, covariance in zip(means, covariances, strict=True)
             ]
             expected += logsumexp(log_weights + parts)
-    assert log_likelihood(prior, vector, rows.T.copy(), True)[0] == pytest.approx(expected)
+    assert log_likelihood(prior, vector, Chunk.of(rows.T.copy()), NO_OFFSETS)[0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("kind", ["fixed", "lkj"])

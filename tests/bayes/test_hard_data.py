@@ -6,7 +6,7 @@ from bayes_support import quick, two_groups
 from sklearn.metrics import adjusted_rand_score
 
 from bayesmix import GaussianMixture
-from bayesmix.core.structures import CODES
+from bayesmix.mixture.structures import CODES
 
 
 def variances(fit):

@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from bayes_support import MODELS, log_evidence
+from calibration import small_priors
 from scipy.special import betaln, gammaln, logsumexp, softmax
 
-from bayesmix.bayes.coordinates import to_mixtures, to_vector
+from bayesmix.bayes.density.coordinates import to_mixtures, to_vector
+from bayesmix.bayes.density.state import draw_from_prior
 from bayesmix.bayes.draws import mixture_of
-from bayesmix.bayes.jump import jump
-from bayesmix.bayes.modes import modes_of
-from bayesmix.bayes.starts import rows_of
-from bayesmix.bayes.state import draw_from_prior
-from bayesmix.core.simulation import simulate
-from benchmarks.calibration import small_priors
+from bayesmix.bayes.inference.starts import observed
+from bayesmix.bayes.jump.modes import modes_of
+from bayesmix.bayes.jump.step import jump
+from bayesmix.data.chunk import Chunk
+from bayesmix.mixture.records import NO_OFFSETS
+from bayesmix.mixture.simulation import simulate
 
 
 def some_modes(columns):
@@ -32,7 +34,8 @@ def features(labels):
 
 
 @pytest.mark.parametrize("weights", ["dirichlet_process", "sparse_dirichlet"])
-def test_labels_follow_the_enumerated_posterior(weights):
+@pytest.mark.parametrize("offset", [False, True])
+def test_labels_follow_the_enumerated_posterior(weights, offset):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(8, 2)) + np.repeat([[0, 0], [3, 1]], 4, axis=0)
     priors = small_priors("VVV", d=2, weights=weights, concentration=0.5)
@@ -44,12 +47,16 @@ def test_labels_follow_the_enumerated_posterior(weights):
         log_prior = betaln(1 + sizes, 0.5 + 8 - sizes.cumsum(axis=1))[:, :3].sum(axis=1)
     else:
         log_prior = gammaln(0.5 + sizes).sum(axis=1)
+    offsets = np.random.default_rng(1).normal(size=(4, 8)) if offset else NO_OFFSETS
+    if offset:
+        log_prior += offsets[every, np.arange(8)].sum(axis=1)
     exact = softmax(log_prior + subsets[members @ 2 ** np.arange(8)].sum(axis=1)) @ features(every)
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
     vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns)
+    seen = observed(Chunk.of(columns), offsets)
     for _ in range(12_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), columns, rows, False, 1, 1, modes, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = array_stats.mcse(found[:, None, :])
@@ -88,7 +95,7 @@ def drift(priors, n, replicates, rng):
         columns = rows.T.copy()
         columns[: prior.d - 1, 0] = np.nan
         sizes, modes = np.bincount(labels, minlength=prior.slots).astype(float), some_modes(columns)
-        (moved,), _, _, new_labels = jump(prior, vector, sizes, columns, rows_of(columns), True, 1, 8, modes, rng)
+        (moved,), _, _, new_labels = jump(prior, vector, sizes, observed(Chunk.of(columns)), 1, 8, modes, rng)
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
     varying = changes.std(axis=0) > 1e-6

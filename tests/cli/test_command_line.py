@@ -13,8 +13,9 @@ from distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesmix as bm
+from bayesmix.analysis import job, memberships
 from bayesmix.cli import fit as fit_command
-from bayesmix.cli import main, source
+from bayesmix.cli import main
 
 QUICK_EM = ["--method", "em", "--em-components", "1-3", "--em-structures", "vvv", "EEE", "--seed", "0", "--no-report"]
 QUICK_BAYES = ["--em-components", "2", "--em-structures", "VVV", "--seed", "0", "--no-report", "--draws", "10"]
@@ -74,7 +75,7 @@ def test_the_penguins_from_file_to_results_and_predictions(tmp_path, capsys):
 
 
 def test_ids_and_labels_reach_the_table_in_blocks(table, monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK", 30)
+    monkeypatch.setattr(memberships, "BLOCK", 30)
     assert main(["fit", "table.csv", *QUICK_EM]) == 0
     rows = pd.read_csv("bayesmix-results/memberships.csv")
     assert rows["name"].tolist() == ["'=1+1", *table["name"][1:]]
@@ -121,7 +122,7 @@ def test_advi_is_marked_approximate(table, tmp_path, capsys):
     ],
 )
 def test_an_error_is_one_line_and_comes_before_any_fit(table, tmp_path, capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr(fit_command, "select", None)
+    monkeypatch.setattr(job, "select", None)
     with pytest.raises(SystemExit) as exit:
         sys.exit(main(arguments))
     (line,) = capsys.readouterr().err.splitlines()
@@ -143,7 +144,7 @@ def test_results_are_replaced_only_when_asked_and_then_as_a_whole(table, tmp_pat
 
 
 @pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt(), 130), (OSError(errno.ENOSPC, "Disk full"), 1)])
-@pytest.mark.parametrize("step", ["select", "write_csv"])
+@pytest.mark.parametrize("step", ["analyze", "write_csv"])
 def test_a_run_that_stops_leaves_the_earlier_results(table, tmp_path, monkeypatch, step, failure, status):
     def stop(*_, **__):
         raise failure
@@ -157,7 +158,7 @@ def test_a_run_that_stops_leaves_the_earlier_results(table, tmp_path, monkeypatc
 
 def test_a_full_disk_is_found_before_fitting(table, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e6))
-    monkeypatch.setattr(fit_command, "select", None)
+    monkeypatch.setattr(job, "select", None)
     assert main(["fit", "table.csv", *QUICK_EM]) == 1
     assert "1 MB is free" in capsys.readouterr().err
 
@@ -167,7 +168,7 @@ def test_results_that_appear_during_a_run_are_kept(table, tmp_path, monkeypatch)
         (tmp_path / "out/summary.json").write_text("another run")
         return bm.select(*arguments, **options)
 
-    monkeypatch.setattr(fit_command, "select", select)
+    monkeypatch.setattr(job, "select", select)
     assert main(["fit", "table.csv", "--out", "out", *QUICK_EM]) == 0
     assert (tmp_path / "out/summary.json").read_text() == "another run"
     assert len(list(tmp_path.glob("out/later-*/summary.json"))) == 1

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesmix import Analysis
 from bayesmix.cli import main
 from bayesmix.cli.folder import ResultsFolder
-from bayesmix.report import page
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="They need signals, modes and links.")
 
@@ -30,7 +30,7 @@ NEW = dict.fromkeys(["summary.json", "memberships.csv", "em.nc"], "new")
 @pytest.fixture(autouse=True)
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(page, "write_report", lambda path, *_, seed, **__: path.write_text(str(seed)))
+    monkeypatch.setattr(Analysis, "write_report", lambda self, path, **_: path.write_text(str(self.seed)))
     values = np.random.default_rng(0).normal(size=(80, 2)) + 8 * np.repeat([0, 1], 40)[:, None]
     (frame := pd.DataFrame(values, columns=["x", "y"])).to_csv("table.csv", index=False)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -170,7 +170,7 @@ def test_runs_that_publish_at_once_do_not_mix():
 
 
 def test_a_late_report_does_not_join_another_runs_results(monkeypatch, capsys):
-    monkeypatch.setattr(page, "write_report", lambda path, *_, **__: (publish(NEW), path.write_text("late")))
+    monkeypatch.setattr(Analysis, "write_report", lambda _, path, **__: (publish(NEW), path.write_text("late")))
     assert main(FIT) == 1
     assert texts("out") == NEW and "Another run" in capsys.readouterr().err
 

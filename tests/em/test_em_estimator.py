@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bayesmix import GaussianMixture
-from bayesmix.core.structures import CODES, resolve
+from bayesmix.mixture.structures import CODES, is_scale_free
 
 # me(iris[, 1:4], code, unmap(iris$Species), control = emControl(tol = 1e-12))$loglik
 FROM_SPECIES = {
@@ -184,12 +184,12 @@ def test_only_eight_structures_are_free_of_the_columns_scales(iris, code):
     units = np.array([1e-3, 1, 10, 1e4])
     fits = [GaussianMixture(3, code, labels_init=iris.target)._fit(X) for X in (iris.data, iris.data * units)]
     unchanged = abs(fits[0].log_likelihood_ - fits[1].log_likelihood_ - 150 * np.log(units).sum()) < 1e-5
-    assert unchanged == resolve(code, 4).scale_free
+    assert unchanged == is_scale_free(code)
 
 
 SCRIPT = """
 import sys, numpy as np, bayesmix as bm
-from bayesmix.core.compiled import compilations
+from bayesmix.jit.compiled import compilations
 X = np.random.default_rng(0).normal(size=(200, int(sys.argv[1])))
 X[0, 0] = np.nan
 for k in (2, 3):

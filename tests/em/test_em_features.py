@@ -8,8 +8,8 @@ from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 
 from bayesmix import ConjugatePrior, GaussianMixture, select
-from bayesmix.core.structures import CODES
 from bayesmix.datasets import load_faithful
+from bayesmix.mixture.structures import CODES
 
 
 def with_holes(X, share=0.15):

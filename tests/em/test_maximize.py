@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from bayesmix.core.structures import CODES, resolve
 from bayesmix.em.maximize import CHOICES, fit_covariances
+from bayesmix.mixture.structures import CODES, resolve
 
 K, D = 3, 3
 

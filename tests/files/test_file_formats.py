@@ -233,7 +233,7 @@ def test_a_folders_weights_and_ids_follow_its_rows(tmp_path, monkeypatch):
     parts = partitions(source.data, source.weights)
     assert len(parts) == 4
     assert_array_equal(pd.concat([weights.compute() for _, weights in parts]), frame["w"])
-    assert list(pd.concat(source.blocks()).index) == list(map(str, frame.index))
+    assert list(pd.concat(source.blocks()).index.get_level_values(0)) == list(map(str, frame.index))
 
 
 def test_a_folders_faulty_file_is_named(tmp_path):

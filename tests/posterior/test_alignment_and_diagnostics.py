@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from bayesmix.core.predictor import Predictor
-from bayesmix.core.records import Mixture
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align
 from bayesmix.posterior.diagnostics import diagnose_advi, diagnose_nuts
 

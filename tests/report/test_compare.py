@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayesmix as bm
-from bayesmix.comparison.display import rounded
+from bayesmix.core.display import rounded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Pareto")
 BARE = {"loo": False, "folds": None}

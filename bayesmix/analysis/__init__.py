@@ -1,0 +1,1 @@
+"""The whole job: both fits, their comparison, the memberships and the summary."""

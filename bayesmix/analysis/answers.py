@@ -1,0 +1,125 @@
+"""What an analysis found, as text and as plain values."""
+
+import json
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayesmix import __version__
+from bayesmix.core.display import level
+
+if TYPE_CHECKING:
+    from bayesmix.analysis.result import Analysis
+
+INFERENCE_WORDS = {"nuts": "NUTS", "advi": "mean-field ADVI", "fullrank_advi": "full-rank ADVI"}
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def choice_text(analysis: "Analysis") -> str:
+    """The search's choice. It names no cluster, since their numbers await the Bayesian fit."""
+    assert analysis.search is not None
+    summary = analysis.search.summary()
+    return f"== EM ==\n{replace(summary, lines=analysis.worded('em', summary.lines))}"
+
+
+def fits_text(analysis: "Analysis") -> str:
+    """Each fit's clusters and convergence."""
+    lines = []
+    if em := analysis.em:
+        clusters = pd.DataFrame([em.weights_, *em.means_.T], ["weight", *em.header_.names])
+        lines += [
+            "EM's weights and means:",
+            clusters.rename_axis(columns="cluster").to_string(float_format=_figure),
+            *[f"Noise (cluster -1) has weight {em.noise_weight_:.3f}."] * bool(em.mixture_.noise),
+            f"{'Converged' if em.converged_ else 'NOT converged'}; "
+            f"{em.n_best_starts_} of {em.n_starts_} starts reached this optimum.",
+        ]
+    if fit := analysis.bayes:
+        mark, counts, diagnosis = " (approximate)" * fit.approximate_, fit.n_clusters_proba_, fit.diagnose()
+        table = pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index().query("parameter in ('weight', 'mean')")
+        table["name"] = table["column"].where(table["parameter"] == "mean", "weight")
+        table["cell"] = [
+            "{} [{}, {}]".format(*map(_figure, row)) for row in table[["mean", "lower", "upper"]].to_numpy()
+        ]
+        clusters = pd.DataFrame({k: own.set_index("name")["cell"] for k, own in table.groupby("cluster")})
+        lines += [
+            f"\n== Bayesian{mark} ==",
+            f"{fit.structure_} with up to {fit.n_components} components, "
+            f"{fit.weight_concentration_prior_type} weights, by {INFERENCE_WORDS[fit.inference]}",
+            f"Most probable number of clusters{mark}: {fit.n_clusters_}",
+            ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
+            f"\nWeights and means given that number, with {level(analysis.ci_prob)} credible intervals{mark}:",
+            clusters.rename_axis(index=None, columns="cluster").to_string(line_width=120),
+            f"\nDiagnostics: {replace(diagnosis, problems=analysis.worded('bayes', diagnosis.problems))}",
+        ]
+    return "\n".join(lines)
+
+
+def rows_text(analysis: "Analysis") -> str:
+    """The rows by cluster, and the most uncertain ones."""
+    counts, uncertain = analysis.tally.counts(), analysis.tally.uncertain
+    table = counts.unstack(fill_value=0) if counts.index.nlevels > 1 else counts.reset_index()
+    mark = " (Bayesian figures are approximate)" * ("bayes_approximate" in uncertain)
+    shown = uncertain.drop(columns="bayes_approximate", errors="ignore")
+    return (
+        f"== Rows ==\nRows by cluster:\n{table.to_string(index=counts.index.nlevels > 1)}\n\n"
+        f"Most uncertain rows{mark}:\n{shown.to_string(index=False, float_format='{:.3f}'.format)}"
+    )
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table's lines as JSON values, with null for NaN."""
+    return json.loads(table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str))
+
+
+def record(analysis: "Analysis") -> dict[str, Any]:
+    """Everything, as JSON values."""
+    search, em, fit, counts = analysis.search, analysis.em, analysis.bayes, analysis.tally.counts()
+    assert search is not None and em is not None
+    return {
+        "bayesmix_version": __version__,
+        "seed": analysis.seed,
+        "converged": analysis.converged,
+        "n_rows": int(counts.sum()),
+        "columns": em.header_.names,
+        "em": {
+            "covariance_type": em.structure_,
+            "n_components": em.n_clusters_,
+            "converged": em.converged_,
+            "criterion": search.criterion,
+            "lower_is_better": True,
+            "weight_type": em.weight_type_,
+            "log_likelihood": em.log_likelihood_,
+            "n_parameters": int(em.n_parameters_),
+            **em.criteria_,
+            "weights": em.weights_.tolist(),
+            "noise_weight": em.noise_weight_,
+            "means": em.means_.tolist(),
+            "covariances": em.full_covariances_.tolist(),
+            "notes": analysis.worded("em", [*search.notes, *em.notes_]),
+            "search": _records(search.table),
+        },
+        "bayes": fit
+        and {
+            "covariance_type": fit.structure_,
+            "n_components": int(fit.n_components),
+            "weight_prior": fit.weight_concentration_prior_type,
+            "method": fit.inference,
+            "approximate": fit.approximate_,
+            "converged": fit.converged_,
+            "n_clusters": fit.n_clusters_,
+            "n_clusters_proba": {str(count): share for count, share in fit.n_clusters_proba_.items()},
+            "ci_prob": analysis.ci_prob,
+            "parameters": _records(fit.summary(analysis.ci_prob).reset_index()),
+            "priors": str(fit.priors_).splitlines(),
+            "problems": analysis.worded("bayes", fit.diagnose().problems),
+            "notes": fit.diagnose().notes,
+            "diagnostics": _records(fit.diagnose().table.reset_index()),
+        },
+        "rows_by_cluster": _records(counts.reset_index()),
+        "most_uncertain_rows": _records(analysis.tally.uncertain),
+    }

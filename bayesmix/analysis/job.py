@@ -1,0 +1,166 @@
+"""`analyze`: from a table to both fits, with one numbering of their clusters."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.exceptions import ConvergenceWarning
+
+from bayesmix.analysis.result import MOST_SCORED, Analysis
+from bayesmix.comparison.clusterings import read_known
+from bayesmix.core.arguments import check_choice, check_number, generator
+from bayesmix.core.notices import quietly, respelled, warn
+from bayesmix.data.tables import as_pandas
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search.selection import select
+from bayesmix.mixture.predictor import Predictor
+
+if TYPE_CHECKING:
+    from bayesmix.bayes.estimator import BayesianGaussianMixture
+
+INFERENCES = ("nuts", "advi", "fullrank_advi", "em")
+# What the search's messages call the arguments that have other names here.
+_EM_ARGUMENTS = {
+    "n_components": "em_components",
+    "covariance_type": "em_structures",
+    "covariance_types": "em_structures",
+    "max_iter": "em_max_iter",
+    "prior='conjugate'": "em_prior=True",
+    "table['status']": "search.table",
+}
+
+
+def analyze(
+    X: Any,
+    *,
+    inference: str = "nuts",
+    known: Any = None,
+    ci_prob: float = 0.95,
+    em_components: int | Iterable[int] | None = None,
+    em_structures: str | Iterable[str] | None = None,
+    criterion: str = "bic",
+    noise: bool | float = False,
+    em_prior: Any = None,
+    em_max_iter: int = 1000,
+    sample_weight: Any = None,
+    weight_type: str = "auto",
+    random_state: Any = None,
+    n_jobs: int | None = -1,
+    progress: bool = True,
+    on_search: Callable[[Analysis], object] | None = None,
+    spelling: Mapping[str, str] | None = None,
+    **options: Any,
+) -> Analysis:
+    """Search for the best mixture by EM, fit a Bayesian one, and give their clusters the same numbers.
+
+    Parameters
+    ----------
+    X : (n, d) array or DataFrame; for ``inference="em"`` also a Dask collection
+    inference : {"nuts", "advi", "fullrank_advi", "em"}
+        "em" leaves the Bayesian fit out.
+    known : (n,) labels, optional
+        Known groups, against which the fits are scored. They are never fitted.
+    ci_prob : float
+        The probability of every interval.
+    em_components, em_structures, criterion, noise, em_prior, em_max_iter, sample_weight, weight_type
+        The search's `n_components`, `covariance_types`, `criterion`, `noise`, `prior`, `max_iter` and weights; see
+        `select`. Weights need ``inference="em"``.
+    random_state, n_jobs, progress
+        For both fits. Without a seed one is drawn, and kept as ``seed``.
+    on_search : function, optional
+        It is given the analysis by EM alone, before any sampling.
+    spelling : dict, optional
+        For a front end: its own names for these arguments, which errors and remedies then use.
+    **options
+        Arguments of `BayesianGaussianMixture`. ``covariance_type="best"`` takes the search's structure. By default
+        ``n_components`` follows the search's count where 10 would cut that off, or where all components are to be used.
+    """
+    X, own = as_pandas(X), dict(spelling or {})
+    spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
+    with _stage(own):
+        ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), _seed(random_state)
+        shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress}
+        bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
+        read_known(known, X)
+    with _stage(spellings["em"]):
+        shared |= {"noise": noise, "prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
+        search = select(X, em_components, em_structures, criterion, sample_weight=sample_weight, **shared)
+    analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
+    for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
+        warn(note)
+    if on_search:
+        on_search(analysis)
+    if bayes is None:
+        return analysis
+    with _stage(own):
+        bayes.set_params(**_following(search.best, bayes, options)).fit(X)
+    em, bayes = _numbered_alike(search.best, bayes)
+    analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes)
+    if not bayes.converged_:
+        problems = analysis.worded("bayes", bayes.diagnose().problems)
+        warn(" ".join(["The Bayesian fit did not converge.", *problems]), ConvergenceWarning)
+    return analysis
+
+
+@contextmanager
+def _stage(spelling: Mapping[str, str]) -> Iterator[None]:
+    """Hold back a stage's warnings, which the analysis gives in its own words, and put its errors in those words."""
+    try:
+        with quietly():
+            yield
+    except (ValueError, MemoryError, FloatingPointError) as error:
+        error.args = tuple(respelled(part, spelling) if isinstance(part, str) else part for part in error.args)
+        raise
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbelow(10**6)
+    rng = generator(random_state)
+    return int(random_state if isinstance(random_state, Integral) else rng.integers(10**6))
+
+
+def _unfitted(
+    X: Any, inference: str, sample_weight: Any, arguments: dict[str, Any], options: dict[str, Any]
+) -> "BayesianGaussianMixture | None":
+    """The Bayesian estimator, checked against the data so that a wrong argument fails before the search."""
+    if inference == "em":
+        if options:
+            raise ValueError(f"The Bayesian fit's {next(iter(options))} has no effect with inference='em'.")
+        return None
+    if sample_weight is not None:
+        raise ValueError("The Bayesian fit takes no weights. Use inference='em', or repeat the rows.")
+    from bayesmix.bayes.estimator import BayesianGaussianMixture
+
+    bayes = BayesianGaussianMixture(inference=inference, **arguments)
+    (copy(bayes).set_params(covariance_type="VVI") if bayes.covariance_type == "best" else bayes).resolve_priors(X)
+    return bayes
+
+
+def _following(em: GaussianMixture, bayes: "BayesianGaussianMixture", options: dict[str, Any]) -> dict[str, Any]:
+    """The Bayesian fit's arguments that follow the search."""
+    changes: dict[str, Any] = {"covariance_type": em.structure_} if bayes.covariance_type == "best" else {}
+    if "n_components" not in options and bayes.weight_concentration_prior_type == "dirichlet_distribution":
+        changes["n_components"] = em.n_clusters_
+    elif "n_components" not in options and em.n_clusters_ >= bayes.n_components:
+        changes["n_components"] = em.n_clusters_ + 5
+    return changes
+
+
+def _numbered_alike(
+    em: GaussianMixture, bayes: "BayesianGaussianMixture"
+) -> "tuple[GaussianMixture, BayesianGaussianMixture]":
+    """The fits with their clusters paired so that most rows agree. Pairs come first, in the Bayesian fit's order."""
+    values = bayes.read_rows(None)[0]
+    values = values[:: -(-len(values) // MOST_SCORED)]
+    shared = np.zeros((bayes.n_clusters_, em.n_clusters_ + 1))  # The last column is noise.
+    np.add.at(shared, tuple(Predictor(fit.clusters(), fit.n_jobs).labels(values) for fit in (bayes, em)), 1)
+    theirs, ours = linear_sum_assignment(shared[:, :-1], maximize=True)
+    ours, theirs = ([*own, *np.setdiff1d(range(fit.n_clusters_), own)] for fit, own in ((em, ours), (bayes, theirs)))
+    return em.reordered(ours), bayes.reordered(theirs)

@@ -1,0 +1,130 @@
+"""`Analysis`: the fits of one table, with all that is said of them together."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.analysis import answers
+from bayesmix.analysis.memberships import Tally, blocks_of, memberships_of
+from bayesmix.comparison.clusterings import read_known
+from bayesmix.core.display import Text
+from bayesmix.core.notices import quietly, respelled
+from bayesmix.data.tables import as_frame
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search.selection import Search
+from bayesmix.files.writing import PathLike
+from bayesmix.mixture.estimator import MixtureEstimator
+
+if TYPE_CHECKING:
+    from bayesmix.bayes.estimator import BayesianGaussianMixture
+    from bayesmix.comparison.fits import Comparison
+
+MOST_SCORED = 20_000  # With more rows, LOO and cross-validation would take longer than the fits.
+NAMES = {"bayes": "Bayes", "em": "EM"}
+
+
+@dataclass(repr=False, eq=False)
+class Analysis:
+    """The result of `analyze`. Print it.
+
+    Attributes
+    ----------
+    X, known, sample_weight, ci_prob
+        As given.
+    search : Search or None
+    em : GaussianMixture or None
+        The search's best fit.
+    bayes : BayesianGaussianMixture or None
+    seed : int or None
+        The ``random_state`` that repeats the analysis.
+    numbered_alike : bool
+        Whether matching clusters have the same number in the fits themselves.
+    spellings : dict
+        For "em" and "bayes", what this user calls that fit's arguments.
+    """
+
+    X: Any
+    search: Search | None
+    em: GaussianMixture | None
+    bayes: "BayesianGaussianMixture | None"
+    known: Any = None
+    sample_weight: Any = None
+    ci_prob: float = 0.95
+    seed: int | None = None
+    numbered_alike: bool = False
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def fits(self) -> dict[str, MixtureEstimator]:
+        """The fits that were made, under "em" and "bayes". The last is the main one."""
+        return {fit.method: fit for fit in (self.em, self.bayes) if fit is not None}
+
+    @property
+    def converged(self) -> bool:
+        """Whether every fit did."""
+        return all(fit.converged_ for fit in self.fits.values())
+
+    def worded(self, method: str, sentences: Iterable[str]) -> list[str]:
+        """Sentences of the "em" or "bayes" fit, with their remedies as this user would type them."""
+        return [respelled(sentence, self.spellings.get(method, {})) for sentence in sentences]
+
+    @cached_property
+    def comparison(self) -> "Comparison":
+        """The fits side by side, as "Bayes" and "EM". Up to 20,000 rows it includes their predictive fit."""
+        return self.compare_rows(slice(None))
+
+    def compare_rows(self, rows: Any) -> "Comparison":
+        """The same for the rows at some positions."""
+        from bayesmix.comparison.fits import Comparison  # It needs ArviZ, which is slow to import.
+
+        whole, fits = as_frame(self.X), {NAMES[method]: fit for method, fit in reversed(self.fits.items())}
+        frame, known = whole.iloc[rows], read_known(self.known, self.X, rows)
+        scored = len(fits) > 1 and len(frame) == len(whole) <= MOST_SCORED
+        with quietly():  # The comparison has them as notes.
+            folds = min(10, len(frame)) if scored else None
+            return Comparison(frame, fits, known, self.ci_prob, self.numbered_alike, loo=scored, folds=folds)
+
+    def membership_blocks(self, blocks: Iterable[pd.DataFrame] | None = None) -> Iterator[pd.DataFrame]:
+        """`memberships` a block at a time, for a table too large to hold. `blocks` are the fitted rows, relabelled."""
+        tally, main = Tally(list(self.fits)), [*self.fits.values()][-1]
+        for block in blocks_of(self.X) if blocks is None else blocks:
+            values, labels = main.read_rows(block)
+            yield tally.add(memberships_of(self.fits, values, labels, self.ci_prob), np.isnan(values).all(axis=1))
+        self.tally = tally
+
+    @cached_property
+    def tally(self) -> Tally:
+        """The rows by cluster, and the most uncertain ones. Any full pass over the memberships leaves it behind."""
+        for _ in self.membership_blocks():
+            pass
+        return vars(self)["tally"]
+
+    def memberships(self) -> pd.DataFrame:
+        """A line for each row, with the index of `X`: its cluster and probabilities under each fit, with intervals."""
+        return pd.concat(list(self.membership_blocks()))
+
+    def summary(self) -> Text:
+        """Both answers, the diagnostics and the most uncertain rows, in words and tables."""
+        parts = answers.choice_text(self), answers.fits_text(self), answers.rows_text(self)
+        return Text("\n\n".join(parts))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same and more as plain values, which `json.dump` takes."""
+        return answers.record(self)
+
+    def write_report(self, path: PathLike, **options: Any) -> Path:
+        """Write the HTML page. The options are the `title`, `notes`, `left_out` and `overwrite` of `write_report`."""
+        from bayesmix.report.page import write_page
+
+        return write_page(path, self, **options)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,1 @@
+"""The parameters and their prior, as compiled code with exact gradients."""

@@ -1,0 +1,228 @@
+"""The unconstrained vector on which NUTS and ADVI work, and the chain rule back to it.
+
+The vector holds the sticks, a block for each slot, the shared parts, and the learnt hyperparameters. Every value of it
+keeps the structure's constraint exactly.
+
+- A stick's logit is ``WARP * sinh(u / WARP)``: near-linear for used components, and logarithmic over the enormous range
+  of surplus ones.
+- A form is ``N.T @ diag(exp(s)) @ N`` with ``N`` unit lower triangular and ``s`` summing to zero.
+- An angle is ``pi / 2 * tanh(u)``.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmix.bayes.density.orientation import angles_from_axes, axes_from_angles
+from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, ScaledPrior, State
+from bayesmix.bayes.density.state import blank_state, precision_of
+from bayesmix.bayes.density.weights import log_weights_of, stick_count
+from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
+from bayesmix.mixture.linalg import (
+    assign,
+    inverse,
+    log_det,
+    matmul,
+    root,
+    times,
+    transposed,
+    turn_columns,
+    turn_rows,
+    unit,
+)
+
+WARP = 3.0
+
+
+class Layout(NamedTuple):
+    """Where things are in the vector. Slot ``k``'s mean starts at ``sticks + k * block``."""
+
+    sticks: int
+    block: int
+    shared: int
+    hyper: int
+    center: int
+    size: int
+    form_size: int
+
+
+@compiled
+def layout_of(prior: ScaledPrior) -> Layout:
+    """The layout of a model's vector."""
+    d = prior.d
+    pairs = d * (d - 1) // 2
+    form = d - 1 + pairs if prior.family == FULL else d - 1 if prior.family == DIAGONAL else 0
+    own = prior.own_volume + form * prior.own_form + pairs * (prior.rotation == OWN_AXES)
+    shared = stick_count(prior) + prior.slots * (d + own)
+    hyper = shared + 1 + form + pairs * (prior.rotation != FIXED_AXES) - own
+    center = hyper
+    for i in range(3):
+        center += prior.hyper[i].learnt
+    size = center + (1 + form) * (prior.center_degrees > 0)
+    return Layout(stick_count(prior), d + own, shared, hyper, center, size, form)
+
+
+@internal
+def places(prior: ScaledPrior, layout: Layout, k: int) -> tuple[int, int, int, int]:
+    """Where slot ``k``'s mean, volume, form and angles start. Shared parts have one place for all slots."""
+    mean = layout.sticks + k * layout.block
+    own, shared = mean + prior.d, layout.shared
+    volume = own if prior.own_volume else shared
+    own, shared = own + prior.own_volume, shared + (not prior.own_volume)
+    form = own if prior.own_form else shared
+    own, shared = own + layout.form_size * prior.own_form, shared + layout.form_size * (not prior.own_form)
+    return mean, volume, form, shared if prior.rotation == SHARED_AXES else own
+
+
+@internal
+def form_root(family: int, d: int, vector: Floats, at: int) -> Floats:
+    """``diag(exp(s / 2)) @ N`` of the form that starts at ``at``."""
+    factor, last, below = np.zeros((d, d)), 0.0, at + d - 1
+    for i in range(d):
+        s = last if i == d - 1 else vector[at + i] if family >= DIAGONAL else 0.0
+        last -= s
+        factor[i, i] = math.exp(s / 2)
+        for j in range(i * (family == FULL)):
+            factor[i, j] = factor[i, i] * vector[below]
+            below += 1
+    return factor
+
+
+@internal
+def _read_form(family: int, d: int, vector: Floats, at: int) -> Floats:
+    factor = form_root(family, d, vector, at)
+    return matmul(transposed(factor), factor)
+
+
+@internal
+def _write_form(family: int, form: Floats, vector: Floats, at: int) -> None:
+    d = len(form)
+    factor, below = root(form), at + d - 1
+    for i in range(d):
+        if family >= DIAGONAL and i < d - 1:
+            vector[at + i] = 2 * math.log(factor[i, i])
+        for j in range(i * (family == FULL)):
+            vector[below] = factor[i, j] / factor[i, i]
+            below += 1
+
+
+@internal
+def pull_form(family: int, slope: Floats, vector: Floats, at: int, gradient: Floats) -> None:
+    """Add to ``gradient`` the effect of ``slope``, a symmetric derivative with respect to a form."""
+    d = len(slope)
+    if family < DIAGONAL:
+        return
+    factor, below = form_root(family, d, vector, at), at + d - 1
+    pulled = matmul(factor, slope)
+    for i in range(d):
+        along = 0.0
+        for j in range(i + 1):
+            along += pulled[i, j] * factor[i, j]
+        if i < d - 1:
+            gradient[at + i] += along
+        else:
+            for j in range(i):
+                gradient[at + j] -= along
+        for j in range(i * (family == FULL)):
+            gradient[below] += 2 * factor[i, i] * pulled[i, j]
+            below += 1
+
+
+@internal
+def read_angles(d: int, vector: Floats, at: int) -> Floats:
+    """The angles that start at ``at``, in the upper triangle of a (d, d) array."""
+    angles = np.zeros((d, d))
+    for i in range(d):
+        for j in range(i + 1, d):
+            angles[i, j] = math.pi / 2 * math.tanh(vector[at])
+            at += 1
+    return angles
+
+
+@internal
+def pull_angles(slope: Floats, vector: Floats, at: int, gradient: Floats) -> None:
+    """Add to ``gradient`` the effect of ``slope``: the axes' transpose times a derivative with respect to them."""
+    d = len(slope)
+    at += d * (d - 1) // 2
+    for i in range(d - 1, -1, -1):
+        for j in range(d - 1, i, -1):
+            at -= 1
+            squashed = math.tanh(vector[at])
+            gradient[at] += (slope[j, i] - slope[i, j]) * math.pi / 2 * (1 - squashed**2)
+            turn_rows(slope, i, j, -math.pi / 2 * squashed)
+            turn_columns(slope, i, j, -math.pi / 2 * squashed)
+
+
+@compiled
+def to_state(prior: ScaledPrior, vector: Floats) -> State:
+    """The parameters that a vector stands for."""
+    d, layout, state = prior.d, layout_of(prior), blank_state(prior)
+    for k in range(layout.sticks):
+        state.logits[k] = WARP * math.sinh(vector[k] / WARP)
+    for k in range(prior.slots):
+        mean, volume, form, angles = places(prior, layout, k)
+        for i in range(d):
+            state.means[k, i] = vector[mean + i]
+        state.log_volumes[k] = vector[volume]
+        assign(state.forms[k], _read_form(prior.family, d, vector, form))
+        if prior.rotation != FIXED_AXES:
+            assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles)))
+    at = layout.hyper
+    for i in range(3):
+        if prior.hyper[i].learnt:
+            state.hyper[i] = prior.hyper[i].floor + math.exp(vector[at])
+            at += 1
+    if prior.center_degrees > 0:
+        assign(state.center, times(math.exp(vector[at]), _read_form(prior.family, d, vector, at + 1)))
+    return state
+
+
+@compiled
+def to_vector(prior: ScaledPrior, state: State) -> Floats:
+    """The inverse of `to_state`."""
+    d, layout = prior.d, layout_of(prior)
+    vector = np.zeros(layout.size)
+    for k in range(layout.sticks):
+        vector[k] = WARP * math.asinh(state.logits[k] / WARP)
+    for k in range(prior.slots):
+        mean, volume, form, at = places(prior, layout, k)
+        for i in range(d):
+            vector[mean + i] = state.means[k, i]
+        vector[volume] = state.log_volumes[k]
+        _write_form(prior.family, state.forms[k], vector, form)
+        if prior.rotation != FIXED_AXES:
+            angles = angles_from_axes(prior.frame, state.axes[k])
+            for i in range(d):
+                for j in range(i + 1, d):
+                    vector[at] = math.atanh(angles[i, j] * (2 - 1e-12) / math.pi)
+                    at += 1
+    at = layout.hyper
+    for i in range(3):
+        if prior.hyper[i].learnt:
+            vector[at] = math.log(state.hyper[i] - prior.hyper[i].floor)
+            at += 1
+    if prior.center_degrees > 0:
+        vector[at] = log_det(state.center) / d
+        _write_form(prior.family, unit(state.center), vector, at + 1)
+    return vector
+
+
+@compiled
+def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Log weights, means, covariances and hyperparameters of each row of ``vectors``."""
+    prior = borrowed(prior)
+    n, slots, d = len(vectors), prior.slots, prior.d
+    log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, 3))
+    covariances = np.zeros((n, slots, d, d))
+    for s in range(n):
+        state = to_state(prior, vectors[s])
+        weights = log_weights_of(state.logits, slots)
+        for k in range(slots):
+            log_weights[s, k] = weights[k]
+            assign(covariances[s, k], inverse(precision_of(prior, state, k)))
+            for i in range(d):
+                means[s, k, i] = state.means[k, i]
+        for i in range(3):
+            hyper[s, i] = state.hyper[i]
+    return log_weights, means, covariances, hyper

@@ -1,0 +1,236 @@
+"""The log prior and log-likelihood of the unconstrained vector, each with its exact gradient.
+
+By Fisher's identity the gradient of a mixture's log-likelihood is that of the expected complete-data log-likelihood, so
+one pass of the kernel gives both.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.bayes.density.coordinates import WARP, layout_of, places, pull_angles, pull_form, read_angles, to_state
+from bayesmix.bayes.density.orientation import log_haar
+from bayesmix.bayes.density.parts import (
+    LOG_VARIANCE_SPREAD,
+    log_center_prior,
+    log_form_prior,
+    log_gamma_density,
+    log_variance_gaps,
+    log_volume_prior,
+    typical_volume,
+)
+from bayesmix.bayes.density.records import (
+    CONCENTRATION,
+    DEGREES,
+    FIXED_AXES,
+    FULL,
+    IDENTITY,
+    MEAN_PRECISION,
+    OWN_AXES,
+    SHARED_AXES,
+    ScaledPrior,
+    State,
+)
+from bayesmix.bayes.density.state import along_axes, factored, precision_of
+from bayesmix.bayes.density.weights import log_beta, softplus, stick_shapes, total_of
+from bayesmix.data.chunk import Chunk
+from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
+from bayesmix.mixture.kernel import accumulate
+from bayesmix.mixture.linalg import add, inner, inverse, log_det, matmul, sandwich, times
+
+
+@internal
+def _digamma(x: float) -> float:
+    total = 0.0
+    while x < 8:
+        total -= 1 / x
+        x += 1
+    square = 1 / (x * x)
+    return total + math.log(x) - 0.5 / x - square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
+
+
+@compiled
+def pull_statistics(
+    prior: ScaledPrior, vector: Floats, state: State, counts: Floats, sums: Floats, scatters: Floats, gradient: Floats
+) -> None:
+    """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
+    state, gradient = borrowed((state, gradient))
+    d, layout = prior.d, layout_of(prior)
+    for k in range(prior.slots):
+        if counts[k] == 0:
+            continue
+        mean, volume, form, angles = places(prior, layout, k)
+        precision = precision_of(prior, state, k)
+        for i in range(d):
+            for j in range(d):
+                gradient[mean + i] += precision[i, j] * sums[k, j]
+        slope = times(-0.5 * math.exp(-state.log_volumes[k]), along_axes(prior, state.axes[k], scatters[k]))
+        gradient[volume] -= counts[k] * d / 2 + inner(slope, state.forms[k])
+        pull_form(prior.family, slope, vector, form, gradient)
+        if prior.rotation != FIXED_AXES:
+            pull_angles(times(2.0, matmul(slope, state.forms[k])), vector, angles, gradient)
+
+
+@internal
+def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats) -> None:
+    """Add the gradient of ``sum(counts * log_weights)``."""
+    left = total_of(counts)
+    for k in range(len(logits)):
+        gradient[k] += (counts[k] - max(left, 0.0) / (1 + math.exp(-logits[k]))) * math.cosh(vector[k] / WARP)
+        left -= counts[k]
+
+
+@compiled
+def log_likelihood(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Floats) -> tuple[float, Floats]:
+    """The log-likelihood of the rows, labels summed out, and its gradient."""
+    prior, vector = borrowed((prior, vector))
+    state, gradient = to_state(prior, vector), np.zeros(len(vector))
+    value, _, counts, sums, scatters = accumulate(rows, factored(prior, state), offsets)
+    pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
+    pull_counts(vector, state.logits, counts, gradient)
+    return value, gradient
+
+
+@internal
+def _sticks(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, hyper_slope: Floats) -> float:
+    total, concentration = 0.0, state.hyper[CONCENTRATION]
+    for k in range(len(state.logits)):
+        a, b = stick_shapes(prior, concentration, k)
+        log_taken, log_left = -softplus(-state.logits[k]), -softplus(state.logits[k])
+        stretch = math.cosh(vector[k] / WARP)
+        total += a * log_taken + b * log_left - log_beta(a, b) + math.log(stretch)
+        gradient[k] += (a * math.exp(log_left) - b * math.exp(log_taken)) * stretch + math.tanh(vector[k] / WARP) / WARP
+        if prior.hyper[CONCENTRATION].learnt:
+            hyper_slope[CONCENTRATION] += b / concentration * (log_left - _digamma(b) + _digamma(a + b))
+            if not prior.process:
+                hyper_slope[CONCENTRATION] += log_taken - _digamma(a) + _digamma(a + b)
+    return total
+
+
+@internal
+def _means(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, hyper_slope: Floats) -> float:
+    slots, d, rows = prior.slots, prior.d, state.hyper[MEAN_PRECISION]
+    total, counts, sums, scatters = 0.0, np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
+    for k in range(slots):
+        counts[k] = 1.0
+        for i in range(d):
+            sums[k, i] = rows * (prior.mean[i] - state.means[k, i])
+            for j in range(d):
+                scatters[k, i, j] = sums[k, i] * (prior.mean[j] - state.means[k, j])
+        distance = inner(precision_of(prior, state, k), scatters[k])
+        total += d / 2 * (math.log(rows / (2 * math.pi)) - state.log_volumes[k]) - distance / 2
+        hyper_slope[MEAN_PRECISION] += (d - distance) / (2 * rows)
+    pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
+    return total
+
+
+@internal
+def _form_jacobian(prior: ScaledPrior, vector: Floats, at: int, gradient: Floats) -> float:
+    total = 0.0
+    for i in range((prior.d - 1) * (prior.family == FULL)):
+        total += (i + 1 - prior.d) * vector[at + i]
+        gradient[at + i] += i + 1 - prior.d
+    return total
+
+
+@internal
+def _angles(d: int, vector: Floats, at: int, gradient: Floats) -> float:
+    angles = read_angles(d, vector, at)
+    total = log_haar(angles)
+    for i in range(d):
+        for j in range(i + 1, d):
+            stretch = math.pi / 2 / math.cosh(vector[at]) ** 2
+            total += math.log(stretch)
+            gradient[at] -= (j - i - 1) * math.tan(angles[i, j]) * stretch + 2 * math.tanh(vector[at])
+            at += 1
+    return total
+
+
+@internal
+def _wishart_slopes(
+    prior: ScaledPrior,
+    state: State,
+    k: int,
+    has_volume: bool,
+    has_form: bool,
+    center_slope: Floats,
+    hyper_slope: Floats,
+) -> tuple[float, Floats]:
+    """Derivatives of a slot's prior: returned for its log volume and form, and added up for the hyperparameters."""
+    d, center, degrees, form = prior.d, state.center, state.hyper[DEGREES], state.forms[k]
+    shape, trace, slope = degrees * d / 2, inner(center, form), np.zeros((d, d))
+    by_volume = by_trace = by_log_det = 0.0
+    if has_form and prior.family != IDENTITY:
+        by_trace, by_log_det = -shape / trace, degrees / 2
+        hyper_slope[DEGREES] += (log_det(center) + d * (_digamma(shape) - math.log(trace))) / 2
+        for i in range(d):
+            hyper_slope[DEGREES] -= _digamma((degrees - i * (prior.family == FULL)) / 2) / 2
+    if has_volume:
+        ratio = typical_volume(prior, center, form) * math.exp(-state.log_volumes[k])
+        by_volume = shape * (ratio - 1)
+        hyper_slope[DEGREES] += d / 2 * (math.log(shape * ratio) + 1 - ratio - _digamma(shape))
+        if prior.own_volume == prior.own_form:
+            by_trace -= by_volume / trace
+        else:
+            by_log_det -= by_volume / d
+    add(slope, by_trace, center)
+    if prior.center_degrees > 0:
+        add(center_slope, by_trace, form)
+        add(center_slope, by_log_det, inverse(center))
+    return by_volume, slope
+
+
+@internal
+def _lkj_slopes(prior: ScaledPrior, state: State, k: int, has_volume: bool, has_form: bool) -> tuple[float, Floats]:
+    """Derivatives of a slot's LKJ prior with respect to its log volume and form."""
+    d, center, covariance = prior.d, state.center, inverse(state.forms[k])
+    by_volume, by_variance = 0.0, np.zeros((d, d))
+    if has_volume:
+        gap = state.log_volumes[k] - math.log(typical_volume(prior, center, state.forms[k]))
+        by_volume = -gap * d / LOG_VARIANCE_SPREAD
+    mean_gap = log_variance_gaps(center, covariance)[1]
+    for i in range(d * has_form):
+        gap = math.log(covariance[i, i] / center[i, i]) - mean_gap
+        by_log = by_volume / d * (prior.own_volume == prior.own_form) - prior.eta - (d - 1) / 2
+        by_variance[i, i] = -(by_log - gap / LOG_VARIANCE_SPREAD) / covariance[i, i]
+    return by_volume, sandwich(covariance, by_variance)
+
+
+@compiled
+def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
+    """The normalised log prior density of the vector, and its gradient."""
+    prior, vector = borrowed((prior, vector))
+    d, layout, state = prior.d, layout_of(prior), to_state(prior, vector)
+    center, degrees = state.center, state.hyper[DEGREES]
+    gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(3), np.zeros((d, d))
+    total = _sticks(prior, vector, state, gradient, hyper_slope) + _means(prior, vector, state, gradient, hyper_slope)
+    for k in range(prior.slots):
+        _, volume, form, angles = places(prior, layout, k)
+        has_volume, has_form = prior.own_volume or k == 0, prior.own_form or k == 0
+        if has_volume:
+            typical = typical_volume(prior, center, state.forms[k])
+            total += log_volume_prior(prior, typical, degrees, state.log_volumes[k])
+        if has_form:
+            total += log_form_prior(prior, center, degrees, state.forms[k])
+            total += _form_jacobian(prior, vector, form, gradient)
+        if prior.rotation == OWN_AXES or (prior.rotation == SHARED_AXES and k == 0):
+            total += _angles(d, vector, angles, gradient)
+        if prior.eta > 0:
+            by_volume, slope = _lkj_slopes(prior, state, k, has_volume, has_form)
+        else:
+            by_volume, slope = _wishart_slopes(prior, state, k, has_volume, has_form, center_slope, hyper_slope)
+        gradient[volume] += by_volume
+        pull_form(prior.family, slope, vector, form, gradient)
+    at = layout.hyper
+    for i in range(3):
+        _, learnt, shape, rate, _ = prior.hyper[i]
+        if learnt:
+            total += log_gamma_density(vector[at], shape, rate)
+            gradient[at] += shape + (hyper_slope[i] - rate) * math.exp(vector[at])
+            at += 1
+    if prior.center_degrees > 0:
+        total += log_center_prior(prior, center) + _form_jacobian(prior, vector, at + 1, gradient)
+        add(center_slope, -prior.center_degrees / 2, inverse(prior.center))
+        gradient[at] += prior.center_degrees * d / 2 + inner(center_slope, center)
+        pull_form(prior.family, times(math.exp(vector[at]), center_slope), vector, at + 1, gradient)
+    return total, gradient

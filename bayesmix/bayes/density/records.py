@@ -1,0 +1,169 @@
+"""The records that the compiled Bayesian code passes around.
+
+Every structure writes a covariance as ``volume * axes @ inverse(form) @ axes.T``. The form has determinant one and is
+the identity, diagonal or full. The axes are a rotation, and are the identity unless shape and orientation are shared
+differently (EVE, VVE, EEV, VEV). Each part is either shared by all components or is a component's own.
+"""
+
+from typing import NamedTuple
+
+from bayesmix.data.chunk import Chunk
+from bayesmix.jit.compiled import Floats, Integers
+
+IDENTITY, DIAGONAL, FULL = 0, 1, 2
+FIXED_AXES, SHARED_AXES, OWN_AXES = 0, 1, 2
+CONCENTRATION, MEAN_PRECISION, DEGREES = 0, 1, 2
+
+
+class Hyper(NamedTuple):
+    """A scalar that is fixed at ``value``, or is ``learnt``: then it is ``floor`` plus a gamma variable."""
+
+    value: float
+    learnt: bool
+    shape: float
+    rate: float
+    floor: float
+
+
+class ScaledPrior(NamedTuple):
+    """A fully stated model on the scale of the prepared data. All fields are values, so one compilation serves all.
+
+    Attributes
+    ----------
+    slots, truncation : int
+        Components that have parameters, and components among which the weight is divided. They differ only in ADVI,
+        which integrates the empty ones out.
+    d : int
+        Columns.
+    family, rotation : int
+        The kind of form, and who owns the axes.
+    own_volume, own_form : bool
+        Whether each component has its own.
+    process : bool
+        Stick-breaking weights of a Dirichlet process, or else a symmetric Dirichlet distribution.
+    eta : float
+        The LKJ parameter, or 0 for the Wishart family.
+    center_degrees : float
+        Degrees of freedom of the Wishart hyperprior on the typical covariance, or 0 where that is fixed.
+    hyper : three Hyper
+        The concentration, the mean precision and the degrees of freedom.
+    mean : (d,) array
+        The prior mean of the component means.
+    center : (d, d) array
+        The typical covariance or its prior mean, in the family of the form (so along ``frame`` where axes rotate).
+    frame : (d, d) array
+        The axes from which angles are measured.
+    rounding : (d,) array
+        The variance of each column's rounding error.
+    """
+
+    slots: int
+    truncation: int
+    d: int
+    family: int
+    rotation: int
+    own_volume: bool
+    own_form: bool
+    process: bool
+    eta: float
+    center_degrees: float
+    hyper: tuple[Hyper, ...]
+    mean: Floats
+    center: Floats
+    frame: Floats
+    rounding: Floats
+
+
+class State(NamedTuple):
+    """One value of every parameter. A shared part is repeated in every slot.
+
+    Attributes
+    ----------
+    logits : (sticks,) array
+        The logit of each stick's share of what the sticks before it left.
+    means : (slots, d) array
+    log_volumes : (slots,) array
+    forms, axes : (slots, d, d) arrays
+    center : (d, d) array
+        The typical covariance. The inverse-Wishart scale is this times the degrees of freedom.
+    hyper : (3,) array
+        Concentration, mean precision and degrees of freedom.
+    """
+
+    logits: Floats
+    means: Floats
+    log_volumes: Floats
+    forms: Floats
+    axes: Floats
+    center: Floats
+    hyper: Floats
+
+
+class Observed(NamedTuple):
+    """The rows as the jump step takes them.
+
+    Attributes
+    ----------
+    chunk : Chunk
+        All of them, unweighted.
+    filled : (n, d) array
+        The same by row, with each missing cell at its latest draw. The step writes to it.
+    offsets : (slots, n) array, or an empty one
+        The kernel's: what each row's log density has in each slot beyond its Gaussian factor.
+    """
+
+    chunk: Chunk
+    filled: Floats
+    offsets: Floats
+
+
+class Groups(NamedTuple):
+    """Sufficient statistics of the rows in each slot.
+
+    Attributes
+    ----------
+    sizes : (slots,) array
+    means : (slots, d) array
+    scatters : (slots, d, d) array
+        About the slot's own mean.
+    """
+
+    sizes: Floats
+    means: Floats
+    scatters: Floats
+
+
+class Modes(NamedTuple):
+    """Membership probabilities from which whole partitions are proposed.
+
+    Attributes
+    ----------
+    counts : (modes,) array
+        Each mode's number of clusters.
+    shares, log_shares : (modes, n, largest count) arrays
+    doubt : (n,) array
+        How much each row wavers about a cluster that is small for its number of columns.
+    """
+
+    counts: Integers
+    shares: Floats
+    log_shares: Floats
+    doubt: Floats
+
+
+class Path(NamedTuple):
+    """Where each of several jump steps ended.
+
+    Attributes
+    ----------
+    vectors : (steps, size) array
+    sizes : (steps, slots) array
+    log_likelihoods : (steps,) array
+    labels : (n,) array
+        Those that the last step drew.
+    """
+
+    vectors: Floats
+    sizes: Floats
+    log_likelihoods: Floats
+    labels: Integers

@@ -1,0 +1,71 @@
+"""Local scales of the posterior, which precondition NUTS and ADVI.
+
+Given the labels, the clusters' own parameters are independent of each other, and their information is known without
+the rows: it is the curvature of the log posterior at statistics equal to their expectations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmix.bayes.density.coordinates import WARP, layout_of, to_mixtures, to_state
+from bayesmix.bayes.density.log_density import log_prior, pull_statistics
+from bayesmix.bayes.density.records import ScaledPrior
+
+_STEP = 1e-6
+_WEAKEST = 0.25  # No direction is taken to have a standard deviation above 2.
+
+
+class Curvature(NamedTuple):
+    """Information matrices: (slots, block, block) for the slots, one for the shared parts, one for the rest."""
+
+    own: np.ndarray
+    shared: np.ndarray
+    hyper: np.ndarray
+
+
+def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray) -> Curvature:
+    """The diagonal blocks of the complete-data information at ``vector``, for slots of these sizes."""
+    layout = layout_of(prior)
+    _, centres, covariances, _ = to_mixtures(prior, vector[None])
+    scatters = sizes[:, None, None] * covariances[0]
+
+    def gradient(point: np.ndarray) -> np.ndarray:
+        state, slope = to_state(prior, point), log_prior(prior, point)[1]
+        gaps = centres[0] - state.means
+        sums = sizes[:, None] * gaps
+        pull_statistics(prior, point, state, sizes, sums, scatters + sums[:, :, None] * gaps[:, None, :], slope)
+        return slope
+
+    def blocks(start: int, stop: int, count: int) -> np.ndarray:
+        # The blocks do not interact, so one difference serves the same coordinate of all of them.
+        size = (stop - start) // count
+        out = np.empty((count, size, size))
+        for j in range(size):
+            step = np.zeros(len(vector))
+            step[start + j : stop : size] = _STEP
+            out[:, j] = (gradient(vector - step) - gradient(vector + step))[start:stop].reshape(count, size)
+        return np.nan_to_num(out + out.mT, nan=0, posinf=0, neginf=0) / (4 * _STEP)
+
+    own = blocks(layout.sticks, layout.shared, prior.slots)
+    return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], blocks(layout.hyper, layout.size, 1)[0])
+
+
+def roots(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices ``narrow`` and ``wide``: ``narrow @ narrow.T`` is the information, and ``wide @ wide.T`` its inverse.
+
+    The information is first made positive definite, in units that do not depend on the coordinates' scales.
+    """
+    scale = np.sqrt(np.maximum(np.abs(np.diagonal(information, axis1=-2, axis2=-1)), _WEAKEST))[..., :, None]
+    values, vectors = np.linalg.eigh(information / scale / scale.mT)
+    weakest = _WEAKEST * ((vectors / scale) ** 2).sum(axis=-2)
+    values = np.sqrt(np.maximum(np.abs(values), np.clip(weakest, 1e-8, 1)))[..., None, :]
+    return scale * vectors * values, vectors / scale / values
+
+
+def stick_deviations(sizes: np.ndarray, sticks: int) -> np.ndarray:
+    """The posterior standard deviation of each stick's coordinate, or 0 where no rows lie on one side of it."""
+    here, later = sizes[:sticks], (sizes.sum() - np.cumsum(sizes))[:sticks]
+    used = (here > 0) & (later > 0)
+    here, later = np.maximum(here, 1), np.maximum(later, 1)
+    return used * np.sqrt((1 / here + 1 / later) / (1 + (np.log(here / later) / WARP) ** 2))

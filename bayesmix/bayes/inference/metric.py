@@ -1,0 +1,128 @@
+"""A mass matrix that follows clusters from slot to slot.
+
+The jump step moves clusters between slots, so a mass matrix adapted per slot is wrong. Here tuning leaves a set of
+reference clusters, each with its own curvature. Before a NUTS transition every slot that lies near a reference takes
+that curvature, and all else is held fixed and left to the jump step. NUTS is reversible for any fixed mass matrix, so
+the chain stays exact as long as a transition that ends under another matching is refused.
+"""
+
+import numpy as np
+from pymc.step_methods.hmc.quadpotential import QuadPotential
+
+from bayesmix.bayes.density.coordinates import WARP, layout_of
+from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.weights import log_weights_of
+from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
+from bayesmix.jit.compiled import Floats, Integers, compiled, internal
+
+
+@compiled
+def _multiply(
+    diagonal: Floats, blocks: Floats, starts: Integers, widths: Integers, vector: Floats, out: Floats
+) -> float:
+    """Fill ``out`` with a block-diagonal matrix times ``vector``, and return half their inner product."""
+    total = 0.0
+    for i in range(len(out)):
+        out[i] = diagonal[i] * vector[i] if i < len(diagonal) else 0.0
+    for b in range(len(blocks)):
+        for i in range(widths[b] * (starts[b] >= 0)):
+            along = 0.0
+            for j in range(widths[b]):
+                along += blocks[b, i, j] * vector[starts[b] + j]
+            out[starts[b] + i] = along
+    for i in range(len(out)):
+        total += out[i] * vector[i]
+    return total / 2
+
+
+@internal
+def _distance(narrow: Floats, reference: Floats, width: int, vector: Floats, start: int) -> float:
+    """The squared distance of a block from a reference, in posterior standard deviations."""
+    total = 0.0
+    for j in range(width):
+        along = 0.0
+        for i in range(width):
+            along += narrow[i, j] * (vector[start + i] - reference[i])
+        total += along * along
+    return total
+
+
+@compiled
+def _match(
+    narrow: Floats, references: Floats, sizes: Floats, widths: Integers, sticks: int, slots: int, vector: Floats
+) -> Integers:
+    """Where in ``vector`` each reference's block is, or -1. The last reference is that of the shared parts."""
+    last, starts, logits = len(widths) - 1, np.zeros(len(widths), np.int64), np.zeros(sticks)
+    for k in range(sticks):
+        logits[k] = WARP * np.sinh(vector[k] / WARP)
+    log_weights, shared = log_weights_of(logits, slots), sticks + slots * widths[0]
+    near = _distance(narrow[last], references[last], widths[last], vector, shared) < 6 * widths[last] + sizes[last] / 2
+    starts[last] = shared if near else -1
+    for b in range(last):
+        starts[b], nearest, best = -1, 6 * widths[b] + sizes[b] / 2, -1
+        for k in range(slots * near):
+            if abs(log_weights[k] - np.log(sizes[b] / sizes[last])) < 0.7:
+                distance = _distance(narrow[b], references[b], widths[b], vector, sticks + k * widths[b])
+                if distance < nearest:
+                    nearest, best = distance, k
+        if best >= 0:
+            starts[b], log_weights[best] = sticks + best * widths[b], -np.inf
+    return starts
+
+
+class ClusterMetric(QuadPotential):
+    """The kinetic energy of NUTS, block by block."""
+
+    dtype = np.dtype("float64")
+
+    def __init__(self, prior: ScaledPrior, rng: np.random.Generator) -> None:
+        super().__init__(rng)
+        self.prior, self.layout = prior, layout_of(prior)
+
+    def learn(self, vector: Floats, sizes: Floats) -> None:
+        """Take as references the clusters at ``vector`` that are large enough to have a steady curvature."""
+        layout, information = self.layout, curvature(self.prior, vector, sizes)
+        slots = [k for k in np.argsort(-sizes) if sizes[k] >= min(self.prior.d + 8, sizes.max())]
+        places = [layout.sticks + k * layout.block for k in slots] + [layout.shared]
+        self.widths = np.array([layout.block] * len(slots) + [layout.hyper - layout.shared])
+        self.sizes = np.append(sizes[slots], sizes.sum())
+        shape = (len(places), self.widths.max(), self.widths.max())
+        self.references, self.narrow, self.covariances = np.zeros(shape[:2]), np.zeros(shape), np.zeros(shape)
+        for b, block in enumerate([*information.own[slots], information.shared]):
+            width, (narrow, wide) = len(block), roots(block)
+            self.references[b, :width] = vector[places[b] : places[b] + width]
+            self.narrow[b, :width, :width], self.covariances[b, :width, :width] = narrow, wide @ wide.T
+        self.starts = np.zeros(0, np.int64)
+
+    def match(self, vector: Floats) -> Integers:
+        """The matching that applies at ``vector``."""
+        return _match(
+            self.narrow, self.references, self.sizes, self.widths, self.layout.sticks, self.prior.slots, vector
+        )
+
+    def follow(self, vector: Floats) -> bool:
+        """Use the matching at ``vector``, and say whether it leaves any cluster free to move."""
+        starts = self.match(vector)
+        if not np.array_equal(starts, self.starts):
+            self.starts, found, sizes = starts, starts[:-1] >= 0, np.zeros(self.prior.slots)
+            sizes[(starts[:-1][found] - self.layout.sticks) // self.layout.block] = self.sizes[:-1][found]
+            deviations = stick_deviations(sizes, self.layout.sticks)
+            self.stick_variances, self.free = deviations**2, bool(found.any())
+            self.stick_roots = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+        return self.free
+
+    def velocity_energy(self, x: Floats, v_out: Floats) -> float:
+        return _multiply(self.stick_variances, self.covariances, self.starts, self.widths, x, v_out)
+
+    def velocity(self, x: Floats, out: Floats | None = None) -> Floats:  # type: ignore[override]
+        out = np.empty_like(x) if out is None else out
+        self.velocity_energy(x, out)
+        return out
+
+    def energy(self, x: Floats, velocity: Floats | None = None) -> float:
+        return float(x @ (self.velocity(x) if velocity is None else velocity)) / 2
+
+    def random(self) -> Floats:  # type: ignore[override]
+        noise, momentum = self.rng.standard_normal(self.layout.size), np.empty(self.layout.size)
+        _multiply(self.stick_roots, self.narrow, self.starts, self.widths, noise, momentum)
+        return momentum

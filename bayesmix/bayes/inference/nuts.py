@@ -1,0 +1,219 @@
+"""Chains that alternate PyMC's NUTS with the jump step, in parallel threads.
+
+Threads work alike in scripts, notebooks and spawned processes, and share the data. The jump step and the kernel release
+the GIL. Each chain has its own random stream, so a seed gives the same draws for any number of workers.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import count, product
+from threading import Lock
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pymc as pm
+
+from bayesmix.bayes.density.log_density import log_likelihood, log_prior
+from bayesmix.bayes.density.records import Modes, Path, ScaledPrior
+from bayesmix.bayes.draws import Run
+from bayesmix.bayes.inference.metric import ClusterMetric
+from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, observed
+from bayesmix.bayes.jump.modes import find_modes, modes_of
+from bayesmix.bayes.jump.step import jump
+from bayesmix.bayes.model import build_model
+from bayesmix.bayes.ops import INTERPRETED
+from bayesmix.bayes.priors import Priors
+from bayesmix.bayes.settings import builds_graph, own_settings
+from bayesmix.core.parallel import threads
+from bayesmix.core.progress import progress_bar
+from bayesmix.data.prepare import Data
+from bayesmix.mixture.simulation import draw_components
+from bayesmix.mixture.structures import resolve
+
+# The jump step makes the long moves, so short trajectories give the most effective draws a second.
+MAX_TREE_DEPTH = 4
+# Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
+# sweeps where the count is inferred, and not every draw has a transition.
+_SMALL = 1000
+_NARROW = 20  # Up to this many columns, a stride of jump steps is one call. Longer calls would keep Ctrl-C waiting.
+_SHARED_CELLS = 200_000  # Rows x columns x components.
+_CLEAR_LEAD = 10.0  # In log-likelihood.
+# Our name for each of PyMC's statistics, and its value in a draw that has no transition.
+_STATS = {
+    "diverging": ("diverging", False),
+    "mean_tree_accept": ("acceptance_rate", np.nan),
+    "step_size_bar": ("step_size", np.nan),
+    "tree_size": ("n_steps", 0),
+}
+
+
+class Phase(NamedTuple):
+    """A stretch of iterations that every chain goes through before they next compare modes."""
+
+    steps: int
+    sweeps: int
+    stride: int  # Iterations from one NUTS transition to the next.
+    modes: Modes
+    nuts: Literal["off", "tuning", "sampling"]
+
+
+class Posterior:
+    """The model's log density and gradient as PyMC evaluates them, which one chain at a time may do."""
+
+    @builds_graph
+    def __init__(self, model: pm.Model) -> None:
+        self.model, self.turn = model, Lock()
+        point = {"parameters": np.zeros(model["parameters"].type.shape)}
+        self.function = model.logp_dlogp_function(
+            ravel_inputs=True, initial_point=point, mode=INTERPRETED, trust_input=True
+        )
+
+
+class Chain:
+    """One chain, which can be continued."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        prior: ScaledPrior,
+        data: Data,
+        start: tuple[np.ndarray, np.ndarray],
+        target_accept: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.prior, self.rng, (self.vector, self.sizes) = prior, rng, start
+        self.rows = observed(data.chunk)
+        self.metric = ClusterMetric(prior, rng.spawn(1)[0])
+        self.posterior = posterior
+        self.aim(target_accept)
+
+    @builds_graph
+    def aim(self, target_accept: float) -> None:
+        """Start NUTS afresh, to be tuned to this acceptance rate."""
+        self.nuts = pm.NUTS(
+            model=self.posterior.model,
+            logp_dlogp_func=self.posterior.function,
+            potential=self.metric,
+            max_treedepth=MAX_TREE_DEPTH,
+            early_max_treedepth=MAX_TREE_DEPTH,
+            target_accept=target_accept,
+            step_scale=0.25 * len(self.vector) ** 0.25,
+            initial_point={"parameters": self.vector},
+            rng=self.rng.spawn(1)[0],
+        )
+
+    def refit(self) -> None:
+        """Fit the mass matrix to the present clusters, and forget the step size that suited the old one."""
+        self.metric.learn(self.vector, self.sizes)
+        self.nuts.step_adapt.reset()
+
+    def nuts_step(self) -> dict[str, Any] | None:
+        """One NUTS transition if any cluster is free to move, refused if it ends where another mass matrix applies."""
+        with self.posterior.turn, np.errstate(all="ignore"):
+            if not (self.metric.follow(self.vector) and np.isfinite(log_prior(self.prior, self.vector)[1]).all()):
+                return None
+            point, (stats,) = self.nuts.step({"parameters": self.vector})
+        if np.array_equal(self.metric.match(point["parameters"]), self.metric.starts):
+            self.vector = point["parameters"]
+        return stats
+
+    def jump(self, steps: int, sweeps: int, modes: Modes) -> Path:
+        """The path of some jump steps from here."""
+        return jump(self.prior, self.vector, self.sizes, self.rows, steps, sweeps, modes, self.rng)
+
+    @own_settings
+    def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
+        """Go through a phase. ``advance`` is told of the iterations made."""
+        vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
+        stats = {name: np.full(phase.steps, blank) for name, blank in [("log_likelihood", np.nan), *_STATS.values()]}
+        self.nuts.tune = phase.nuts == "tuning"
+        batch = phase.stride if self.prior.d <= _NARROW else 1
+        for first in range(0, phase.steps, batch):
+            if phase.nuts != "off" and first % phase.stride == 0 and (report := self.nuts_step()):
+                for theirs, (ours, _) in _STATS.items():
+                    stats[ours][first] = report[theirs]
+            last = min(first + batch, phase.steps)
+            path = self.jump(last - first, phase.sweeps, phase.modes)
+            vectors[first:last], sizes[first:last], stats["log_likelihood"][first:last], _ = path
+            self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
+            advance(last - first)
+        return Run(vectors, sizes, stats)
+
+
+def _catch_up(chain: Chain, table: np.ndarray, data: Data, code: str, held: float) -> None:
+    """In warm-up, move a chain whose log-likelihood is `held` to memberships (n, count) that BIC clearly prefers.
+
+    A typical covariance that was learnt from broad clusters vetoes every move that would add a far narrower one.
+    """
+    (n, offered), d, present = table.shape, chain.prior.d, int(np.count_nonzero(chain.sizes))
+    extra = resolve(code, d).n_parameters(offered, d) - resolve(code, d).n_parameters(present, d)
+    vector, sizes = draw_start(chain.prior, data, draw_components(table.T, chain.rng), chain.rng)
+    lead = log_likelihood(chain.prior, vector, chain.rows.chunk, chain.rows.offsets)[0] - held
+    if lead > max(extra, 0) * np.log(n) / 2 + _CLEAR_LEAD:
+        chain.vector, chain.sizes = vector, sizes
+
+
+def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object]) -> Run:
+    """Advance every chain and stack their draws. Ctrl-C stops all of them."""
+    with threads(workers) as mapper:
+        runs = list(mapper(lambda chain: chain.run(phase, advance), chains))
+    stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}
+    return Run(np.stack([run.vectors for run in runs]), np.stack([run.sizes for run in runs]), stats)
+
+
+def sample_nuts(
+    priors: Priors,
+    data: Data,
+    values: np.ndarray,
+    *,
+    chains: int,
+    tune: int,
+    draws: int,
+    target_accept: float,
+    workers: int,
+    progress: bool,
+    rng: np.random.Generator,
+) -> Iterator[Run]:
+    """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
+
+    Each run treats those before it as warm-up, and makes three times as many moves between draws. After
+    divergences it also takes smaller steps.
+    """
+    prior, model, started = priors.record(), build_model(priors, values), []
+    # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
+    shared = Posterior(model) if data.columns.size * prior.slots < _SHARED_CELLS else None
+    for number, stream in enumerate(rng.spawn(chains)):
+        start = draw_start(prior, data, chain_labels(priors, data, number, chains, stream), stream)
+        started.append(Chain(shared or Posterior(model), prior, data, start, target_accept, stream))
+    smallness = _SMALL // data.columns.shape[1]
+    stride = int(np.clip(2 * smallness, 1, 10))
+    sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
+    modes, shift = modes_of([]), data.log_jacobian
+    started[0].jump(0, sweeps, modes)  # It compiles here, before a progress bar is drawn.
+    # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
+    suggested, code = [], priors.covariance_type
+    if not smallness and priors.weights != "dirichlet_distribution":
+        suggested = em_memberships(data, code, range(1, priors.n_components + 1), 1, rng)
+    for extension in count():
+        # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
+        alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
+        title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
+        with progress_bar(title, chains * (alone + together + draws), progress) as advance:
+            if alone:
+                run = run_chains(started, Phase(alone, sweeps, stride, modes, "off"), workers, advance)
+                modes = find_modes(prior, run, data.columns, suggested)
+                best = run.stats["log_likelihood"][:, alone // 2 :].max(axis=1)
+                for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
+                    _catch_up(chain, table, data, code, held)
+            for chain in started:
+                chain.refit()
+            run_chains(started, Phase(together, sweeps, -(-stride // 3), modes, "tuning"), workers, advance)
+            run = run_chains(started, Phase(draws, sweeps, stride, modes, "sampling"), workers, advance)
+        run.stats["log_likelihood"] += shift
+        run.stats["last_size"] = run.sizes[..., -1]
+        run.stats["sweeps"] = np.full((chains, draws), sweeps)
+        yield run
+        sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns, suggested)
+        if run.stats["diverging"].any():
+            target_accept = 1 - (1 - target_accept) / 3
+            for chain in started:
+                chain.aim(target_accept)

@@ -1,0 +1,1 @@
+"""Exact moves on the labels, which change the number of clusters."""

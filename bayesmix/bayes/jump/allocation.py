@@ -1,0 +1,92 @@
+"""Sequential allocation (Dahl 2003): the proposal by which a cluster's rows are divided in two.
+
+Rows join one of two growing groups in proportion to its size and its normal-inverse-Wishart predictive density. That
+model only guides the proposal, so it need not be the mixture's own, and any choice leaves the sampler exact.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.jit.compiled import Floats, Integers, internal
+
+
+@internal
+def allocate(
+    points: Floats,
+    sides: Integers,
+    mean: Floats,
+    pull: float,
+    precision: Floats,
+    degrees: float,
+    diagonal: bool,
+    redraw: bool,
+    floor: float,
+    rng: np.random.Generator,
+) -> float:
+    """Divide the points, or without ``redraw`` follow a given division, and return its log probability.
+
+    Parameters
+    ----------
+    points : (m, d) array
+        In the order of allocation. The first two found the groups.
+    sides : (m,) array
+        0 or 1 for each point, filled in if ``redraw``.
+    mean, pull, precision, degrees
+        The guide's prior: the mean and its weight in rows, the inverse covariance and its weight in rows.
+    diagonal : bool
+        Whether the groups learn their variances only.
+    floor : float
+        Stop, and return minus infinity, once the log probability falls below this.
+    """
+    d = len(mean)
+    sizes, heights, distances, scores = np.zeros(2), np.zeros(2), np.zeros(2), np.zeros(2)
+    means, gaps, solved, inverses = np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d, d))
+    for side in range(2):
+        for i in range(d):
+            means[side, i] = mean[i]
+            for j in range(d):
+                inverses[side, i, j] = precision[i, j] / degrees
+    half_log_dets, total = np.zeros(2), 0.0
+    for m in range(len(points)):
+        for side in range(2):
+            distance = 0.0
+            for i in range(d):
+                gaps[side, i] = points[m, i] - means[side, i]
+            for i in range(d):
+                along = 0.0
+                for j in range(i if diagonal else 0, i + 1 if diagonal else d):
+                    along += inverses[side, i, j] * gaps[side, j]
+                solved[side, i] = along
+                distance += along * gaps[side, i]
+            distances[side] = distance * (pull + sizes[side]) / (pull + sizes[side] + 1)
+            scores[side] = math.log1p(distances[side])
+        lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1] - heights[0]
+        lead += (degrees + sizes[0] + 1) / 2 * scores[0]
+        if m < 2:
+            sides[m] = m
+        else:
+            odds = math.exp(-abs(lead))
+            if redraw:
+                sides[m] = (rng.random() * (1 + odds) < 1) == (lead > 0)
+            total -= math.log1p(odds) + abs(lead) * (sides[m] != (lead > 0))
+            if total < floor:
+                return -math.inf
+        side = sides[m]
+        share = (pull + sizes[side]) / (pull + sizes[side] + 1)
+        growth = 1.0
+        for i in range(d):
+            means[side, i] += (1 - share) * gaps[side, i]
+            if diagonal:
+                step = 1 + share * solved[side, i] * gaps[side, i]
+                inverses[side, i, i] /= step
+                growth *= step
+            else:
+                step = share * solved[side, i] / (1 + distances[side])
+                for j in range(d):
+                    inverses[side, i, j] -= step * solved[side, j]
+        half_log_dets[side] += (math.log(growth) if diagonal else scores[side]) / 2
+        sizes[side] += 1
+        rows = (degrees + sizes[side] - (0 if diagonal else d / 2)) * (pull + sizes[side]) / (pull + sizes[side] + 1)
+        heights[side] = math.log(sizes[side]) + d / 2 * math.log(rows) - half_log_dets[side]
+    return total

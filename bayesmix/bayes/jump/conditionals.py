@@ -1,0 +1,253 @@
+"""Updates of the covariances and hyperparameters given the labels.
+
+The means, the weights and whatever empty slots have of their own are integrated out throughout. The jump step draws
+them afresh when it ends.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.bayes.density.orientation import propose_axes, sweep_axes
+from bayesmix.bayes.density.parts import (
+    draw_form,
+    log_center_prior,
+    log_form_density,
+    log_form_prior,
+    log_gamma_density,
+    log_volume_prior,
+    matched_degrees,
+    propose_parts,
+    typical_volume,
+)
+from bayesmix.bayes.density.records import (
+    DEGREES,
+    FIXED_AXES,
+    IDENTITY,
+    MEAN_PRECISION,
+    OWN_AXES,
+    Groups,
+    ScaledPrior,
+    State,
+)
+from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot
+from bayesmix.jit.compiled import Floats, borrowed, internal
+from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
+
+
+@internal
+def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
+    """The Metropolis-Hastings decision. A NaN is a rejection."""
+    return log_ratio > -rng.standard_exponential()
+
+
+@internal
+def spread_of(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Floats:
+    """A slot's scatter with its mean integrated out and its rows' rounding error added."""
+    size, pull = groups.sizes[k], state.hyper[MEAN_PRECISION]
+    spread, weight = groups.scatters[k].copy(), pull * size / (pull + size)
+    for i in range(prior.d):
+        spread[i, i] += size * prior.rounding[i]
+        for j in range(prior.d):
+            spread[i, j] += weight * (groups.means[k, i] - prior.mean[i]) * (groups.means[k, j] - prior.mean[j])
+    return spread
+
+
+@internal
+def propose_slot(
+    prior: ScaledPrior, state: State, groups: Groups, k: int, redraw: bool, turn: bool, rng: np.random.Generator
+) -> float:
+    """Propose in place, or without ``redraw`` only weigh, what slot ``k`` has of its own; see `propose_parts`.
+
+    Own axes take part only with ``turn``, and otherwise count as fixed.
+    """
+    state = borrowed(state)
+    d, size, pull, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
+    spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + size))
+    if turn and prior.rotation == OWN_AXES:
+        volume = math.exp(state.log_volumes[k])
+        if prior.own_volume:
+            along, precisions = eigh(spread)[0], eigh(state.forms[k])[0]
+            volume = degrees * typical_volume(prior, state.center, state.forms[k]) / (degrees + size)
+            for i in range(d):
+                volume += along[i] * precisions[d - 1 - i] / (d * (degrees + size))
+        ratio, axes = propose_axes(spread, times(1 / volume, state.forms[k]), state.axes[k], redraw, rng)
+        log_weight += ratio
+        assign(state.axes[k], axes)
+    spread = along_axes(prior, state.axes[k], spread)
+    weight, log_volume, form = propose_parts(
+        prior, state.center, degrees, size, spread, state.log_volumes[k], state.forms[k],
+        prior.own_volume, prior.own_form, redraw, rng,
+    )  # fmt: skip
+    state.log_volumes[k] = log_volume
+    assign(state.forms[k], form)
+    return log_weight + weight
+
+
+@internal
+def log_shared_prior(prior: ScaledPrior, state: State) -> float:
+    """The log prior of the shared parts and the typical covariance."""
+    center, degrees, form = state.center, state.hyper[DEGREES], state.forms[0]
+    total = log_center_prior(prior, center) if prior.center_degrees > 0 else 0.0
+    if not prior.own_form:
+        total += log_form_prior(prior, center, degrees, form)
+    if not prior.own_volume:
+        total += log_volume_prior(prior, typical_volume(prior, center, form), degrees, state.log_volumes[0])
+    return total
+
+
+@internal
+def log_weight_of_all(
+    prior: ScaledPrior, state: State, groups: Groups, redraw: bool, rng: np.random.Generator
+) -> float:
+    """The shared prior plus `propose_slot` for every cluster, with the axes fixed."""
+    total = log_shared_prior(prior, state)
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0:
+            total += propose_slot(prior, state, groups, k, redraw, False, rng)
+    return total
+
+
+@internal
+def update_own(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
+    """Update each cluster's own volume and form, and then try new axes with them."""
+    trial = copied(state)
+    for k in range(prior.slots):
+        for stage in range((1 + (prior.rotation == OWN_AXES)) * (groups.sizes[k] > 0)):
+            copy_slot(trial, k, state, k)
+            before = propose_slot(prior, trial, groups, k, False, stage > 0, rng)
+            if accepts(propose_slot(prior, trial, groups, k, True, stage > 0, rng) - before, rng) or force:
+                copy_slot(state, k, trial, k)
+
+
+@internal
+def update_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
+    """Gibbs draws of the axes, for each cluster or for all at once."""
+    slots, d = prior.slots, prior.d
+    spreads, precisions = np.zeros((slots, d, d)), np.zeros((slots, d))
+    for k in range(slots):
+        if groups.sizes[k] > 0:
+            assign(spreads[k], along_axes(prior, state.axes[k], spread_of(prior, state, groups, k)))
+            for i in range(d):
+                precisions[k, i] = state.forms[k, i, i] * math.exp(-state.log_volumes[k])
+            if prior.rotation == OWN_AXES:
+                sweep_axes(state.axes[k], spreads[k : k + 1], precisions[k : k + 1], rng)
+    if prior.rotation != OWN_AXES:
+        sweep_axes(state.axes[0], spreads, precisions, rng)
+        for k in range(1, slots):
+            assign(state.axes[k], state.axes[0])
+
+
+@internal
+def swap_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
+    """Exchange two axes together with their variances, which changes no covariance but may suit the prior better."""
+    i = int(rng.random() * prior.d)
+    j = (i + 1 + int(rng.random() * (prior.d - 1))) % prior.d
+    trial = copied(state)
+    for k in range(prior.slots):
+        turn_columns(trial.axes[k], i, j, math.pi / 2)
+        trial.forms[k, i, i], trial.forms[k, j, j] = trial.forms[k, j, j], trial.forms[k, i, i]
+    gain = 0.0
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0 if prior.own_form else k == 0:
+            gain += _log_slot_prior(prior, trial, k) - _log_slot_prior(prior, state, k)
+    if accepts(gain, rng):
+        adopt(state, trial)
+
+
+@internal
+def _log_slot_prior(prior: ScaledPrior, state: State, k: int) -> float:
+    degrees, typical = state.hyper[DEGREES], typical_volume(prior, state.center, state.forms[k])
+    return log_form_prior(prior, state.center, degrees, state.forms[k]) + log_volume_prior(
+        prior, typical, degrees, state.log_volumes[k]
+    )
+
+
+@internal
+def update_shared(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
+    """Update the shared volume and form, by treating the pooled scatter as one cluster's."""
+    d, pooled, size = prior.d, np.zeros((prior.d, prior.d)), 0.0
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0:
+            spread = along_axes(prior, state.axes[k], spread_of(prior, state, groups, k))
+            if prior.own_form:
+                spread = times(inner(state.forms[k], spread) / d, identity(d))
+            add(pooled, math.exp(-state.log_volumes[k]) if prior.own_volume else 1.0, spread)
+            size += groups.sizes[k]
+    log_volume = 0.0 if prior.own_volume else state.log_volumes[0]
+    form = identity(d) if prior.own_form else state.forms[0].copy()
+    gain = 0.0
+    for stage in range(2):
+        weight, log_volume, form = propose_parts(
+            prior, state.center, state.hyper[DEGREES], size, pooled, log_volume, form,
+            not prior.own_volume, not prior.own_form, stage > 0, rng,
+        )  # fmt: skip
+        gain = weight - gain
+    if accepts(gain, rng) or force:
+        for k in range(prior.slots):
+            if not prior.own_volume:
+                state.log_volumes[k] = log_volume
+            if not prior.own_form:
+                assign(state.forms[k], form)
+
+
+@internal
+def update_center(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
+    """Update the typical covariance: its shape given its size, then its size."""
+    d, degrees, together = prior.d, state.hyper[DEGREES], prior.own_volume == prior.own_form
+    size, shape = math.exp(log_det(state.center) / d), unit(state.center)
+    hyper_scale = times(prior.center_degrees, inverse(prior.center))
+    if prior.family != IDENTITY:
+        scale = times(size, hyper_scale)
+        for k in range(prior.slots):
+            if groups.sizes[k] > 0 if prior.own_form else k == 0:
+                # A form with no volume of its own is completed to a Wishart matrix by a latent one.
+                latent = 2 * rng.standard_gamma(degrees * d / 2) / inner(shape, state.forms[k])
+                add(scale, size * degrees * math.exp(-state.log_volumes[k]) if together else latent, state.forms[k])
+        matched = matched_degrees(prior.family, scale)
+        trial = draw_form(prior.family, scale, matched, rng)
+        gain = (inner(scale, shape) - inner(scale, trial)) / 2
+        gain += log_form_density(prior.family, shape, scale, matched)
+        if accepts(gain - log_form_density(prior.family, trial, scale, matched), rng):
+            shape = trial
+    count, rate = prior.center_degrees, inner(hyper_scale, shape)
+    for k in range(prior.slots):
+        if groups.sizes[k] > 0 if prior.own_volume else k == 0:
+            count += degrees
+            rate += degrees * d * typical_volume(prior, shape, state.forms[k]) * math.exp(-state.log_volumes[k])
+    assign(state.center, times(2 * rng.standard_gamma(count * d / 2) / rate, shape))
+
+
+@internal
+def propose_hyper(prior: ScaledPrior, state: State, which: int, rng: np.random.Generator) -> tuple[float, float]:
+    """A random-walk step, of random size, for a learnt hyperparameter, and the log ratio of its hyperprior."""
+    _, _, shape, rate, floor = prior.hyper[which]
+    before = math.log(state.hyper[which] - floor)
+    after = before + rng.standard_normal() * math.exp(1 - 3 * rng.random())
+    return floor + math.exp(after), log_gamma_density(after, shape, rate) - log_gamma_density(before, shape, rate)
+
+
+@internal
+def update_degrees(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
+    """Update the degrees of freedom together with the clusters' own parts, which would otherwise pin them."""
+    trial = copied(state)
+    trial.hyper[DEGREES], gain = propose_hyper(prior, state, DEGREES, rng)
+    gain += log_weight_of_all(prior, trial, groups, True, rng)
+    if accepts(gain - log_weight_of_all(prior, state, groups, False, rng), rng):
+        adopt(state, trial)
+
+
+@internal
+def update_covariances(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
+    """One pass over the covariances and their hyperparameters. ``force`` accepts all, to leave a poor start."""
+    if prior.rotation != FIXED_AXES:
+        update_axes(prior, state, groups, rng)
+        if prior.center_degrees == 0:  # A learnt prior treats all orders of the axes alike.
+            swap_axes(prior, state, groups, rng)
+    update_own(prior, state, groups, force, rng)
+    if not (prior.own_volume and prior.own_form):
+        update_shared(prior, state, groups, force, rng)
+    if prior.center_degrees > 0:
+        update_center(prior, state, groups, rng)
+    if prior.hyper[DEGREES].learnt:
+        update_degrees(prior, state, groups, rng)

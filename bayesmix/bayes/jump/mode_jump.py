@@ -1,0 +1,121 @@
+"""A move that replaces the whole partition with one drawn near a mode that some chain has visited.
+
+Splits and merges change one cluster at a time, and cannot cross between modes whose intermediate partitions are all
+poor. This is an independence Metropolis-Hastings move, so each mode gets its true weight, whatever share of the chains
+found it. The modes are fixed before any draw is kept.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.bayes.density.records import Groups, Modes, Observed, ScaledPrior, State
+from bayesmix.bayes.density.state import adopt, copied
+from bayesmix.bayes.density.weights import total_of
+from bayesmix.bayes.jump.conditionals import accepts
+from bayesmix.bayes.jump.labels import choose, offset_gain, tally
+from bayesmix.bayes.jump.transport import carry_shared, move_weight
+from bayesmix.jit.compiled import Floats, Integers, internal
+
+
+@internal
+def _log_proposal(modes: Modes, m: int, labels: Integers, sizes: Floats, matching: Integers) -> float:
+    """The log probability that mode ``m`` proposes this partition.
+
+    A mode keeps a proposal only if each cluster fits best the component that it was drawn from, so one labelling of the
+    partition counts. ``matching`` is filled with it.
+    """
+    count, clusters = modes.counts[m], 0
+    for size in sizes:
+        clusters += size > 0
+    if clusters != count:
+        return -math.inf
+    fits, total = np.zeros((len(sizes), count)), 0.0
+    for row in range(len(labels)):
+        for j in range(count):
+            fits[labels[row], j] += modes.log_shares[m, row, j]
+    for k in range(len(sizes)):
+        matching[k] = -1
+        for j in range(count * (sizes[k] > 0)):
+            if j == 0 or fits[k, j] > fits[k, matching[k]]:
+                matching[k] = j
+        if sizes[k] > 0:
+            total += fits[k, matching[k]]
+            for other in range(k):
+                if matching[other] == matching[k]:
+                    return -math.inf
+    return total
+
+
+@internal
+def _log_reach(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats) -> float:
+    """The log probability that the move proposes these labels, from any mode, up to a constant."""
+    total, later, matching = -math.inf, total_of(sizes), np.zeros(prior.slots, np.int64)
+    for m in range(len(modes.counts)):
+        term = _log_proposal(modes, m, labels, sizes, matching)
+        if term > -math.inf:
+            total = max(total, term) + math.log1p(math.exp(-abs(total - term)))
+    free = prior.slots
+    for size in sizes:
+        if prior.process and later > 0:
+            total += math.log(size / later)
+        elif size > 0:
+            total -= math.log(free)
+            free -= 1
+        later -= size
+    return total
+
+
+@internal
+def _place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
+    """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random."""
+    slots, odds = np.zeros(count, np.int64), sizes.copy() if prior.process else np.ones(prior.slots)
+    for j in range(count):
+        pick = choose(odds, rng.random())
+        odds[pick] = 0.0
+        slots[pick if prior.process else j] = j if prior.process else pick
+    return slots
+
+
+@internal
+def jump_to_mode(
+    prior: ScaledPrior,
+    state: State,
+    groups: Groups,
+    rows: Observed,
+    labels: Integers,
+    modes: Modes,
+    rng: np.random.Generator,
+) -> Groups:
+    """Try one move. ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned."""
+    gain = _log_reach(prior, modes, labels, groups.sizes)
+    if gain == -math.inf:
+        return groups
+    m, proposed = int(rng.random() * len(modes.counts)), labels.copy()
+    count, sizes, matching = modes.counts[m], np.zeros(prior.slots), np.zeros(prior.slots, np.int64)
+    for row in range(len(labels)):
+        left, j = rng.random() - modes.shares[m, row, 0], 0
+        while left > 0 and j < count - 1:
+            j += 1
+            left -= modes.shares[m, row, j]
+        proposed[row] = j
+        sizes[j] += 1
+    if _log_proposal(modes, m, proposed, sizes, matching) == -math.inf:
+        return groups
+    for j in range(count):
+        if matching[j] != j:
+            return groups
+    slots = _place(prior, sizes, count, rng)
+    for row in range(len(labels)):
+        proposed[row] = slots[proposed[row]]
+        gain += offset_gain(rows, row, labels[row], proposed[row])
+    after, trial = tally(prior, rows.filled, proposed), copied(state)
+    if not carry_shared(prior, trial, groups, after):
+        return groups
+    gain += move_weight(prior, trial, after, -1, -1, True, True, rng) - _log_reach(prior, modes, proposed, after.sizes)
+    if not accepts(gain - move_weight(prior, state, groups, -1, -1, True, False, rng), rng):
+        return groups
+    for row in range(len(labels)):
+        labels[row] = proposed[row]
+    adopt(state, trial)
+    return after

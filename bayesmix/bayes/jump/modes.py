@@ -1,0 +1,61 @@
+"""Collecting the modes that the chains have visited, for `bayesmix.bayes.jump.mode_jump`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesmix.bayes.density.records import Modes, ScaledPrior
+from bayesmix.bayes.draws import Run, mixture_of
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.posterior.alignment import align
+
+_MOST_MODES = 8
+_MOST_CELLS = 20_000_000  # Rows x components x modes.
+_DRAWS = 60  # Averaged for each mode.
+
+
+def modes_of(probabilities: list[np.ndarray], d: int = 0) -> Modes:
+    """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach."""
+    doubts = []
+    for table in probabilities:
+        sizes = table.sum(axis=0)
+        doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes)))
+    counts = np.array([table.shape[1] for table in probabilities], dtype=np.int64)
+    shares = np.ones((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0)))
+    for target, table in zip(shares, probabilities, strict=True):
+        table = table + 0.1 / table.size
+        target[:, : table.shape[1]] = table / table.sum(axis=1, keepdims=True)
+    return Modes(counts, shares, np.log(shares), np.max(doubts, axis=0) if doubts else np.zeros(0))
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two tables of probabilities put at least 99% of the rows in the same clusters."""
+    if first.shape != second.shape:
+        return False
+    together = np.zeros((first.shape[1],) * 2)
+    np.add.at(together, (first.argmax(axis=1), second.argmax(axis=1)), 1)
+    return bool(min(together.max(axis=0).sum(), together.max(axis=1).sum()) >= 0.99 * len(first))
+
+
+def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Sequence[np.ndarray] = ()) -> Modes:
+    """One mode for each chain and each count that it held in the later half of a run, less the repeats.
+
+    Tables of ``suggested`` probabilities join them if they have a cluster more than some chain mostly held.
+    """
+    half, visits = run.sizes.shape[1] // 2, []
+    for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
+        counts = (sizes > 0).sum(axis=1)
+        for count in np.flatnonzero(np.bincount(counts) >= max(5, len(counts) / 50)).tolist():
+            chosen = np.flatnonzero(counts == count)
+            spaced = chosen[:: -(-len(chosen) // _DRAWS)]
+            visits.append((len(chosen), count, vectors[spaced], sizes[spaced]))
+    fewest = np.median((run.sizes[:, half:] > 0).sum(axis=2), axis=1).min()
+    found = [table for table in suggested if table.shape[1] > fewest]
+    for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
+        if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
+            break
+        clusters = align(mixture_of(prior, vectors, sizes)[0], count).take(slice(None), slice(count))
+        table = Predictor(clusters).probabilities(columns.T)
+        if not any(_alike(old, table) for old in found):
+            found.append(table)
+    return modes_of(found, prior.d)

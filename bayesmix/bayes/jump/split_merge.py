@@ -1,0 +1,189 @@
+"""The split-merge move, which changes the number of clusters in one step, for every structure and prior.
+
+Two rows are picked at random. If they share a cluster it is split around them by sequential allocation; otherwise their
+clusters are merged (Jain and Neal 2007; Dahl 2003). The new clusters' own parts come from `propose_slot`. Half of
+the moves also carry the shared parts along; see `bayesmix.bayes.jump.transport`.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.bayes.density.records import (
+    CONCENTRATION,
+    DEGREES,
+    MEAN_PRECISION,
+    SHARED_AXES,
+    Groups,
+    Observed,
+    ScaledPrior,
+    State,
+)
+from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_of
+from bayesmix.bayes.density.weights import expected_weights, total_of
+from bayesmix.bayes.jump.allocation import allocate
+from bayesmix.bayes.jump.conditionals import accepts
+from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, offset_gain
+from bayesmix.bayes.jump.transport import carry_shared, move_weight
+from bayesmix.jit.compiled import Floats, Integers, borrowed, internal
+from bayesmix.mixture.linalg import add, inverse, matmul, sandwich, times
+
+
+@internal
+def _vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
+    """The odds of each empty slot to receive a new cluster."""
+    odds = np.zeros(prior.slots)
+    expected_weights(prior.process, state.hyper[CONCENTRATION], sizes, total_of(sizes), odds)
+    for k in range(prior.slots):
+        odds[k] *= sizes[k] == 0
+    return odds
+
+
+@internal
+def _members(labels: Integers, first: int, second: int, rng: np.random.Generator) -> Integers:
+    """The rows in the clusters of two rows: those two, then the rest in random order."""
+    members, count = np.zeros(len(labels), np.int64), 2
+    members[0], members[1] = first, second
+    for row in range(len(labels)):
+        if (labels[row] == labels[first] or labels[row] == labels[second]) and row != first and row != second:
+            place = 2 + int(rng.random() * (count - 1))
+            members[count] = members[place]
+            members[place] = row
+            count += 1
+    return members[:count]
+
+
+@internal
+def _divide(
+    prior: ScaledPrior, merged: State, k: int, rows: Floats, members: Integers, sides: Integers, redraw: bool,
+    floor: float, rng: np.random.Generator,
+) -> float:  # fmt: skip
+    """`allocate` under a guide drawn at random given the merged state, and so alike for a split and its reverse."""
+    d, precision, degrees = prior.d, precision_of(prior, merged, k), merged.hyper[DEGREES]
+    points, mean = np.zeros((len(members), d)), prior.mean.copy()
+    for m in range(len(members)):
+        for i in range(d):
+            points[m, i] = rows[members[m], i]
+    if prior.rotation == SHARED_AXES:
+        points, mean = matmul(points, merged.axes[k]), matmul(mean.reshape(1, d), merged.axes[k])[0]
+        precision = sandwich(merged.axes[k], precision)
+    if rng.random() < 0.5 or prior.eta > 0:
+        # A loose guide finds groups that look nothing like the cluster that hides them.
+        precision, degrees = times(10 ** rng.random(), precision), (d + 2) * 10 ** rng.random()
+    elif prior.own_form:
+        precision = inverse(merged.center)
+    else:
+        degrees = (d + 2) * 10 ** (1 + 3 * rng.random())
+    diagonal = is_diagonal(prior) or prior.rotation == SHARED_AXES
+    return allocate(points, sides, mean, merged.hyper[MEAN_PRECISION], precision, degrees, diagonal, redraw, floor, rng)
+
+
+@internal
+def _add_rows(groups: Groups, k: int, size: float, mean: Floats, gap: Floats) -> None:
+    """Add ``size`` rows that all lie at ``mean`` to a slot's statistics (Welford's update)."""
+    share = size / (groups.sizes[k] + size)
+    for i in range(len(mean)):
+        gap[i] = mean[i] - groups.means[k, i]
+        groups.means[k, i] += share * gap[i]
+    for i in range(len(mean)):
+        weighted = groups.sizes[k] * share * gap[i]
+        for j in range(len(mean)):
+            groups.scatters[k, i, j] += weighted * gap[j]
+    groups.sizes[k] += size
+
+
+@internal
+def _vacate(groups: Groups, k: int) -> None:
+    groups.sizes[k] = 0.0
+    for i in range(groups.means.shape[1]):
+        groups.means[k, i] = 0.0
+        for j in range(groups.means.shape[1]):
+            groups.scatters[k, i, j] = 0.0
+
+
+@internal
+def split_or_merge(
+    prior: ScaledPrior, state: State, groups: Groups, rows: Observed, labels: Integers, rng: np.random.Generator
+) -> Groups:
+    """Try one move. ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned."""
+    state, rows, labels = borrowed((state, rows, labels))
+    n, gap = len(labels), np.zeros(prior.d)
+    first = int(rng.random() * n)
+    second = (first + 1 + int(rng.random() * (n - 1))) % n
+    kept, other = labels[first], labels[second]
+    splitting, trial = kept == other, copied(state)
+    after = Groups(groups.sizes.copy(), groups.means.copy(), groups.scatters.copy())
+    members = sides = np.zeros(0, np.int64)
+    if splitting:
+        odds = _vacancies(prior, state, groups.sizes)
+        if total_of(odds) == 0:
+            return groups
+        other, members = choose(odds, rng.random()), _members(labels, first, second, rng)
+        sides = np.zeros(len(members), np.int64)
+        gain = -_divide(prior, state, kept, rows.filled, members, sides, splitting, -math.inf, rng)
+        gain -= math.log(odds[other] / total_of(odds))
+        _vacate(after, kept)
+        for m in range(len(members)):
+            _add_rows(after, other if sides[m] else kept, 1.0, rows.filled[members[m]], gap)
+            gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
+    else:
+        _add_rows(after, kept, groups.sizes[other], groups.means[other], gap)
+        add(after.scatters[kept], 1.0, groups.scatters[other])
+        _vacate(after, other)
+        odds = _vacancies(prior, state, after.sizes)
+        gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
+
+    carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_form)) and rng.random() < 0.5
+    if carried and not carry_shared(prior, trial, groups, after):
+        return groups
+    gain += move_weight(prior, trial, after, kept, other, carried, True, rng)
+    gain -= move_weight(prior, state, groups, kept, other, carried, False, rng)
+    if splitting:
+        if not accepts(gain, rng):
+            return groups
+    else:
+        # The reverse allocation's probability is at most one, so most merges are refused without visiting a row.
+        needed = -rng.standard_exponential() - gain
+        if not needed < 0:
+            return groups
+        members = _members(labels, first, second, rng)
+        sides = np.zeros(len(members), np.int64)
+        for m in range(len(members)):
+            sides[m] = labels[members[m]] == other
+        if not _divide(prior, trial, kept, rows.filled, members, sides, splitting, needed, rng) > needed:
+            return groups
+    for m in range(len(members)):
+        labels[members[m]] = other if splitting and sides[m] else kept
+    adopt(state, trial)
+    return after
+
+
+@internal
+def transfer_row(
+    prior: ScaledPrior,
+    state: State,
+    groups: Groups,
+    rows: Observed,
+    labels: Integers,
+    row: int,
+    rng: np.random.Generator,
+) -> Groups:
+    """Try a row in another cluster, with new covariances for both.
+
+    In many columns a small cluster's covariance fits its own rows so closely that the label sweep seldom moves one.
+    """
+    old, others = labels[row], np.zeros(prior.slots)
+    for k in range(prior.slots):
+        others[k] = groups.sizes[k] > 0 and k != old
+    if groups.sizes[old] == 1 or total_of(others) == 0:
+        return groups
+    new, gap, trial = choose(others, rng.random()), np.zeros(prior.d), copied(state)
+    after = Groups(groups.sizes.copy(), groups.means.copy(), groups.scatters.copy())
+    _add_rows(after, old, -1.0, rows.filled[row], gap)
+    _add_rows(after, new, 1.0, rows.filled[row], gap)
+    gain = move_weight(prior, trial, after, old, new, False, True, rng) + offset_gain(rows, row, old, new)
+    if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
+        return groups
+    labels[row] = new
+    adopt(state, trial)
+    return after

@@ -1,0 +1,127 @@
+"""Carrying the parameters from one partition to another, for the moves that propose a new partition.
+
+A shared covariance that was fitted to one broad cluster would veto every split. So the shared parts and the typical
+covariance follow the linear map that takes the old pooled scatter to the new. The reverse move undoes the map, and it
+preserves the measure of the priors, so it adds no Jacobian.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.bayes.density.records import (
+    CONCENTRATION,
+    DIAGONAL,
+    IDENTITY,
+    OWN_AXES,
+    SHARED_AXES,
+    Groups,
+    ScaledPrior,
+    State,
+)
+from bayesmix.bayes.density.state import along_axes
+from bayesmix.bayes.density.weights import log_allocation
+from bayesmix.bayes.jump.conditionals import log_shared_prior, propose_slot, spread_of
+from bayesmix.jit.compiled import Floats, borrowed, internal
+from bayesmix.mixture.linalg import (
+    add,
+    assign,
+    diagonal_part,
+    diagonal_ranks,
+    eigh,
+    identity,
+    inner,
+    invert_lower,
+    log_det,
+    matmul,
+    root,
+    sandwich,
+    times,
+    transposed,
+    unit,
+)
+
+
+@internal
+def _principal_axes(prior: ScaledPrior, state: State, groups: Groups) -> Floats:
+    """The eigenvectors of the pooled scatter, signed like the prior's frame so that they change smoothly."""
+    pooled = np.zeros((prior.d, prior.d))
+    for k in range(prior.slots):
+        add(pooled, 1.0, spread_of(prior, state, groups, k))
+    vectors = eigh(pooled)[1]
+    overlaps = matmul(transposed(prior.frame), vectors)
+    for j in range(prior.d):
+        for i in range(prior.d):
+            vectors[i, j] *= math.copysign(1.0, overlaps[j, j])
+    return vectors
+
+
+@internal
+def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Floats]:
+    """The log volume and the shape that the clusters' pooled scatter suggests."""
+    d, pooled, volume = prior.d, np.zeros((prior.d, prior.d)), 0.0
+    rank = diagonal_ranks(state.forms[0])
+    for k in range(prior.slots):
+        if groups.sizes[k] == 0:
+            continue
+        spread = spread_of(prior, state, groups, k)
+        if prior.rotation == OWN_AXES:
+            values, spread = eigh(spread)[0], np.zeros((d, d))
+            for i in range(d):
+                spread[i, i] = values[rank[i]]
+        elif prior.family == IDENTITY:
+            spread = times(inner(spread, identity(d)) / d, identity(d))
+        elif prior.family == DIAGONAL:
+            spread = diagonal_part(along_axes(prior, state.axes[k], spread))
+        add(pooled, 1.0, spread)
+        # The ridge keeps a cluster of fewer rows than columns from having no volume.
+        add(spread, 1e-6, prior.center)
+        volume += math.exp(log_det(spread) / d)
+    add(pooled, 1e-6, prior.center)
+    return math.log(volume) if prior.own_form else log_det(pooled) / d, unit(pooled)
+
+
+@internal
+def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups) -> bool:
+    """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
+    trial, before, after = borrowed((trial, before, after))
+    old_volume, old_shape = _pooled(prior, trial, before)
+    if prior.rotation == SHARED_AXES:
+        turn = matmul(_principal_axes(prior, trial, after), transposed(_principal_axes(prior, trial, before)))
+        axes = matmul(turn, trial.axes[0])
+        for k in range(prior.slots):
+            assign(trial.axes[k], axes)
+    new_volume, new_shape = _pooled(prior, trial, after)
+    forward = matmul(invert_lower(root(old_shape)), root(new_shape))
+    if prior.center_degrees > 0:
+        assign(trial.center, times(math.exp(new_volume - old_volume), sandwich(forward, trial.center)))
+    rank, form = diagonal_ranks(trial.forms[0]), sandwich(transposed(invert_lower(forward)), trial.forms[0])
+    for k in range(prior.slots):
+        if not prior.own_volume:
+            trial.log_volumes[k] += new_volume - old_volume
+        if not prior.own_form:
+            assign(trial.forms[k], form)
+    new_rank, same = diagonal_ranks(form), True
+    for i in range(prior.d):
+        same &= new_rank[i] == rank[i]
+    return same or prior.rotation != OWN_AXES
+
+
+@internal
+def move_weight(
+    prior: ScaledPrior, state: State, groups: Groups, kept: int, other: int, carried: bool, redraw: bool,
+    rng: np.random.Generator,
+) -> float:  # fmt: skip
+    """The log terms of the Metropolis-Hastings ratio that belong to one side of a move.
+
+    ``kept`` and ``other`` are the slots whose rows change, or -1 if all do. With ``redraw`` their own parts are drawn.
+    """
+    state, groups = borrowed((state, groups))
+    total = log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes)
+    if carried:
+        total += log_shared_prior(prior, state)
+    for k in range(prior.slots):
+        changed = kept < 0 or k in (kept, other)
+        if groups.sizes[k] > 0 and (changed or carried):
+            total += propose_slot(prior, state, groups, k, redraw, changed, rng)
+    return total

@@ -1,0 +1,1 @@
+"""The user's table as checked, transformed columns, with their labels, weights and rounding."""

@@ -1,0 +1,73 @@
+"""Columns that are linear functions of others, exactly or up to their rounding."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import solve_triangular
+
+from bayesmix.core.display import listed
+
+_BLOCK = 50_000
+_EXACT = 1e-12  # The share of a column's sum of squares that floating point can leave unexplained.
+_TIGHT = 0.05  # The same for rounding.
+_FINE = 0.01  # A column whose rounding error is more of its variance than this has real levels, such as ratings.
+_LEAST_FREEDOM = 10  # With fewer rows beyond the columns, a residual can be as small as the rounding by chance.
+
+
+def _printed_step(column: np.ndarray) -> float:
+    """The root mean square step of a column's last digit, for as few decimals or significant digits as it shows."""
+    values = column[np.isfinite(column) & (column != 0)][:1000]
+    leading, squares = 10.0 ** np.floor(np.log10(np.abs(values))), np.zeros(len(values))
+    for first in (leading, leading.max(initial=0)):
+        for digits in range(7):
+            units = values / (first * 10.0**-digits)
+            if (np.abs(units - np.rint(units)) <= 2e-7 * np.abs(units)).all():  # Single precision may hold them.
+                squares = np.maximum(squares, (first * 10.0**-digits) ** 2)
+                break
+    return math.sqrt(squares.mean()) if len(values) else 0.0
+
+
+def find_dependence(
+    values: np.ndarray, typical: np.ndarray, deviations: np.ndarray, resolution: np.ndarray, names: list[str]
+) -> str:
+    """Name a column that the earlier ones determine on the complete rows of `values` (n, d), or give an empty string.
+
+    Rounding to a step h leaves an error of variance h^2 / 12. A relation holds up to rounding if its residual variance
+    is at most twice what the errors of its columns add up to. The other arguments are as in `Data`.
+    """
+    n, d = values.shape
+    middle = np.nan_to_num(pd.DataFrame(values[:: 1 + n // _BLOCK]).median().to_numpy())
+    products, complete = np.zeros((d + 1, d + 1)), 0
+    for first in range(0, n, _BLOCK):
+        rows = (values[first : first + _BLOCK] - middle) / typical
+        rows = np.insert(rows[~np.isnan(rows).any(axis=1)], 0, 1.0, axis=1)
+        # Scaling a row keeps the rank, and stops one far row from making all columns look alike.
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        products += rows.T @ rows
+        complete += len(rows)
+    if (complete < n and complete < 2 * d + 2) or not np.diag(products).all():
+        return ""
+    lower, errors = np.zeros_like(products), np.zeros(0)
+    for j in range(d + 1):
+        residual = products[j:, j] - lower[j:, :j] @ lower[j, :j]
+        share, freedom = residual[0] / products[j, j], complete - j
+        if share < _EXACT or (share < _TIGHT and freedom >= _LEAST_FREEDOM):
+            if not len(errors):
+                errors = np.maximum(resolution, [_printed_step(column) for column in values[:_BLOCK].T]) ** 2 / 12
+                errors *= (errors < _FINE * deviations**2) / typical**2
+            slopes = solve_triangular(lower[:j, :j].T, lower[j, :j])[1:]
+            variance = residual[0] / products[0, 0] * complete / max(freedom, 1)
+            if share < _EXACT or variance < 2 * (errors[j - 1] + slopes**2 @ errors[: j - 1]):
+                parts = np.abs(slopes) * np.sqrt(np.diag(products)[1:j] / products[j, j])
+                others = [names[i] for i in np.flatnonzero(parts > max(1e-4, math.sqrt(max(share, 0))))]
+                return _sentence(names[j - 1], others, share < _EXACT) if others else ""
+        lower[j:, j] = residual / math.sqrt(residual[0])
+    return ""
+
+
+def _sentence(name: str, others: list[str], exact: bool) -> str:
+    return (
+        f"Column {name!r} is collinear: {'' if exact else 'up to rounding, '}it is a linear function of "
+        f"{listed(others)}, so a full covariance is singular. Leave one of these columns out."
+    )

@@ -1,0 +1,221 @@
+"""Data made ready for fitting: checked for degeneracy, centred, scaled, and stored column by column."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.dependence import find_dependence
+from bayesmix.data.labels import Header
+from bayesmix.data.rounding import resolution_of
+from bayesmix.data.tables import Table
+from bayesmix.data.transform import Transform
+
+_SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
+_REMOTE = 15.0  # In typical deviations, so about ten standard deviations of a Gaussian.
+_FARTHEST = 1e9  # Beyond this, centring costs the other rows too many of their digits.
+
+
+@dataclass(frozen=True)
+class Data:
+    """Rows ready for the kernel.
+
+    Attributes
+    ----------
+    columns : (d, n) array
+        Transformed, with NaN for a missing cell.
+    transform : Transform
+        By the columns' means and standard deviations. Unless the model is scale free, all columns share one scale:
+        the root of the mean variance.
+    header, index
+        The labels of the columns and of the rows.
+    missing : bool
+    resolution : (d,) array
+        The step to which each column is rounded, in the user's units; 0 where it is continuous.
+    deviations : (d,) array
+        The columns' standard deviations in the user's units.
+    typical : (d,) array
+        A typical distance from each column's median, which outliers do not inflate, in the user's units.
+    weights : (n,) array, or an empty one for ones
+    too_wide, collinear, remote : str
+        Each is empty, or a sentence: on too few rows for a full covariance, on a column that others determine, and on a
+        far outlier.
+    """
+
+    columns: np.ndarray
+    transform: Transform
+    header: Header
+    index: pd.Index
+    missing: bool
+    resolution: np.ndarray
+    deviations: np.ndarray
+    typical: np.ndarray
+    weights: np.ndarray
+    too_wide: str
+    collinear: str
+    remote: str
+
+    @property
+    def d(self) -> int:
+        """The number of columns."""
+        return len(self.header.names)
+
+    @property
+    def chunk(self) -> Chunk:
+        """All the rows, as the kernel takes them."""
+        return Chunk(self.columns, self.weights, self.missing, 0, self.columns.shape[1])
+
+    @property
+    def log_jacobian(self) -> float:
+        """What to add to the log-likelihood of `columns` to state it in the user's units."""
+        return self.transform.total_log_jacobian(self.chunk)
+
+    @property
+    def singular(self) -> str:
+        """Why the columns' covariance matrix is singular, with the remedy; empty if it is not."""
+        return self.too_wide or self.collinear
+
+
+def prepare(table: Table, scale_free: bool, weights: np.ndarray | None = None, n_components: int = 1) -> Data:
+    """Check a table for fitting, then centre and scale it.
+
+    Parameters
+    ----------
+    table : Table
+    scale_free : bool
+        Whether the model lets each column have a scale of its own.
+    weights : (n,) array, optional
+        Checked weights. Every check and summary treats them as repeated rows.
+    n_components : int
+        Data with fewer distinct rows are refused.
+    """
+    n, d = table.values.shape
+    weights = np.zeros(0) if weights is None else weights
+    if n == 1:
+        raise ValueError("The data have 1 sample (row); a fit needs more. One variable goes in as one column.")
+    columns = np.empty((d, n))
+    for first in range(0, n, 4096):  # Transposing in blocks stays within the cache.
+        columns[:, first : first + 4096] = table.values[first : first + 4096].T
+    counted = weights > 0 if len(weights) and not weights.all() else slice(None)
+    center, deviations, resolution, typical = np.transpose(
+        [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
+    )
+    scale = deviations.copy() if scale_free else np.full(d, math.hypot(*deviations) / math.sqrt(d))
+    transform = Transform(center.copy(), scale)
+    transform.forward(columns.T, out=columns.T)
+    remote = _find_outlier(columns, counted, typical / transform.scale, table)
+    # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
+    kept = counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]
+    _check_distinct(columns[:, kept], n_components)
+    too_wide, collinear = _find_too_wide(columns[:, kept]), ""
+    if d > 1 and not too_wide:
+        find = partial(
+            find_dependence, typical=typical, deviations=deviations, resolution=resolution, names=table.names
+        )
+        # Independence in a sample of the rows proves it for all of them; dependence does not.
+        collinear = (n <= _SAMPLE or find(_thin(table.values[kept].T).T)) and find(table.values[kept])
+    return Data(
+        columns=columns,
+        transform=transform,
+        header=table.header,
+        index=table.labels,
+        missing=any(np.isnan(column).any() for column in columns),
+        resolution=resolution.copy(),
+        deviations=deviations.copy(),
+        typical=typical.copy(),
+        weights=weights,
+        too_wide=too_wide,
+        collinear=collinear,
+        remote=remote,
+    )
+
+
+def count_distinct(columns: np.ndarray, enough: int) -> int:
+    """The number of distinct rows with an observed cell in `columns` (d, n), counted no further than `enough`."""
+    seen: set[bytes] = set()
+    first, size = 0, 2 * enough
+    while first < columns.shape[1] and len(seen) < enough:
+        rows = pd.DataFrame(np.nan_to_num(columns[:, first : first + size].T, nan=np.inf) + 0.0)
+        seen.update(row.tobytes() for row in (rows.drop_duplicates() if first else rows).to_numpy())
+        seen.discard(np.full(len(columns), np.inf).tobytes())
+        first, size = first + size, _SAMPLE
+    return min(len(seen), enough)
+
+
+def _check_distinct(columns: np.ndarray, n_components: int) -> None:
+    """Refuse more components than distinct rows."""
+    if n_components > 1 and (distinct := count_distinct(columns, n_components)) < n_components:
+        raise ValueError(
+            f"The data have only {distinct} distinct rows, fewer than n_components={n_components}. Ask for fewer."
+        )
+
+
+def _thin(values: np.ndarray) -> np.ndarray:
+    """At most `_SAMPLE` of the rows, which are on the last axis. The choice is fixed but follows no period."""
+    n = values.shape[-1]
+    return values if n <= _SAMPLE else values[..., np.sort(np.random.default_rng(0).choice(n, _SAMPLE, replace=False))]
+
+
+def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float, float, float, float]:
+    """A column's mean, standard deviation, resolution, and a typical deviation that outliers do not inflate."""
+    if (absent := np.isnan(column)).any():
+        column, weights = column[~absent], weights[~absent] if len(weights) else weights
+    if not len(column):
+        raise ValueError(f"Column {name!r} is empty: every cell is missing. Leave it out.")
+    low, high = float(column.min()), float(column.max())
+    if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
+        raise ValueError(f"Column {name!r} is constant (always {low:g}), so it has no variance to fit. Leave it out.")
+    if not 1e-140 < high - low < 1e140:
+        raise ValueError(
+            f"Column {name!r} runs from {low:g} to {high:g}, so its variance is beyond floating point. "
+            "Change its units, or correct the extreme cell."
+        )
+    shares = weights if len(weights) else None
+    levels, level = np.unique(_thin(column), return_inverse=True)
+    counts = np.bincount(level, None if shares is None else _thin(shares))
+    if len(column) <= _SAMPLE:  # Sums over sorted levels are the same to the last bit in any order of the rows.
+        column, shares = levels, counts.astype(float)
+    middle = levels[(len(levels) - 1) // 2]
+    deviations = column - middle
+    shift = np.average(deviations, weights=shares)
+    deviations -= shift
+    deviation = math.sqrt(np.average(np.square(deviations, out=deviations), weights=shares))
+    if len(levels) == 1:
+        return middle + shift, deviation, 0.0, deviation
+    typical = np.sort(np.abs(levels - middle))[len(levels) // 2]
+    return middle + shift, deviation, resolution_of(levels, counts), typical
+
+
+def _find_outlier(columns: np.ndarray, counted: Any, typical: np.ndarray, table: Table) -> str:
+    """Name the farthest cell if it stands almost alone, and refuse one that is too far to compute with."""
+    message, farthest = "", _REMOTE
+    for j, column in enumerate(columns):
+        values = column[counted]
+        if np.nanmax(values) - np.nanmin(values) <= farthest * typical[j]:
+            continue
+        distances = np.abs(values - np.nanmedian(_thin(values))) / typical[j]
+        place = np.nanargmax(np.nan_to_num(distances))
+        row, distance = np.arange(len(column))[counted][place], distances[place]
+        cell = f"Column {table.names[j]!r} is {table.values[row, j]:g} in row {table.labels[row]}"
+        if distance > _FARTHEST:
+            raise ValueError(
+                f"{cell}, an outlier too far from the other values to fit beside them. "
+                "If it is a code for a missing cell, make it NaN."
+            )
+        if distance > farthest and (distances > distance / 2).sum() <= min(3, len(values) / 10):
+            message, farthest = f"{cell}, a far outlier.", distance
+    return message
+
+
+def _find_too_wide(columns: np.ndarray) -> str:
+    d = len(columns)
+    if d == 1 or (distinct := count_distinct(columns, d + 1)) > d:
+        return ""
+    return (
+        f"The data have {d} columns but only {distinct} distinct rows, too few to estimate a full covariance. "
+        "Use fewer columns, a diagonal covariance_type or a prior."
+    )

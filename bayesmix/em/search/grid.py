@@ -1,0 +1,151 @@
+"""Fit a grid of structures and counts, in which each cell also starts from its neighbours' solutions.
+
+The work goes in rounds. Within a round the cells depend only on earlier rounds, so the result does not depend on the
+number of workers.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from bayesmix.core.parallel import Mapper
+from bayesmix.em.model import convert
+from bayesmix.em.problem import Problem
+from bayesmix.em.search.cells import Cell, compile_here, enter, finish, softened, with_results
+from bayesmix.em.search.race import Heats, run_alone
+from bayesmix.em.starts.moves import merges, splits
+
+ROUNDS = 3
+_HEATS, _LONG_HEATS = ((3, 2), (8, 1)), ((8, 4), (20, 1))
+_LEADERS, _EXTRA_ROUNDS = 5, 6
+_MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
+
+
+def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray]) -> Cell:
+    cell, starts = entry
+    race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
+    race.heats = heats
+    if cell.sound:
+        race.bar = cell.best.objective
+    return with_results(cell, [run_alone(race, problem.sample)])
+
+
+@cache
+def _distance(first: str, second: str) -> int:
+    return sum(a != b for a, b in zip(first, second, strict=True))
+
+
+def _neighbours(problem: Problem, cell: Cell, sources: list[Cell]) -> list[np.ndarray]:
+    """Starts from the cell's neighbours among `sources`: one count up or down, and the most similar structures."""
+    d, starts = problem.d, []
+    for other in sources:
+        if other.structure is cell.structure and other.k == cell.k - 1:
+            heaviest = np.argsort(-other.best.moments[: other.k, 0], kind="stable")[:_SPLITS]
+            starts.append(splits(other.best.moments, other.k, problem.variances)[heaviest])
+        elif other.structure is cell.structure and other.k == cell.k + 1:
+            starts.append(merges(other.best.moments, other.k, d, _MERGES))
+    peers = [other for other in sources if other.k == cell.k and other is not cell]
+    peers.sort(key=lambda other: _distance(cell.structure.code, other.structure.code))
+    return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:_PEERS]]
+
+
+def _round(
+    problem: Problem,
+    cells: list[Cell],
+    entries: dict[int, np.ndarray],
+    heats: Heats,
+    mapper: Mapper,
+    advance: Callable[[int], object],
+) -> list[Cell]:
+    """Race the starts entered for some cells, which are replaced in `cells`. Returns those that clearly improved."""
+    improved = []
+    results = mapper(partial(_contest, problem, heats), [(cells[number], starts) for number, starts in entries.items()])
+    for number, new in zip(entries, results, strict=True):
+        old, cells[number] = cells[number], new
+        if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.n):
+            improved.append(new)
+        advance(1)
+    return improved
+
+
+def _entries(problem: Problem, cells: list[Cell], numbers: Iterable[int], sources: list[Cell]) -> dict[int, np.ndarray]:
+    found = {number: _neighbours(problem, cells[number], sources) for number in numbers if cells[number].k > 1}
+    return {number: np.concatenate(starts) for number, starts in found.items() if starts}
+
+
+def fit_grid(
+    problem: Problem,
+    cells: list[Cell],
+    criterion: Callable[[Cell], float],
+    n_init: int,
+    rng: np.random.Generator,
+    mapper: Mapper,
+    n_jobs: int | None,
+    advance: Callable[[int], object] = lambda steps: None,
+    earlier: Sequence[Cell] = (),
+) -> list[Cell]:
+    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell.
+
+    Cells that were fitted `earlier` serve as neighbours.
+    """
+    counts = sorted({cell.k for cell in cells})
+    pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
+    cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
+    compile_here(problem, cells[0], softened(problem, entries[0], cells[0].k))
+    for turn in range(ROUNDS):
+        advance(len(cells) - len(entries))
+        improved = _round(problem, cells, entries, _HEATS, mapper, advance)
+        improved += [cell for cell in earlier if cell.sound and turn == 0]
+        entries = _entries(problem, cells, range(len(cells)), improved) if turn + 1 < ROUNDS else {}
+    improved = [cell for cell in cells if cell.sound]
+    for _ in range(_EXTRA_ROUNDS):
+        ranked = sorted(range(len(cells)), key=lambda number: criterion(cells[number]))
+        # A better fit with one component more or fewer is the likeliest way to a better leader.
+        beside = [(cells[n].structure, cells[n].k + step) for n in ranked[:2] for step in (-1, 1, 2)]
+        leaders = [n for n in ranked if n in ranked[:_LEADERS] or (cells[n].structure, cells[n].k) in beside]
+        entries = _entries(problem, cells, leaders, improved)
+        if not (improved := _round(problem, cells, entries, _LONG_HEATS, mapper, lambda steps: None)):
+            break
+    open_cells = [] if problem.sample is problem.rows else [n for n, cell in enumerate(cells) if not cell.best.failed]
+    advance(len(cells) - len(open_cells))
+    finished = finish(problem, [cells[n] for n in open_cells], problem.tol, mapper, n_jobs, partial(advance, 1))
+    for number, cell in zip(open_cells, finished, strict=True):
+        cells[number] = cell
+    return cells
+
+
+def probe(problem: Problem, cell: Cell, rng: np.random.Generator) -> Cell:
+    """A rough fit of a cell, on the sample alone."""
+    starts = problem.starts.make(cell.k, 1, True, rng, "kmeans")
+    race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
+    race.max_iter = 4
+    return with_results(cell, [run_alone(race, problem.sample)])
+
+
+def _challenge(problem: Problem, entry: tuple[Cell, np.ndarray]) -> Cell:
+    cell, starts = entry
+    race = enter(problem, cell, np.concatenate([cell.best.moments[None], starts]), problem.sample)
+    race.runs.axes[0, 0], race.finalists = cell.best.axes, len(starts) + 1
+    field = with_results(Cell(cell.structure, cell.k), [run_alone(race, problem.sample)])
+    rivals = [solution for solution in field.solutions[:1] if solution.sound]
+    return replace(field, solutions=[cell.best, *rivals])
+
+
+def confirm(
+    problem: Problem, cells: list[Cell], rng: np.random.Generator, mapper: Mapper, n_jobs: int | None
+) -> list[Cell]:
+    """Run nine fresh starts to their end beside each cell's solution, and the best on to a far tighter tolerance.
+
+    The rounds drop most starts early, so only these can tell how many starts reach the optimum.
+    """
+    entries = []
+    for cell in cells:
+        starts = problem.starts.make(cell.k, 9 if cell.k > 1 else 0, cell.structure.diagonal, rng)
+        entries.append((cell, softened(problem, starts, cell.k)))
+    finished = finish(problem, list(mapper(partial(_challenge, problem), entries)), 1e-4 * problem.tol, mapper, n_jobs)
+    return [
+        replace(new, solutions=[new.best._replace(passes=old.best.passes + new.best.passes)])
+        for old, new in zip(cells, finished, strict=True)
+    ]

@@ -1,0 +1,97 @@
+"""Starts that the user gives, as parameters or as labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.core.arguments import check_array, check_positive_definite
+from bayesmix.data.labels import in_row_order, row_labels
+from bayesmix.data.prepare import Data
+from bayesmix.data.tables import read_table
+from bayesmix.em.model import convert, pack, unpack
+from bayesmix.em.starts.moves import from_labels
+from bayesmix.em.starts.sample import filled
+from bayesmix.mixture.records import Mixture
+
+
+class Given(NamedTuple):
+    """Checked parts of a start, in scaled units. A part that was not given is None."""
+
+    weights: np.ndarray | None
+    means: np.ndarray | None
+    covariances: np.ndarray | None
+
+    @classmethod
+    def of(cls, mixture: Mixture, data: Data) -> "Given":
+        """An earlier estimate, which is in the user's units."""
+        return _scaled(mixture.weights[0], mixture.means[0], mixture.covariances[0], data)
+
+    def override(self, starts: np.ndarray, k: int, d: int) -> np.ndarray:
+        """The packed starts with these parts in place of their own."""
+        changed = []
+        for start in starts:
+            weights, means, covariances = unpack(start, k, d)
+            if self.weights is not None:
+                noise = 1 - self.weights.sum()  # From no weight at all, noise could never grow.
+                weights = np.append(self.weights, noise if noise > 1e-12 else 0.01)[: len(start)]
+            means = means if self.means is None else self.means
+            packed = pack(weights, means, covariances if self.covariances is None else self.covariances)
+            changed.append(convert(packed, d, covariances.shape[2] == 1))
+        return np.array(changed)
+
+
+def _scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
+    means = None if means is None else data.transform.forward(means)
+    return Given(weights, means, None if covariances is None else data.transform.forward_covariances(covariances))
+
+
+def read_parameters(
+    weights: Any, means: Any, precisions: Any, covariance_type: str, k: int, noise: bool, data: Data
+) -> Given:
+    """Check `weights_init`, `means_init` and `precisions_init`, which have scikit-learn's shapes."""
+    d, covariances = data.d, None
+    if weights is not None:
+        weights = check_array("weights_init", weights, (k,))
+        if (weights <= 0).any() or not (abs(weights.sum() - 1) < 1e-3 or (noise and weights.sum() < 1)):
+            raise ValueError(f"weights_init must be positive and sum to 1; got {weights}.")
+    if precisions is not None:
+        shape = {"spherical": (k,), "diag": (k, d), "tied": (d, d)}.get(covariance_type, (k, d, d))
+        if covariance_type != "spherical":
+            precisions = data.header.arrange("precisions_init", precisions, covariance_type != "diag")
+        array = check_array("precisions_init", precisions, shape)
+        if covariance_type in ("spherical", "diag"):
+            array = array.reshape(k, -1, 1) * np.eye(d)
+        matrices = [check_positive_definite("precisions_init", m, d) for m in np.broadcast_to(array, (k, d, d))]
+        covariances = np.linalg.inv(matrices)
+    if means is not None:
+        means = check_array("means_init", data.header.arrange("means_init", means), (k, d))
+    return _scaled(weights, means, covariances, data)
+
+
+def read_labels_init(labels_init: Any, X: Any, data: Data, k: int) -> tuple[np.ndarray, float]:
+    """Each row's group from 0 in the labels' own order, or -1 for none, and the share that the user labelled -1."""
+    labels, n = in_row_order("labels_init", labels_init, row_labels(X)), len(data.index)
+    if np.shape(labels) != (n,):
+        raise ValueError(f"labels_init must have shape ({n},), one for each row; got {np.shape(labels)}.")
+    weights = data.weights if len(data.weights) else np.ones(n)
+    series = pd.Series(labels).reset_index(drop=True)
+    noise = series.isin([-1])
+    codes, groups = pd.factorize(series.mask(noise | (weights == 0)), sort=True)
+    if len(groups) != k:
+        raise ValueError(f"labels_init has {len(groups)} groups, but n_components is {k}.")
+    return codes.astype(np.int64), weights[noise].sum() / weights.sum()
+
+
+def start_from_labels(X: Any, data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
+    """One packed start from the rows' groups, with a noise component of this weight unless it is zero."""
+    points = np.ascontiguousarray(data.transform.forward(read_table(X).values))
+    (n, d), k = points.shape, codes.max() + 1
+    weights = data.weights if len(data.weights) else np.ones(n)
+    for code in range(k if data.missing else 0):
+        points[codes == code] = filled(points[codes == code], weights[codes == code])
+    start = np.zeros((k + bool(noise), 1 + d + (d if diagonal else d * d)))
+    from_labels(points, weights, codes, start)
+    start[:k, 0] *= 1 - noise
+    start[k:, 0] = noise
+    return start[None]

@@ -1,0 +1,136 @@
+"""Starts for EM, from partitions of a sample of the rows seen in several coordinate systems."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from bayesmix.data.chunk import Chunk
+from bayesmix.em.starts.moves import from_labels
+from bayesmix.em.starts.partitions import agglomerate, cut, k_means
+
+_MOST_AGGLOMERATED = 400  # Agglomeration is quadratic in rows and cubic in columns.
+_MOST_AXES = 15
+_PLAN = ("scaled", "hierarchy", "whitened", "raw", "random", "scaled", "whitened", "random")
+METHODS = {
+    "auto": "",
+    "hierarchical": "hierarchy",
+    "kmeans": "scaled",
+    "k-means++": "random",
+    "random": "random",
+    "random_from_data": "random",
+}
+
+
+class Starts:
+    """Packed starts from one sample.
+
+    Parameters
+    ----------
+    part : Chunk
+        The sample.
+    typical : (d,) array
+        Each column's typical deviation, in the sample's units.
+    noise : bool
+        Whether to add a noise component, which starts with the rows that lie far from their neighbours.
+    """
+
+    def __init__(self, part: Chunk, typical: np.ndarray, noise: bool) -> None:
+        columns, self.weights = part.arrays()
+        self.points = np.ascontiguousarray(filled(columns.T, self.weights) if part.missing else columns.T)
+        # Drawing in the far tails keeps one outlier from setting a column's scale.
+        tamed = np.arcsinh((self.points - np.median(self.points, axis=0)) / (10 * typical))
+        self.scaled, self.noise = _standardised(tamed, self.weights), 0.0
+        if noise:
+            dense = _dense(self.scaled)
+            self.noise = max(1 - self.weights[dense].sum() / self.weights.sum(), 0.01)
+            self.points, self.weights = self.points[dense], self.weights[dense]
+            self.scaled = _standardised(tamed[dense], self.weights)
+
+    @cached_property
+    def _principal(self) -> tuple[np.ndarray, np.ndarray]:
+        """Principal component scores of unit variance, and the components' standard deviations."""
+        shares = np.sqrt(self.weights / self.weights.sum())
+        _, deviations, axes = np.linalg.svd(self.scaled * shares[:, None], full_matrices=False)
+        kept = min((deviations >= 1e-5 * deviations[0]).sum(), max(len(self.points) // 4, 2))
+        deviations = np.maximum(deviations[:kept], 1e-10)
+        return self.scaled @ axes[:kept].T / deviations, deviations
+
+    @cached_property
+    def _hierarchy(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the rows, and their agglomeration in the scaled SVD coordinates of Scrucca and Raftery (2015)."""
+        scores, deviations = self._principal
+        rows = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_AGGLOMERATED)).round().astype(int)
+        points = np.ascontiguousarray((scores * np.sqrt(deviations))[rows, :_MOST_AXES]) / len(rows) ** 0.25
+        # Rounded data have many equal distances. A fixed nudge settles them, so that rounding errors do not.
+        points += 1e-7 * np.random.default_rng(0).random(points.shape)
+        return rows, agglomerate(points, points.var(axis=0).mean())
+
+    def make(self, k: int, count: int, diagonal: bool, rng: np.random.Generator, method: str = "auto") -> np.ndarray:
+        """`count` starts with `k` components, as (count, components, length), by one of `METHODS`."""
+        d = self.points.shape[1]
+        starts = np.zeros((count, k + bool(self.noise), 1 + d + (d if diagonal else d * d)))
+        for number, start in enumerate(starts):
+            way = METHODS[method] or _PLAN[number if number < 4 else 4 + number % 4]
+            from_labels(self.points, self.weights, self._labels(k, way, rng), start)
+        return self._with_noise(starts)
+
+    def around(self, means: np.ndarray, diagonal: bool) -> np.ndarray:
+        """One start with the given means (K, d), and the weights and spreads of the rows nearest to each."""
+        k, d = means.shape
+        deviations = self.points.std(axis=0) + 1e-100
+        labels = cdist(self.points / deviations, means / deviations).argmin(axis=1)
+        starts = np.zeros((1, k + bool(self.noise), 1 + d + (d if diagonal else d * d)))
+        from_labels(self.points, self.weights, labels, starts[0])
+        starts[0, :k, 0], starts[0, :k, 1 : 1 + d] = np.maximum(starts[0, :k, 0], 1 / len(labels)), means
+        return self._with_noise(starts)
+
+    def _with_noise(self, starts: np.ndarray) -> np.ndarray:
+        if self.noise:
+            starts[:, :, 0] *= 1 - self.noise
+            starts[:, -1, 0] = self.noise
+        return starts
+
+    def _labels(self, k: int, method: str, rng: np.random.Generator) -> np.ndarray:
+        if k == 1:
+            return np.zeros(len(self.points), dtype=np.int64)
+        if method == "hierarchy" and k <= min(len(self.points), _MOST_AGGLOMERATED // 8):
+            rows, merges = self._hierarchy
+            labels = np.full(len(self.points), -1)
+            labels[rows] = cut(merges, k)
+            return labels
+        view = self._principal[0] if method == "whitened" else self.points if method == "raw" else self.scaled
+        trials, rounds = (1, 0) if method == "random" else (2 + int(2 * np.log(k)), 8)
+        return k_means(view.T.copy(), self.weights, rng.random((k, trials)), rounds)
+
+
+def _standardised(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    centred = points - np.average(points, axis=0, weights=weights)
+    return centred / np.sqrt(np.average(centred**2, axis=0, weights=weights) + 1e-200)
+
+
+def filled(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Missing cells by repeated ridge regression on the other columns. Column means would make false groups."""
+    absent = np.isnan(points)
+    means = weights @ np.where(absent, 0, points) / np.maximum(weights @ ~absent, 1e-300)
+    centred = np.where(absent, 0, points - means)
+    scales = np.sqrt(np.average(centred**2, axis=0, weights=weights) + 1e-200)
+    scaled = centred / scales
+    for _ in range(8):
+        precision = np.linalg.inv(scaled.T * weights @ scaled / weights.sum() + 0.05 * np.eye(len(means)))
+        # Damped, because all of a row's missing cells move at once.
+        scaled -= absent * (scaled @ precision / np.diag(precision)) / np.maximum(absent.sum(axis=1), 1)[:, None]
+    return means + scales * scaled
+
+
+def _dense(points: np.ndarray) -> np.ndarray:
+    """Which points are not clutter, by the distance to their fifth neighbour (after Byers and Raftery 1998)."""
+    if len(points) < 20:
+        return np.ones(len(points), dtype=bool)
+    distances = np.log(KDTree(points).query(points, [6])[0][:, 0] + 1e-12)
+    limit = distances.mean()
+    for _ in range(10):
+        if (distances > limit).any():
+            limit = (distances[distances <= limit].mean() + distances[distances > limit].mean()) / 2
+    return distances <= np.clip(limit, *np.quantile(distances, [0.3, 0.95]))

@@ -1,0 +1,206 @@
+"""The one way in which this package compiles and caches a function, and the only module that knows Numba's internals.
+
+They are why pyproject.toml caps Numba's version. Each use says what it gains: a safe cache, a quick start, a safe
+Ctrl-C, or speed.
+"""
+
+import hashlib
+import pickle
+import sys
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, cast
+
+import numba
+import numpy as np
+from llvmlite.binding import parse_assembly, parse_bitcode
+from numba import extending, types
+from numba.core import cgutils, errors, event
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+from numpy.typing import NDArray
+
+from bayesmix.core.interrupts import check_interrupt, uninterrupted
+from bayesmix.jit.fingerprint import fingerprint
+
+type Floats = NDArray[np.float64]
+type Integers = NDArray[np.int64]
+
+# What the machine code is compiled for, such as "+avx512f".
+CPU_FEATURES: str = getattr(numba.config, "CPU_FEATURES", None) or get_host_cpu_features()
+NOTICE = "bayesmix is compiling for this machine. This can take a few minutes; later runs reuse the result."
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
+
+
+class _Lean(CompileResultCacheImpl):
+    """Restores the machine code alone, which takes a fifth of the time that restoring everything does.
+
+    The LLVM bitcode waits until another function is compiled against it. The callees' Python globals are left out:
+    only code that calls back into Python needs them, and they would import much of Numba's compiler.
+    """
+
+    def reduce(self, result: Any) -> tuple[Any, ...]:
+        (name, kind, (machine_code, bitcode)), *rest, _ = super().reduce(result)
+        library = name, kind, (machine_code, parse_assembly("").as_bitcode())
+        return (library, *rest, ()), bitcode, {function.name for function in result.library.get_defined_functions()}
+
+    def rebuild(self, context: Any, payload: tuple[Any, ...]) -> Any:
+        lean, bitcode, symbols = payload
+        context.codegen()._engine._defined_symbols |= symbols
+        result = super().rebuild(context, lean)
+        result.library._get_module_for_linking = cache(partial(parse_bitcode, bitcode))
+        return result
+
+
+def _described(kind: Any) -> Any:
+    """A Numba type in words. Its own name leaves out the fields of a record, whose order the machine code relies on."""
+    if isinstance(kind, tuple | numba.types.BaseTuple):
+        parts = [_described(part) for part in cast(Any, kind)]
+        return getattr(kind, "instance_class", None), getattr(kind, "fields", None), parts
+    return str(kind)
+
+
+class _Entries:
+    """One file for each signature, sealed with the fingerprint of its source and a checksum.
+
+    Numba's own index can vouch for a file that was never written, or that another process wrote. A file that vouches
+    for itself needs no lock and no order of writing: if it is stale, cut short or damaged, it is a miss.
+    """
+
+    def __init__(self, stem: Path, source: bytes) -> None:
+        self._stem, self._source = stem, source + numba.__version__.encode()
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self._stem}.{hashlib.sha256(repr(_described(key)).encode()).hexdigest()[:16]}.nbc")
+
+    def _seal(self, body: bytes) -> bytes:
+        return self._source + b"%08x" % zlib.crc32(body)
+
+    def load(self, key: Any) -> Any:
+        with self._path(key).open("rb") as file:
+            seal, body = file.read(len(self._seal(b""))), file.read()
+        return pickle.loads(body) if seal == self._seal(body) else None
+
+    def save(self, key: Any, entry: Any) -> None:
+        path, body = self._path(key), dumps(entry)
+        path.unlink(missing_ok=True)  # A reader, or another writer, keeps the file that it has open.
+        with path.open("xb") as file:
+            file.write(self._seal(body) + body)
+
+
+class _Cache(FunctionCache):
+    """Compiled code holds a copy of all that it calls, but Numba looks only at the function's own file.
+
+    After an upgrade, a function whose file had not changed would go on running the old version of the others.
+    """
+
+    _impl_class = _Lean
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        source = fingerprint(function.__module__, function.__code__.co_filename)
+        self._cache_file = _Entries(Path(self.cache_path, self._impl.filename_base), source)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import its whole compiler. Running finished code needs only its memory manager.
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # A full disk costs the next process a compilation, and this one nothing.
+            super().save_overload(signature, result)
+
+
+class _Dispatcher(CPUDispatcher):
+    """What `numba.njit` makes, but safe under Ctrl-C and beside other threads."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        # Numba calls Python to convert records and generators, and crashes if a signal handler raises in there.
+        check_interrupt()
+        return uninterrupted(super().__call__, *args, **keywords)
+
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
+    def compile(self, signature: Any) -> Any:
+        # To tidy its own warnings, Numba would capture those of every thread for as long as it infers types.
+        fixer = cast(Any, errors).WarningsFixer
+        with global_compiler_lock:
+            capture, fixer.catch_warnings = fixer.catch_warnings, lambda *_, **__: nullcontext()
+            try:
+                return super().compile(signature)
+            finally:
+                fixer.catch_warnings = capture
+
+
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile with Numba on first use: cached on disk, free of the GIL, with IEEE arithmetic."""
+    dispatcher: Any = _Dispatcher(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS})
+    # Numba caches beside the source, or else in the user's cache folder. With neither writable, or with a source that
+    # has no sure fingerprint, the process compiles for itself.
+    with suppress(RuntimeError, OSError):
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def internal[Function: Callable[..., Any]](function: Function) -> Function:
+    """As `compiled`, for a function that only compiled code calls. It compiles faster, having no Python entry."""
+    return extending.register_jitable(**_OPTIONS)(function)
+
+
+def element_address(context: Any, builder: Any, kind: Any, array: Any, indices: list[Any]) -> Any:
+    """For an intrinsic: the address of an array's element, with no wrap-around and no check of bounds."""
+    return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), indices)
+
+
+def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        parts = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, kind, [_uncounted(context, builder, *part) for part in parts])
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    array.meminfo = cgutils.get_null_value(array.meminfo.type)
+    return array._getvalue()
+
+
+@intrinsic
+def borrowed(typing: Any, value: Any) -> Any:
+    """An array, or a tuple of arrays and numbers, as views that Numba does not count references to.
+
+    Every call counts each array of its arguments in and out, atomically, which on small matrices costs as much as the
+    arithmetic. Borrow only a function's own arguments, which its caller keeps alive, and return no view of them.
+    """
+    return value(value), lambda context, builder, _, args: _uncounted(context, builder, value, args[0])
+
+
+class _Compilations(event.Listener):
+    """Counts this package's compilations, announces the first, and lets Ctrl-C stop one between two passes."""
+
+    count = 0
+
+    def on_start(self, event: Any) -> None:
+        if event.kind == "numba:run_pass":
+            check_interrupt()
+        elif (event.data["dispatcher"].py_func.__module__ or "").startswith("bayesmix."):
+            if not self.count:
+                print(NOTICE, file=sys.stderr, flush=True)
+            self.count += 1
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+compilations = _Compilations()
+event.register("numba:compile", compilations)
+event.register("numba:run_pass", compilations)

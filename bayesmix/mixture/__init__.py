@@ -1,0 +1,1 @@
+"""The records, the structures, the kernel and the one predictor."""

@@ -1,0 +1,260 @@
+"""What the EM and Bayesian estimators share: all that follows from a fitted `Mixture`."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bayesmix.core.arguments import check_integer, check_number, generator
+from bayesmix.core.display import listed
+from bayesmix.core.notices import warn
+from bayesmix.data.labels import Header, Naming
+from bayesmix.data.tables import as_pandas, read_table
+from bayesmix.data.weights import read_weights
+from bayesmix.mixture.outliers import SHARES, atypical_above, exceeded, surprise
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.simulation import predictive_rows
+from bayesmix.mixture.structures import shaped
+
+_MOST_IMPUTING = 2000  # Draws
+
+
+def read_only(getter: Callable[[Any], Any]) -> Any:
+    """A fitted parameter that refuses writes, which could not reach the criteria or the draws behind it."""
+
+    def get(fit: Any) -> Any:
+        check_is_fitted(fit)
+        if isinstance(value := getter(fit), np.ndarray):
+            value = value.view()
+            value.flags.writeable = False
+        return value
+
+    def refuse(fit: Any, _: Any) -> None:
+        raise AttributeError(
+            f"{getter.__name__} is a result of the fit and cannot be set. To renumber the clusters, use "
+            ".reordered(order). To start from other parameters, use weights_init, means_init and precisions_init."
+        )
+
+    return property(get, refuse, doc=getter.__doc__)
+
+
+class MixtureEstimator(DensityMixin, BaseEstimator):
+    """A fitted mixture's answers. A subclass fits, and hands its draws to `_set_mixture`; EM has one draw."""
+
+    method: ClassVar[str]  # "em" or "bayes"
+    covariance_type: str
+    random_state: Any
+    n_jobs: int | None
+    structure_: str
+    converged_: bool
+    approximate_: bool
+    n_clusters_: int
+    outlier_cuts_: np.ndarray  # The surprise under the estimate that `SHARES` of the fitted rows exceed.
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_mixture")
+
+    def _forget(self) -> None:
+        """Drop any earlier fit, so that a fit that fails or is interrupted leaves the estimator unfitted."""
+        private = ("_mixture", "_estimate", "_derived")
+        for name in [name for name in vars(self) if name in private or (name.endswith("_") and name[0] != "_")]:
+            delattr(self, name)
+
+    def _set_mixture(self, header: Header, mixture: Mixture, estimate: Mixture) -> None:
+        """Become fitted, with these draws and the one `estimate` that sums them up."""
+        self.header_, self.n_features_in_ = header, len(header.names)
+        if header.naming is Naming.NAMES:
+            self.feature_names_in_ = np.array(header.names, dtype=object)
+        self._estimate, self._mixture = estimate, mixture
+
+    @read_only
+    def mixture_(self) -> Mixture:
+        """Every draw of the parameters."""
+        return self._mixture
+
+    @read_only
+    def weights_(self) -> np.ndarray:
+        """The components' weights, (K,)."""
+        return self._estimate.weights[0]
+
+    @read_only
+    def means_(self) -> np.ndarray:
+        """The components' means, (K, d)."""
+        return self._estimate.means[0]
+
+    @read_only
+    def full_covariances_(self) -> np.ndarray:
+        """The components' covariances, (K, d, d)."""
+        return self._estimate.covariances[0]
+
+    @read_only
+    def covariances_(self) -> np.ndarray:
+        """The same, in scikit-learn's shape if `covariance_type` is one of its names."""
+        return shaped(self.full_covariances_, self.covariance_type)
+
+    @read_only
+    def noise_weight_(self) -> float:
+        """What `weights_` lack of one: the weight of any noise component."""
+        return float(self._estimate.noise.weights[0]) if self._estimate.noise else 0.0
+
+    @read_only
+    def noise_center_(self) -> np.ndarray:
+        """The centre of the noise component's box, (d,); empty without one."""
+        return self._estimate.noise.center if self._estimate.noise else np.zeros(0)
+
+    @read_only
+    def noise_widths_(self) -> np.ndarray:
+        """The sides of that box."""
+        return self._estimate.noise.widths if self._estimate.noise else np.zeros(0)
+
+    def clusters(self, n_clusters: int | None = None) -> Mixture:
+        """The draws in which a component's number means one cluster, without the surplus components."""
+        return self.mixture_
+
+    def reordered(self, order: Any) -> Self:
+        """A copy of the fit whose cluster ``k`` is this one's cluster ``order[k]``."""
+        check_is_fitted(self)
+        if sorted(order := list(order)) != list(range(self.n_clusters_)):
+            raise ValueError(f"order must list each of the clusters 0 to {self.n_clusters_ - 1} once; got {order}.")
+        return copy(self) if order == sorted(order) else copy(self)._reorder(np.array(order, int))
+
+    def _reorder(self, order: np.ndarray) -> Self:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """A few words on how the fit was made."""
+        raise NotImplementedError
+
+    def was_fitted_to(self, X: Any) -> bool:
+        """Whether these are the fitted rows, in any order, and they were not weighted."""
+        raise NotImplementedError
+
+    def read_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        """The fitted columns of `X` as an array (n, d) that must not be written to, and the rows' labels."""
+        check_is_fitted(self)
+        if X is None:
+            raise ValueError("An EM fit does not keep its rows. Pass them as X.")
+        table = read_table(self.header_.select(as_pandas(X)))
+        if (d := table.values.shape[1]) != self.n_features_in_:
+            hint = " Reshape your data: one row goes in as X.reshape(1, -1)." if d == 1 else ""
+            raise ValueError(
+                f"X has {d} features, but {type(self).__name__} is expecting {self.n_features_in_} features as "
+                f"input.{hint}"
+            )
+        return table.values, table.labels
+
+    def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
+        """A function of the rows of `X`. If they are `checked`, atypical ones give a warning."""
+        return function((self._checked_rows if checked else self.read_rows)(X)[0])
+
+    def _checked_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        """As `read_rows`, for rows that are to get a cluster: even the farthest gets one, often with certainty."""
+        values, labels = self.read_rows(X)
+        if X is not None and (far := self._atypical(values)).any():
+            warn(
+                f"{far.sum():,} of {len(far):,} rows are atypical, far from every cluster, so their memberships mean "
+                f"little: {listed(labels[far].tolist(), 5)}. Check their units and values; .atypical(X) marks them."
+            )
+        return values, labels
+
+    def _rng(self, random_state: Any) -> np.random.Generator:
+        return generator(self.random_state if random_state is None else random_state)
+
+    def predict_proba(self, X: Any = None) -> np.ndarray:
+        """Membership probabilities (n, K), given each row's observed cells. A noise component adds a last column."""
+        return self._on_rows(Predictor(self.clusters(), self.n_jobs).probabilities, X, checked=True)
+
+    def predict(self, X: Any = None) -> np.ndarray:
+        """Each row's most probable cluster, or -1 for noise, (n,)."""
+        return self._on_rows(Predictor(self.clusters(), self.n_jobs).labels, X, checked=True)
+
+    def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
+        """Fit, and return each row's most probable cluster, (n,)."""
+        return self._on_rows(Predictor(self.fit(X, y, **fit_options).clusters(), self.n_jobs).labels, X)
+
+    def uncertainty(self, X: Any = None) -> np.ndarray:
+        """One minus each row's largest membership probability, (n,)."""
+        return 1 - self.predict_proba(X).max(axis=1)
+
+    def entropy(self, X: Any = None) -> np.ndarray:
+        """The entropy of each row's membership probabilities in nats, (n,). Its sum is the classification entropy."""
+        return entr(self.predict_proba(X)).sum(axis=1)
+
+    def assign(self, X: Any = None, threshold: float = 0.8) -> np.ndarray:
+        """Each row's most probable cluster, or -1 where its probability is below `threshold`, (n,)."""
+        check_number("threshold", threshold, 0, 1, closed=True)
+        probabilities = self.predict_proba(X)
+        labels = probabilities.argmax(axis=1)
+        return np.where((probabilities.max(axis=1) >= threshold) & (labels < self.n_clusters_), labels, -1)
+
+    def score_samples(self, X: Any = None) -> np.ndarray:
+        """The log density of each row's observed cells, averaged over any posterior, (n,)."""
+        return self._on_rows(Predictor(self.mixture_, self.n_jobs).log_density, X)
+
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density of the rows."""
+        densities = self.score_samples(X)
+        weights = None if sample_weight is None else read_weights(sample_weight, densities if X is None else X)
+        return float(np.average(densities, weights=weights))
+
+    def _surprise(self, values: np.ndarray, every_draw: bool = True) -> np.ndarray:
+        estimate = self._estimate.take(slice(None), slice(self.n_clusters_))
+        return surprise(self._mixture if every_draw else estimate, estimate, values, self.n_jobs)
+
+    def _fitted_cut(self, share: float) -> float:
+        """The `_surprise` that this share of the fitted rows exceed."""
+        return float(np.interp(share, SHARES, self.outlier_cuts_))
+
+    def _atypical(self, values: np.ndarray) -> np.ndarray:
+        return self._surprise(values, every_draw=False) > atypical_above(self.outlier_cuts_)
+
+    def atypical(self, X: Any = None) -> np.ndarray:
+        """Whether each row's density is far below those of the fitted rows, as in other units, (n,) booleans."""
+        return self._on_rows(self._atypical, X)
+
+    def outliers(self, X: Any = None, contamination: float = 0.05, reference: Any = None) -> np.ndarray:
+        """Whether each row's density is as low as those of the least likely fitted rows, (n,) booleans.
+
+        Parameters
+        ----------
+        contamination : float
+            The share of the fitted rows that would be flagged.
+        reference : array or DataFrame, optional
+            Rows to judge against in place of the fitted ones.
+        """
+        check_is_fitted(self)
+        share = check_number("contamination", contamination, 0, 1)
+        if reference is None:
+            cut = self._fitted_cut(share)
+        else:
+            cut = float(exceeded(self._surprise(self.read_rows(reference)[0]), share))
+        return self._on_rows(lambda values: self._surprise(values) > cut, X)
+
+    def _imputer(self) -> Predictor:
+        return Predictor(self.mixture_.thinned(_MOST_IMPUTING))
+
+    def impute(self, X: Any = None) -> Any:
+        """`X` with each missing cell at its mean given the row's other cells. A DataFrame keeps all else as it is."""
+        values = self._on_rows(self._imputer().impute, X)
+        if not isinstance(frame := as_pandas(X), pd.DataFrame):
+            return values
+        frame = frame.copy()
+        for position, column in zip(self.header_.positions(frame) or range(frame.shape[1]), values.T, strict=True):
+            if frame.iloc[:, position].isna().any():
+                frame.isetitem(position, column)
+        return frame
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Independent rows (n, d) from the fit, and their components (n,). By default the fit's own seed is used."""
+        return predictive_rows(self.mixture_, check_integer("n_samples", n_samples), self._rng(random_state))

@@ -1,0 +1,274 @@
+"""The one pass over the rows: a Gaussian mixture's log-likelihood and sufficient statistics.
+
+The statistics are EM's E-step (Dempster, Laird and Rubin 1977) and give the log-likelihood's exact gradient. They add
+across rows, so threads and partitions each take a share. All functions here are single-threaded and can be called from
+other compiled code.
+
+*Offsets* are terms that are added to each row's log density under each component: a (K, rows) array for the rows of
+a chunk, a (K, 1) array for all of them alike, or an empty one. Whatever a component's density has beyond its Gaussian
+factor enters in this way, as the noise component's does.
+"""
+
+import math
+
+import numpy as np
+
+from bayesmix.data.chunk import Chunk
+from bayesmix.jit.compiled import compiled, internal
+from bayesmix.jit.simd import (
+    LANES,
+    WIDTH,
+    add_quarters,
+    exp,
+    fma,
+    load,
+    load_repeated,
+    load_stacked,
+    log,
+    maximum,
+    splat,
+    store,
+    total,
+)
+from bayesmix.mixture.linalg import precisions_of
+from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, group_patterns
+from bayesmix.mixture.records import Factored, RowTerms, Statistics
+
+BLOCK = 256  # Rows worked on together, few enough to stay in the processor's nearest caches.
+_STRIDE = BLOCK + 8  # Not a power of two, so that the lines of a block do not compete for the same cache sets.
+
+
+@internal
+def _workspace(lines: int) -> np.ndarray:
+    """An uninitialised (lines, _STRIDE) array that starts on a cache line."""
+    flat = np.empty(lines * _STRIDE + 8)
+    skip = (-np.int64(flat.ctypes.data) % 64) // 8
+    return flat[skip : skip + lines * _STRIDE].reshape((lines, _STRIDE))
+
+
+@internal
+def _score(
+    block: np.ndarray,
+    top: int,
+    padded: int,
+    k: int,
+    constant: float,
+    centres: np.ndarray,
+    factors: np.ndarray,
+    diagonal: bool,
+    scores: np.ndarray,
+) -> None:
+    """Write ``constant - |F x - F mean|^2 / 2`` to ``scores[k]``, for the data from line `top` of the block."""
+    _, d, width = factors.shape
+    for row in range(0, padded, WIDTH):
+        distance = splat(0.0)
+        if diagonal:
+            for i in range(d):
+                z = fma(splat(factors[k, i, min(i, width - 1)]), load(block, top + i, row), splat(centres[k, i]))
+                distance = fma(z, z, distance)
+        else:
+            if d % 2:
+                z = fma(splat(factors[k, 0, 0]), load(block, top, row), splat(centres[k, 0]))
+                distance = z * z
+            # Two lines of the factor at a time share each load of the data.
+            for i in range(d % 2, d, 2):
+                upper = splat(centres[k, i])
+                lower = fma(splat(factors[k, i + 1, i + 1]), load(block, top + i + 1, row), splat(centres[k, i + 1]))
+                for j in range(i + 1):
+                    x = load(block, top + j, row)
+                    upper = fma(splat(factors[k, i, j]), x, upper)
+                    lower = fma(splat(factors[k, i + 1, j]), x, lower)
+                distance = fma(lower, lower, fma(upper, upper, distance))
+        store(scores, k, row, fma(distance, splat(-0.5), splat(constant)))
+
+
+@internal
+def _normalise(scores: np.ndarray, components: int, padded: int) -> tuple[float, float]:
+    """Turn scores into responsibilities times the row weights, which are in line `components`.
+
+    The line after that receives the log densities. Returns the classification log-likelihood, and what the
+    log-likelihood has beyond it.
+    """
+    largest_sum, excess_sum = splat(0.0), splat(0.0)
+    for row in range(0, padded, WIDTH):
+        largest = load(scores, 0, row)
+        for k in range(1, components):
+            largest = maximum(load(scores, k, row), largest)
+        density = splat(0.0)
+        for k in range(components):
+            term = exp(load(scores, k, row) - largest)
+            store(scores, k, row, term)
+            density = density + term
+        weight = load(scores, components, row)
+        largest_sum = fma(weight, largest, largest_sum)
+        excess = log(density)
+        excess_sum = fma(weight, excess, excess_sum)
+        store(scores, components + 1, row, largest + excess)
+        share = weight / density
+        for k in range(components):
+            store(scores, k, row, load(scores, k, row) * share)
+    return total(largest_sum), total(excess_sum)
+
+
+@internal
+def _add_moments(
+    block: np.ndarray,
+    top: int,
+    padded: int,
+    k: int,
+    means: np.ndarray,
+    diagonal: bool,
+    responsibilities: np.ndarray,
+    weighted: np.ndarray,
+    sums: np.ndarray,
+    products: np.ndarray,
+) -> None:
+    """Add component k's sums of ``r (x_i - mean_i)`` and, for j <= i, of ``r (x_i - mean_i) x_j``.
+
+    With `diagonal` the products are the sums of ``r (x_i - mean_i)^2``, in column 0.
+    """
+    d = means.shape[1]
+    for i in range(d):
+        mean, first, second = splat(means[k, i]), splat(0.0), splat(0.0)
+        for row in range(0, padded, WIDTH):
+            deviation = load(block, top + i, row) - mean
+            term = deviation * load(responsibilities, k, row)
+            first = first + term
+            if diagonal:
+                second = fma(term, deviation, second)
+            else:
+                store(weighted, i, row, term)
+        sums[k, i] += total(first)
+        if diagonal:
+            products[k * d + i, 0] += total(second)
+    if diagonal:
+        return
+    # Tiles of two by four sums stay in registers.
+    for j in range(0, d, 4):
+        for i in range(j, d, 2):
+            upper, lower, below = splat(0.0), splat(0.0), min(i + 1, d - 1)
+            for row in range(0, padded, LANES):
+                x = load_stacked(block, top + j, row)
+                upper = fma(load_repeated(weighted, i, row), x, upper)
+                lower = fma(load_repeated(weighted, below, row), x, lower)
+            add_quarters(products, k * d + i, j, upper)
+            if below > i:
+                add_quarters(products, k * d + below, j, lower)
+
+
+@internal
+def rounding_penalty(factor: np.ndarray, diagonal: bool, rounding: np.ndarray) -> float:
+    """What a complete row's log density loses when averaged over its rounding error: ``tr(precision @ error) / 2``."""
+    loss = 0.0
+    for i in range(len(rounding)):
+        for j in range(i if diagonal else 0, i + 1):
+            loss += factor[i, min(j, factor.shape[1] - 1)] ** 2 * rounding[j]
+    return loss / 2
+
+
+@compiled
+def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTerms, moments: bool) -> Statistics:
+    """The statistics of a chunk of rows, and in `out` each row's own terms. Without `moments`, no counts or sums."""
+    columns, row_weights, missing, start, stop = chunk
+    log_weights, means, factors, diagonal, rounding = mixture
+    gaussians, d, width = factors.shape
+    components, height = len(log_weights), (d + 3) // 4 * 4
+    block = _workspace(height * (gaussians + 1 if missing else 1))
+    scores, weighted = _workspace(components + 2), _workspace(d)
+    counts, sums, scatters = np.zeros(components), np.zeros((gaussians, d)), np.zeros((gaussians, d, width))
+    products = np.zeros((gaussians * d, 1 if diagonal else height))
+    constants, centres = np.zeros(gaussians), np.zeros((gaussians, d))
+    for k in range(gaussians):
+        constants[k] = log_weights[k] - rounding_penalty(factors[k], diagonal, rounding) - d * HALF_LOG_2PI
+        for i in range(d):
+            pivot = factors[k, i, min(i, width - 1)]
+            constants[k] += math.log(pivot)
+            centres[k, i] = -pivot * means[k, i]
+            for j in range(0 if diagonal else i):
+                centres[k, i] -= factors[k, i, j] * means[k, j]
+    precisions = precisions_of(factors) if missing and not diagonal else factors
+    corrections = _workspace(gaussians) if missing else scores
+    classification = excess = 0.0
+
+    for first in range(start, stop, BLOCK):
+        rows = min(BLOCK, stop - first)
+        padded, whole = (rows + WIDTH - 1) // WIDTH * WIDTH, rows // WIDTH * WIDTH
+        for j in range(d):
+            for row in range(0, whole, WIDTH):
+                store(block, j, row, load(columns, j, first + row))
+            for row in range(whole, padded):  # The padding repeats the last row, with no weight.
+                block[j, row] = columns[j, first + min(row, rows - 1)]
+        for j in range(d, height):
+            for row in range(0, padded, WIDTH):
+                store(block, j, row, splat(0.0))
+        groups = group_patterns(block, d, padded if missing else 0)
+        incomplete = groups[2] > 0
+        if incomplete:
+            for k in range(gaussians):
+                for row in range(0, padded, WIDTH):
+                    store(corrections, k, row, splat(0.0))
+                    for j in range(height):
+                        store(block, (k + 1) * height + j, row, load(block, j, row))
+            fill_block(block, height, groups, mixture, precisions, corrections)
+
+        for k in range(components):
+            if k >= gaussians or log_weights[k] == -math.inf:
+                for row in range(0, padded, WIDTH):
+                    store(scores, k, row, splat(log_weights[k]))
+                continue
+            top = (k + 1) * height if incomplete else 0
+            _score(block, top, padded, k, constants[k], centres, factors, diagonal, scores)
+            for row in range(0, padded if incomplete else 0, WIDTH):
+                store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
+        for k in range(len(offsets)):
+            for row in range(0, padded if offsets.shape[1] == 1 else 0, WIDTH):
+                store(scores, k, row, load(scores, k, row) + splat(offsets[k, 0]))
+            for row in range(padded if offsets.shape[1] > 1 else 0):
+                scores[k, row] += offsets[k, first - start + min(row, rows - 1)]
+
+        for row in range(0, padded, WIDTH):
+            store(scores, components, row, splat(1.0))
+        for row in range(rows if len(row_weights) else 0):
+            scores[components, row] = row_weights[first + row]
+        for row in range(rows, padded):
+            scores[components, row] = 0.0
+        best, rest = _normalise(scores, components, padded)
+        classification += best
+        excess += rest
+        for row in range(rows if len(out.log_densities) else 0):
+            out.log_densities[first - start + row] = scores[components + 1, row]
+        for k in range(len(out.responsibilities)):
+            target, source = out.responsibilities[k, first - start :], scores[k]
+            for row in range(rows):
+                target[row] = source[row]
+        if not moments:
+            continue
+
+        for k in range(components):
+            lanes = splat(0.0)
+            for row in range(0, padded, WIDTH):
+                lanes = lanes + load(scores, k, row)
+            count = total(lanes)
+            counts[k] += count
+            if k < gaussians and count != 0:
+                top = (k + 1) * height if incomplete else 0
+                _add_moments(block, top, padded, k, means, diagonal, scores, weighted, sums, products)
+        if incomplete:
+            add_conditional_covariances(block, groups, mixture, precisions, scores, scatters)
+
+    for k in range(gaussians):
+        for i in range(d if counts[k] != 0 else 0):
+            if diagonal:
+                scatters[k, i, min(i, width - 1)] += products[k * d + i, 0]
+            for j in range(0 if diagonal else i + 1):
+                scatters[k, i, j] += products[k * d + i, j] - sums[k, i] * means[k, j]
+                scatters[k, j, i] = scatters[k, i, j]
+            if len(rounding):
+                scatters[k, i, min(i, width - 1)] += counts[k] * rounding[i]
+    return Statistics(classification + excess, classification, counts, sums, scatters)
+
+
+@compiled
+def accumulate(chunk: Chunk, mixture: Factored, offsets: np.ndarray) -> Statistics:
+    """The statistics of a chunk of rows."""
+    return kernel_pass(chunk, mixture, offsets, RowTerms(np.zeros(0), np.zeros((0, 0))), True)

@@ -1,0 +1,167 @@
+"""What a mixture says of rows: their densities, memberships, labels and missing cells, averaged over its draws.
+
+Everything works through blocks of rows, so memory never holds draws x rows x components.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bayesmix.core.arguments import tails
+from bayesmix.core.parallel import threads
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.transform import Transform
+from bayesmix.jit.compiled import compiled
+from bayesmix.mixture.kernel import kernel_pass
+from bayesmix.mixture.missing import conditionals
+from bayesmix.mixture.records import Factored, Mixture, RowTerms, noise_offsets
+from bayesmix.mixture.simulation import draw_components
+
+_BLOCK_CELLS = 2**22  # Numbers held for one block of rows.
+_BLOCK_ROWS = 2**14  # With few draws, a block of this many stays in the processor's cache.
+_LARGEST = 1e100  # In standard deviations. Farther cells are drawn in, so that their squares stay finite.
+
+
+@compiled
+def _evaluate(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) -> None:
+    """The kernel's terms for each draw. The arrays of `draws` and `out` lead with an axis of draws."""
+    for s in range(len(draws.log_weights)):
+        mixture = Factored(draws.log_weights[s], draws.means[s], draws.factors[s], draws.diagonal, draws.rounding)
+        kernel_pass(rows, mixture, offsets, RowTerms(out.log_densities[s], out.responsibilities[s]), False)
+
+
+class Predictor:
+    """A mixture made ready for the kernel. Rows are (n, d) arrays in the mixture's units, with NaN for missing cells.
+
+    Memberships have a last entry for the noise component, if there is one.
+    """
+
+    def __init__(self, mixture: Mixture, n_jobs: int | None = 1) -> None:
+        self.mixture, self.n_jobs = mixture, n_jobs
+        _, means, covariances, _ = mixture.arrays
+        # Rows are measured from the heaviest component, so that large offsets and odd units cost no digits.
+        heaviest, variances = mixture.weights[0].argmax(), np.diagonal(covariances, axis1=2, axis2=3)
+        self._transform = transform = Transform(means[0, heaviest], np.sqrt(variances[0, heaviest]))
+        if np.count_nonzero(covariances) == variances.size:
+            covariances = (variances / variances[0, heaviest])[..., None]
+        else:
+            covariances = transform.forward_covariances(covariances)
+        self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances)
+        self._widths = mixture.noise.widths / transform.scale if mixture.noise else np.zeros(0)
+        # Only an empty component, drawn from a very wide prior, can be singular to working precision.
+        singular = np.nonzero(np.isnan(self._draws.factors).any(axis=(2, 3)))
+        self._draws.log_weights[singular], self._draws.factors[singular] = -np.inf, np.eye(*covariances.shape[2:])
+
+    def evaluate(self, values: np.ndarray, memberships: bool) -> RowTerms:
+        """Log densities (draws, rows), and responsibilities (draws, components, rows) if `memberships` are wanted."""
+        with np.errstate(over="ignore"):
+            columns = self._transform.columns(values)
+        rows, (draws, components) = Chunk.of(columns.clip(-_LARGEST, _LARGEST, columns)), self._draws.log_weights.shape
+        out = RowTerms(np.empty((draws, len(values))), np.empty((draws, components * memberships, len(values))))
+        _evaluate(rows, self._draws, noise_offsets(self._widths, self._draws.means.shape[1], rows), out)
+        out.log_densities[:] += self._transform.log_jacobian(rows)
+        return out
+
+    def _blocks(self, n: int, cells: int) -> Iterator[slice]:
+        """Slices that cover `n` rows, each of which takes so many numbers in each draw."""
+        size = min(max(16, _BLOCK_CELLS // (self.mixture.n_draws * cells)), _BLOCK_ROWS)
+        return (slice(first, first + size) for first in range(0, max(n, 1), size))
+
+    def summarise(self, values: np.ndarray, memberships: bool, summary: Callable[[RowTerms], np.ndarray]) -> np.ndarray:
+        """A summary over draws of what `evaluate` gives, block by block. Its first axis must be the rows."""
+        first, *blocks = self._blocks(len(values), self._draws.log_weights.shape[1] if memberships else 1)
+        head = summary(self.evaluate(values[first], memberships))  # This compiles, if need be, where Ctrl-C is heard.
+        out = np.empty((len(values), *head.shape[1:]), head.dtype)
+        out[first] = head
+
+        def work(rows: slice) -> None:
+            out[rows] = summary(self.evaluate(values[rows], memberships))
+
+        if blocks:
+            with threads(self.n_jobs) as mapper:
+                list(mapper(work, blocks))
+        return out
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        """The log predictive density of each row's observed cells, (rows,)."""
+
+        def log_mean(terms: RowTerms) -> np.ndarray:
+            top = terms.log_densities.max(axis=0)
+            return top + np.log(np.exp(terms.log_densities - top).mean(axis=0))
+
+        return self.summarise(values, False, log_mean)
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Mean membership probabilities, (rows, components)."""
+        return self.summarise(values, True, lambda terms: terms.responsibilities.mean(axis=0).T)
+
+    def labels(self, values: np.ndarray) -> np.ndarray:
+        """Each row's most probable component, or -1 for noise, (rows,)."""
+        labels = self.mixture.labels
+        return self.summarise(values, True, lambda terms: labels[terms.responsibilities.sum(axis=0).argmax(axis=0)])
+
+    def intervals(self, values: np.ndarray, ci_prob: float) -> np.ndarray:
+        """The mean and equal-tailed bounds of each membership probability, (rows, components, 3)."""
+        places = (self.mixture.n_draws - 1) * tails(ci_prob)
+
+        def summary(terms: RowTerms) -> np.ndarray:
+            ordered = np.ascontiguousarray(terms.responsibilities.transpose(1, 2, 0))
+            ordered.sort(axis=-1)
+            # Vectorised sorting and interpolation are several times faster here than np.quantile's selection.
+            bounds = []
+            for place in places:
+                below, above = ordered[..., math.floor(place)], ordered[..., math.ceil(place)]
+                bounds.append(below + place % 1 * (above - below))
+            return np.stack([terms.responsibilities.mean(axis=0), *bounds]).T
+
+        return self.summarise(values, True, summary)
+
+    def draw_labels(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw of every row's component for each draw of the parameters, (draws, rows)."""
+        draws, components = self._draws.log_weights.shape
+        labels = np.empty((draws, len(values)), np.int8 if components < 128 else np.int16)
+        for rows in self._blocks(len(values), components):
+            labels[:, rows] = draw_components(self.evaluate(values[rows], True).responsibilities, rng)
+        return labels
+
+    def _conditionals(self, values: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
+        """For blocks of rows that lack the same m cells: where those are, and their distribution given the others.
+
+        That is a mixture with shares (draws, components, rows), means (draws, components, rows, m) and standard
+        deviations (draws, components, m).
+        """
+        _, means, factors, diagonal, _ = self._draws
+        transform, noise = self._transform, self.mixture.noise
+        incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
+        patterns, pattern_of = np.unique(np.isnan(values[incomplete]), axis=0, return_inverse=True)
+        precisions = factors**2 if diagonal else factors.mT @ factors
+        for number, gaps in enumerate(patterns):
+            slopes, variances = conditionals(precisions, gaps)
+            deviations, members = np.sqrt(np.abs(variances)) * transform.scale[gaps], incomplete[pattern_of == number]
+            if noise:
+                deviations = np.insert(deviations, means.shape[1], noise.widths[gaps] / math.sqrt(12), axis=1)
+            for rows in (members[block] for block in self._blocks(len(members), means[0].size)):
+                shifts = (transform.forward(values[rows])[:, ~gaps] - means[:, :, None, ~gaps]) @ slopes.mT
+                centres = transform.center[gaps] + transform.scale[gaps] * (means[:, :, None, gaps] + shifts)
+                if noise:
+                    centres = np.insert(centres, means.shape[1], noise.center[gaps], axis=1)
+                yield np.ix_(rows, gaps), self.evaluate(values[rows], True).responsibilities, centres, deviations
+
+    def impute(self, values: np.ndarray) -> np.ndarray:
+        """The rows with each missing cell at its predictive mean, (rows, d)."""
+        out = np.array(values)
+        for place, shares, centres, _ in self._conditionals(values):
+            out[place] = np.einsum("skr,skrj->rj", shares, centres) / len(shares)
+        return out
+
+    def cell_bounds(self, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
+        """Equal-tailed bounds (2, rows, d) of every cell, from one value in each draw. Observed cells are kept."""
+        out, draw = np.stack([values] * 2), np.arange(self.mixture.n_draws)[:, None]
+        for place, shares, centres, deviations in self._conditionals(values):
+            labels = draw_components(shares, rng)
+            cells = centres[draw, labels, np.arange(labels.shape[1])]
+            cells += deviations[draw, labels] * rng.standard_normal(cells.shape)
+            out[0][place], out[1][place] = np.quantile(cells, tails(ci_prob), axis=0)
+        return out

@@ -1,0 +1,39 @@
+"""Rows and labels drawn from a mixture."""
+
+import numpy as np
+
+from bayesmix.mixture.linalg import cholesky
+from bayesmix.mixture.records import Mixture
+
+
+def draw_components(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's component (..., rows), drawn in proportion to `shares` (..., components, rows)."""
+    levels = shares.cumsum(axis=-2)
+    totals = levels[..., -1:, :]
+    return (levels < totals * rng.random(totals.shape)).sum(axis=-2)
+
+
+def simulate(
+    mixture: Mixture, draw: int, n: int, rng: np.random.Generator, labels: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`n` rows from one draw of a mixture, and their components, which are drawn unless given. Noise is -1."""
+    mixture = mixture.take([draw])
+    if labels is None:
+        weights = mixture.all_weights[0]
+        labels = mixture.labels[rng.choice(len(weights), n, p=weights / weights.sum())]
+    rows = rng.standard_normal((n, mixture.means.shape[-1]))
+    for k in np.unique(labels[labels >= 0]):
+        rows[labels == k] = mixture.means[0, k] + rows[labels == k] @ cholesky(mixture.covariances[0, k].copy()).T
+    if mixture.noise:
+        rows[labels < 0] = mixture.noise.center + mixture.noise.widths * rng.uniform(-0.5, 0.5, rows[labels < 0].shape)
+    return rows, labels
+
+
+def predictive_rows(mixture: Mixture, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """`n` independent rows, each from a draw chosen at random, and their components."""
+    rows, labels = np.empty((n, mixture.means.shape[-1])), np.empty(n, np.int64)
+    chosen = rng.integers(mixture.n_draws, size=n)
+    order, (used, starts) = np.argsort(chosen, kind="stable"), np.unique(np.sort(chosen), return_index=True)
+    for draw, members in zip(used, np.split(order, starts[1:]), strict=True):
+        rows[members], labels[members] = simulate(mixture, draw, len(members), rng)
+    return rows, labels

@@ -1,0 +1,71 @@
+"""The 14 covariance structures, as three choices each (Banfield and Raftery 1993; Celeux and Govaert 1995).
+
+Component k has covariance ``volume_k * D_k @ A_k @ D_k.T``, where the shape ``A_k`` is diagonal with determinant one
+and the orientation ``D_k`` is orthogonal. Each of the three is Equal across components, Varying, or the Identity.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
+UNIVARIATE_CODES = ("E", "V")
+SKLEARN_NAMES = {"spherical": "VII", "diag": "VVI", "tied": "EEE", "full": "VVV"}
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A covariance structure: mclust's code, and the letter E, V or I for each choice."""
+
+    code: str
+    volume: str
+    shape: str
+    orientation: str
+
+    @property
+    def diagonal(self) -> bool:
+        """Whether the covariances are diagonal."""
+        return self.orientation == "I"
+
+    def n_covariance_parameters(self, k: int, d: int) -> int:
+        """The number of free parameters in `k` covariances of `d` columns."""
+        copies = {"I": 0, "E": 1, "V": k}
+        return copies[self.volume] + copies[self.shape] * (d - 1) + copies[self.orientation] * d * (d - 1) // 2
+
+    def n_parameters(self, k: int, d: int) -> int:
+        """The number of free parameters of the whole mixture: weights, means and covariances."""
+        return k - 1 + k * d + self.n_covariance_parameters(k, d)
+
+
+def resolve(covariance_type: str, d: int) -> Structure:
+    """The structure that a code or a scikit-learn name stands for. With one column every structure is E or V."""
+    code = SKLEARN_NAMES.get(covariance_type, covariance_type) if isinstance(covariance_type, str) else None
+    if code not in CODES + UNIVARIATE_CODES:
+        raise ValueError(
+            f"covariance_type must be one of {', '.join([*SKLEARN_NAMES, *CODES])}, or E or V for one column; "
+            f"got {covariance_type!r}."
+        )
+    if d == 1:
+        return Structure(code[0], code[0], "I", "I")
+    if code in UNIVARIATE_CODES:
+        raise ValueError(
+            f"covariance_type {code!r} is for one column, but the data have {d}. Use a code such as {code * 3!r}."
+        )
+    return Structure(code, code[0], code[1], code[2])
+
+
+def is_scale_free(covariance_type: str) -> bool:
+    """Whether scaling each column by its own factor leaves the model unchanged."""
+    return covariance_type not in ("EII", "VII", "spherical", "EVE", "VVE", "EEV", "VEV")
+
+
+def shaped(covariances: np.ndarray, covariance_type: str) -> np.ndarray:
+    """Matrices (K, d, d) in scikit-learn's shape for its four names, and unchanged for a code."""
+    match covariance_type:
+        case "spherical":
+            return covariances[:, 0, 0].copy()
+        case "diag":
+            return np.diagonal(covariances, axis1=1, axis2=2).copy()
+        case "tied":
+            return covariances[0].copy()
+    return covariances

@@ -1,0 +1,127 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of NUTS with its jump step.
+
+Parameters are drawn from a prior and rows from them. If the sampler is right, the rank of each true quantity among its
+posterior draws is uniform. Run ``python tests/bayes/calibration.py [REPLICATES]``.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.stats import chisquare
+
+from bayesmix.bayes.before_fitting import prior_predictive
+from bayesmix.bayes.draws import variables_of
+from bayesmix.bayes.inference.nuts import sample_nuts
+from bayesmix.bayes.priors import CONCENTRATIONS, Gamma, Priors
+from bayesmix.data.prepare import Data, prepare
+from bayesmix.data.tables import read_table
+from bayesmix.data.transform import Transform
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.structures import CODES, UNIVARIATE_CODES
+
+ROWS, KEPT, THINNING, BINS = 40, 19, 4, 5
+LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
+MODELS = [(code, "learnt") for code in CODES + UNIVARIATE_CODES] + [(code, "lkj") for code in LKJ_CODES]
+QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance"]
+
+
+def small_priors(
+    code: str,
+    kind: str = "fixed",
+    d: int = 3,
+    slots: int = 4,
+    weights: str = "dirichlet_process",
+    concentration: float = 0.7,
+    resolution: float = 0.0,
+) -> Priors:
+    """Priors that do not depend on data, whose hyperparameters are "fixed" or "learnt", or else "lkj"."""
+    learnt = kind == "learnt"
+    deviations = np.linspace(1.3, 0.7, d)
+    typical = (0.7 * np.eye(d) + 0.3) * np.outer(deviations, deviations)
+    return Priors(
+        covariance_type=code,
+        n_components=slots,
+        weights=weights,
+        concentration=Gamma(3.0, 3 / concentration) if learnt else concentration,
+        mean_precision=Gamma(3.0, 10.0) if learnt else 0.3,
+        degrees_of_freedom=Gamma(2.0, 0.5, d + 1.0) if learnt else d + (1.0 if kind == "lkj" else 2.5),
+        mean=np.linspace(-0.3, 0.2, d),
+        typical_covariance=np.diag(np.diag(typical)) if kind == "lkj" else typical,
+        typical_degrees=(d + 3.0) * learnt,
+        lkj_eta=2.0 * (kind == "lkj"),
+        resolution=np.full(d, resolution),
+        dithered=False,
+        names=tuple(f"x{j}" for j in range(d)),
+        transform=Transform(np.zeros(d), np.ones(d)),
+    )
+
+
+def unscaled(values: np.ndarray) -> Data:
+    """Rows (n, d) as they are, for priors that are stated on their scale."""
+    d, data = values.shape[1], prepare(read_table(values), True)
+    return replace(data, columns=values.T.copy(), transform=Transform(np.zeros(d), np.ones(d)))
+
+
+def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
+    """`QUANTITIES` for each draw. None depends on the components' order."""
+    densities = Predictor(draws).evaluate(np.vstack([values, 0 * values[-1]]), False)[0]
+    parts = [
+        draws.weights,
+        draws.means[..., 0],
+        np.linalg.slogdet(draws.covariances)[1],
+        np.log(draws.covariances[..., 0, 0]),
+    ]
+    averages = [(draws.weights * part).sum(axis=1) for part in parts]
+    return np.stack([draws.counts, densities[:, :-1].sum(axis=1), densities[:, -1], *averages], axis=1)
+
+
+def ranks(code: str, kind: str, replicate: int) -> np.ndarray:
+    """The ranks of one replicate, from 0 to `KEPT`. The weight priors take turns, and some rows lack a cell."""
+    rng, d = np.random.default_rng([MODELS.index((code, kind)), replicate]), 1 if len(code) == 1 else 3
+    weights = list(CONCENTRATIONS)[replicate % 3]
+    priors = small_priors(code, kind, d, 4, weights, [3.0, 0.2, 0.7][replicate % 3])
+    simulated = prior_predictive(priors, ROWS, 1, rng)
+    values = simulated["prior_predictive"]["x"].to_numpy()[0, 0]
+    values[: replicate % 2 * 4, 0] = np.nan
+    settings = {
+        "chains": 1,
+        "tune": 60,
+        "draws": KEPT * THINNING,
+        "target_accept": 0.8,
+        "workers": 1,
+        "progress": False,
+    }
+    run = next(sample_nuts(priors, unscaled(values), values, rng=rng, **settings))
+    drawn = _quantities(Mixture.of(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
+    truth = _quantities(Mixture.of(simulated["prior"]), values)
+    return (drawn < truth).sum(axis=0) + rng.integers((drawn == truth).sum(axis=0) + 1)
+
+
+def p_values(table: np.ndarray) -> np.ndarray:
+    """A chi-square test of uniformity for each column of ranks."""
+    return np.array([chisquare(np.bincount(column * BINS // (KEPT + 1), minlength=BINS)).pvalue for column in table.T])
+
+
+def main(replicates: int) -> None:
+    """Print a Markdown table, a line for each model."""
+    print("| Structure | Prior | 90% intervals cover | Smallest of 7 p-values | For |\n|---|---|---|---|---|")
+    tables = []
+    with Parallel(-1) as parallel:
+        for code, kind in MODELS:
+            table = np.array(parallel(delayed(ranks)(code, kind, replicate) for replicate in range(replicates)))
+            tables.append(table)
+            found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
+            prior = "LKJ" if kind == "lkj" else "Wishart"
+            print(
+                f"| {code} | {prior} | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |", flush=True
+            )
+    table = np.vstack(tables)
+    found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
+    print(f"| All | | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
