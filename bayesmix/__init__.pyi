@@ -3,6 +3,7 @@ from . import plots as plots
 from .analysis.job import analyze as analyze
 from .analysis.result import Analysis as Analysis
 from .bayes.estimator import BayesianGaussianMixture as BayesianGaussianMixture
+from .comparison.combining import combine as combine
 from .comparison.fits import compare as compare
 from .comparison.predictive import kfold as kfold
 from .comparison.predictive import loo as loo

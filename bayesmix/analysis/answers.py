@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesmix import __version__
+from bayesmix.comparison.combining import combine
 from bayesmix.core.display import level
+from bayesmix.mixture.estimator import MixtureEstimator
 
 if TYPE_CHECKING:
     from bayesmix.analysis.result import Analysis
@@ -26,36 +28,60 @@ def choice_text(analysis: "Analysis") -> str:
     return f"== EM ==\n{replace(summary, lines=analysis.worded('em', summary.lines))}"
 
 
+def large_count_words(counts: pd.DataFrame) -> str:
+    """From `n_clusters_table`, a sentence on the count without the clusters of a few rows."""
+    line = counts.loc[count := counts["large_probability"].idxmax()]
+    return (
+        f"Of clusters with at least {counts.attrs['min_size']:,} rows there are most probably {count}: "
+        f"P = {line['large_probability']:.3f}, with Monte Carlo error {line['large_mcse']:.3f} "
+        f"and prior {line['large_prior']:.3f}."
+    )
+
+
+def _form_record(fit: MixtureEstimator) -> dict[str, Any]:
+    tail = None if fit.mixture_.tails is None else fit.tail_degrees_
+    form = {"family": fit.form_.family, "tail_degrees": tail, "powers": _records(fit.powers_.reset_index())}
+    return form | {"noise_weight": fit.noise_weight_, "groups_by_mode": combine(fit).groups}
+
+
 def fits_text(analysis: "Analysis") -> str:
     """Each fit's clusters and convergence."""
     lines = []
     if em := analysis.em:
         clusters = pd.DataFrame([em.weights_, *em.means_.T], ["weight", *em.header_.names])
         lines += [
-            "EM's weights and means:",
+            f"EM's weights and {em.mixture_.words.get('mean', 'mean')}s:",
             clusters.rename_axis(columns="cluster").to_string(float_format=_figure),
-            *[f"Noise (cluster -1) has weight {em.noise_weight_:.3f}."] * bool(em.mixture_.noise),
             f"{'Converged' if em.converged_ else 'NOT converged'}; "
             f"{em.n_best_starts_} of {em.n_starts_} starts reached this optimum.",
         ]
     if fit := analysis.bayes:
         mark, counts, diagnosis = " (approximate)" * fit.approximate_, fit.n_clusters_proba_, fit.diagnose()
-        table = pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index().query("parameter in ('weight', 'mean')")
-        table["name"] = table["column"].where(table["parameter"] == "mean", "weight")
+        centre, table = (
+            fit.mixture_.words.get("mean", "mean"),
+            pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index(),
+        )
+        table = table[table["parameter"].isin(["weight", centre])]
+        table["name"] = table["column"].where(table["parameter"] == centre, "weight")
         table["cell"] = [
             "{} [{}, {}]".format(*map(_figure, row)) for row in table[["mean", "lower", "upper"]].to_numpy()
         ]
         clusters = pd.DataFrame({k: own.set_index("name")["cell"] for k, own in table.groupby("cluster")})
         lines += [
             f"\n== Bayesian{mark} ==",
-            f"{fit.structure_} with up to {fit.n_components} components, "
+            f"{fit.structure_} with up to {len(fit.weights_)} components, "
             f"{fit.weight_concentration_prior_type} weights, by {INFERENCE_WORDS[fit.inference]}",
+            *analysis.reasons,
+            *fit.form_lines()[bool(fit.mixture_.powers and em) :],  # The powers are EM's.
             f"Most probable number of clusters{mark}: {fit.n_clusters_}",
             ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
-            f"\nWeights and means given that number, with {level(analysis.ci_prob)} credible intervals{mark}:",
+            large_count_words(fit.n_clusters_table()),
+            f"\nWeights and {centre}s given that number, with {level(analysis.ci_prob)} credible intervals{mark}:",
             clusters.rename_axis(index=None, columns="cluster").to_string(line_width=120),
             f"\nDiagnostics: {replace(diagnosis, problems=analysis.worded('bayes', diagnosis.problems))}",
         ]
+    if (combined := combine(main := [*analysis.fits.values()][-1])).n_clusters_ < main.n_clusters_:
+        lines.append(f"\n{combined} In Python, bayesmix.combine gives that view.")
     return "\n".join(lines)
 
 
@@ -97,22 +123,28 @@ def record(analysis: "Analysis") -> dict[str, Any]:
             "n_parameters": int(em.n_parameters_),
             **em.criteria_,
             "weights": em.weights_.tolist(),
-            "noise_weight": em.noise_weight_,
+            **_form_record(em),
             "means": em.means_.tolist(),
             "covariances": em.full_covariances_.tolist(),
             "notes": analysis.worded("em", [*search.notes, *em.notes_]),
             "search": _records(search.table),
+            "forms": _records(search.forms),
+            "reason": search.reason,
         },
         "bayes": fit
         and {
             "covariance_type": fit.structure_,
-            "n_components": int(fit.n_components),
+            "n_components": len(fit.weights_),
+            **_form_record(fit),
+            "reasons": list(analysis.reasons),
             "weight_prior": fit.weight_concentration_prior_type,
             "method": fit.inference,
             "approximate": fit.approximate_,
             "converged": fit.converged_,
             "n_clusters": fit.n_clusters_,
             "n_clusters_proba": {str(count): share for count, share in fit.n_clusters_proba_.items()},
+            "n_clusters_table": _records((table := fit.n_clusters_table()).reset_index()),
+            "min_size": table.attrs["min_size"],
             "ci_prob": analysis.ci_prob,
             "parameters": _records(fit.summary(analysis.ci_prob).reset_index()),
             "priors": str(fit.priors_).splitlines(),

@@ -1,6 +1,7 @@
 """`analyze`: from a table to both fits, with one numbering of their clusters."""
 
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -12,6 +13,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 
+from bayesmix.analysis.choices import following, form_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.comparison.clusterings import read_known
 from bayesmix.core.arguments import check_choice, check_number, generator
@@ -45,7 +47,10 @@ def analyze(
     em_components: int | Iterable[int] | None = None,
     em_structures: str | Iterable[str] | None = None,
     criterion: str = "bic",
-    noise: bool | float = False,
+    family: Any = "auto",
+    transform: Any = "auto",
+    noise: Any = "auto",
+    time_limit: float | None = None,
     em_prior: Any = None,
     em_max_iter: int = 1000,
     sample_weight: Any = None,
@@ -68,8 +73,13 @@ def analyze(
         Known groups, against which the fits are scored. They are never fitted.
     ci_prob : float
         The probability of every interval.
-    em_components, em_structures, criterion, noise, em_prior, em_max_iter, sample_weight, weight_type
-        The search's `n_components`, `covariance_types`, `criterion`, `noise`, `prior`, `max_iter` and weights; see
+    family, transform, noise
+        The clusters' form, as for `GaussianMixture`, in both fits. A staged search chooses each that is "auto", and
+        leaves plain Gaussian clusters only for a clear lead.
+    time_limit : float, optional
+        Seconds for the whole job. The search tries no new form after a third of them, and sampling stops at their end.
+    em_components, em_structures, criterion, em_prior, em_max_iter, sample_weight, weight_type
+        The search's `n_components`, `covariance_types`, `criterion`, `prior`, `max_iter` and weights; see
         `select`. Weights need ``inference="em"``.
     random_state, n_jobs, progress
         For both fits. Without a seed one is drawn, and kept as ``seed``.
@@ -79,17 +89,20 @@ def analyze(
         For a front end: its own names for these arguments, which errors and remedies then use.
     **options
         Arguments of `BayesianGaussianMixture`. ``covariance_type="best"`` takes the search's structure. By default
-        ``n_components`` follows the search's count where 10 would cut that off, or where all components are to be used.
+        ``n_components`` follows the search's count where 10 would cut that off, or where all components are to be used,
+        and the structure is a lean one where VVV would have more than two parameters for each row.
     """
-    X, own = as_pandas(X), dict(spelling or {})
+    X, own, began = as_pandas(X), dict(spelling or {}), time.monotonic()
     spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
     with _stage(own):
         ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), _seed(random_state)
         shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress}
         bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
         read_known(known, X)
+        limit = None if time_limit is None else check_number("time_limit", time_limit)
     with _stage(spellings["em"]):
-        shared |= {"noise": noise, "prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
+        shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
+        shared |= form_choices(X, family, transform, noise) | {"staged": True, "time_limit": limit and limit / 3}
         search = select(X, em_components, em_structures, criterion, sample_weight=sample_weight, **shared)
     analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
     for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
@@ -99,9 +112,11 @@ def analyze(
     if bayes is None:
         return analysis
     with _stage(own):
-        bayes.set_params(**_following(search.best, bayes, options)).fit(X)
+        changes, reasons = following(search, bayes, options)
+        left = limit and max(began + limit - time.monotonic(), 1e-3)
+        bayes.set_params(time_limit=left, **changes).fit(X)
     em, bayes = _numbered_alike(search.best, bayes)
-    analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes)
+    analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
     if not bayes.converged_:
         problems = analysis.worded("bayes", bayes.diagnose().problems)
         warn(" ".join(["The Bayesian fit did not converge.", *problems]), ConvergenceWarning)
@@ -143,24 +158,14 @@ def _unfitted(
     return bayes
 
 
-def _following(em: GaussianMixture, bayes: "BayesianGaussianMixture", options: dict[str, Any]) -> dict[str, Any]:
-    """The Bayesian fit's arguments that follow the search."""
-    changes: dict[str, Any] = {"covariance_type": em.structure_} if bayes.covariance_type == "best" else {}
-    if "n_components" not in options and bayes.weight_concentration_prior_type == "dirichlet_distribution":
-        changes["n_components"] = em.n_clusters_
-    elif "n_components" not in options and em.n_clusters_ >= bayes.n_components:
-        changes["n_components"] = em.n_clusters_ + 5
-    return changes
-
-
 def _numbered_alike(
     em: GaussianMixture, bayes: "BayesianGaussianMixture"
 ) -> "tuple[GaussianMixture, BayesianGaussianMixture]":
     """The fits with their clusters paired so that most rows agree. Pairs come first, in the Bayesian fit's order."""
     values = bayes.read_rows(None)[0]
     values = values[:: -(-len(values) // MOST_SCORED)]
-    shared = np.zeros((bayes.n_clusters_, em.n_clusters_ + 1))  # The last column is noise.
+    shared = np.zeros((bayes.n_clusters_ + 1, em.n_clusters_ + 1))  # The last line and column are noise.
     np.add.at(shared, tuple(Predictor(fit.clusters(), fit.n_jobs).labels(values) for fit in (bayes, em)), 1)
-    theirs, ours = linear_sum_assignment(shared[:, :-1], maximize=True)
+    theirs, ours = linear_sum_assignment(shared[:-1, :-1], maximize=True)
     ours, theirs = ([*own, *np.setdiff1d(range(fit.n_clusters_), own)] for fit, own in ((em, ours), (bayes, theirs)))
     return em.reordered(ours), bayes.reordered(theirs)

@@ -44,6 +44,8 @@ class Analysis:
         The ``random_state`` that repeats the analysis.
     numbered_alike : bool
         Whether matching clusters have the same number in the fits themselves.
+    reasons : tuple of str
+        What was chosen for the Bayesian fit beyond the search's form, and why.
     spellings : dict
         For "em" and "bayes", what this user calls that fit's arguments.
     """
@@ -58,6 +60,7 @@ class Analysis:
     seed: int | None = None
     numbered_alike: bool = False
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    reasons: tuple[str, ...] = ()
 
     @property
     def fits(self) -> dict[str, MixtureEstimator]:

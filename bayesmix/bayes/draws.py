@@ -5,17 +5,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import softmax
 
 from bayesmix.bayes.density.coordinates import to_mixtures
-from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior, State
+from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.priors import Gamma, Priors
-from bayesmix.mixture.records import Mixture
+from bayesmix.data.chunk import Chunk
+from bayesmix.mixture.records import Mixture, Noise, noise_offsets
 from bayesmix.posterior.alignment import align, modal_count
 
 _DIMENSIONS = {
     "weights": ("component",),
     "sizes": ("component",),
     "means": ("component", "column"),
+    "medians": ("component", "column"),
     "covariances": ("component", "column", "column_bis"),
 }
 
@@ -37,10 +41,24 @@ class Run(NamedTuple):
     stats: dict[str, np.ndarray]
 
 
+def offsets_of(prior: ScaledPrior, rows: Chunk) -> np.ndarray:
+    """The kernel's offsets for these rows."""
+    return noise_offsets(prior.box[1], prior.slots, rows)
+
+
+def draw_sizes(prior: ScaledPrior, state: State, n: int, rng: np.random.Generator) -> np.ndarray:
+    """How many of `n` new rows each slot gets. The rest are noise."""
+    if odds := state.hyper[NOISE]:
+        n = rng.binomial(n, 1 / (1 + odds))
+    return rng.multinomial(n, softmax(log_weights_of(state.logits, prior.slots)))
+
+
 def mixture_of(prior: ScaledPrior, vectors: np.ndarray, sizes: np.ndarray) -> tuple[Mixture, np.ndarray]:
     """The mixture in scaled units, and the hyperparameters, of ``vectors`` (draws, size) with these slot sizes."""
     log_weights, means, covariances, hyper = to_mixtures(prior, vectors)
-    return Mixture(np.exp(log_weights), means, covariances, sizes), hyper
+    odds, tails = hyper[:, NOISE], hyper[:, TAIL] if prior.hyper[TAIL].learnt else None
+    noise = Noise(odds / (1 + odds), *prior.box) if prior.hyper[NOISE].learnt else None
+    return Mixture(np.exp(log_weights) / (1 + odds[:, None]), means, covariances, sizes, noise, tails), hyper
 
 
 def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
@@ -52,6 +70,8 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
     if aligned:
         draws = align(draws, modal_count(draws))
     variables = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
+    if draws.powers:
+        variables["medians"] = draws.powers.inverse(draws.means)
     for column, (name, value) in enumerate(priors.hyperparameters.items()):
         if isinstance(value, Gamma):
             variables[name] = hyper[:, column]

@@ -4,25 +4,25 @@ PyMC is imported only where a model is built, so that a loaded fit predicts with
 """
 
 import json
+import math
+import time
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import arviz_base  # noqa: F401 (its import inspects every loaded module, and so is quickest first)
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.bayes.before_fitting import prior_counts, prior_predictive
+from bayesmix.bayes.before_fitting import prior_predictive, prior_sizes
 from bayesmix.bayes.draws import tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
 from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
+from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.core.arguments import (
     check_choice,
-    check_components,
     check_integer,
     check_memory,
     check_number,
@@ -31,11 +31,15 @@ from bayesmix.core.arguments import (
     worker_count,
 )
 from bayesmix.core.isolation import isolated, one_blas_thread
-from bayesmix.core.notices import warn
+from bayesmix.core.notices import quietly, warn
+from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data, prepare
 from bayesmix.data.tables import Table, check_no_response, read_table
+from bayesmix.em.search.selection import select
+from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
+from bayesmix.posterior.tables import ApproximateFrame, count_probabilities
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -43,6 +47,7 @@ if TYPE_CHECKING:
 INFERENCES = ("nuts", "advi", "fullrank_advi")
 MAX_BAYES_COLUMNS = 100
 MAX_BAYES_COMPONENTS = 200
+TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.
 
 
 class BayesianGaussianMixture(FittedPosterior):
@@ -50,10 +55,14 @@ class BayesianGaussianMixture(FittedPosterior):
 
     Parameters
     ----------
-    n_components : int
-        The number of components; with shrinking weights, an upper bound on the number of clusters.
+    n_components : int, optional
+        The number of components; with shrinking weights, an upper bound on the number of clusters. By default 10,
+        raised to 20 and then 40 if that bound proves too low.
     covariance_type : str
         One of mclust's codes, or "spherical", "diag", "tied" or "full".
+    family, transform, noise
+        As for `GaussianMixture`. The degrees of freedom and the noise's weight are sampled. Learnt powers are held at
+        the values that EM finds for the best count of this structure.
     weight_concentration_prior_type : {"dirichlet_process", "sparse_dirichlet", "dirichlet_distribution"}
         The first two infer the number of clusters. The last is for a mixture whose components are all meant to be used.
     weight_concentration_prior : float or (shape, rate), optional
@@ -80,6 +89,8 @@ class BayesianGaussianMixture(FittedPosterior):
         The most ADVI steps for one start.
     batch_size : int, optional
         Rows in an ADVI minibatch. By default minibatches of 2,048 are used above 20,000 rows.
+    time_limit : float, optional
+        Seconds after which sampling stops, with fewer draws. The diagnostics then judge what there is.
     random_state : int, Generator or RandomState, optional
     n_jobs : int, optional
         Threads for chains and predictions, as in scikit-learn. The result does not depend on it.
@@ -104,9 +115,12 @@ class BayesianGaussianMixture(FittedPosterior):
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | None = None,
         covariance_type: str = "full",
         *,
+        family: str = "gaussian",
+        transform: Any = None,
+        noise: bool | float = False,
         weight_concentration_prior_type: str = "dirichlet_process",
         weight_concentration_prior: float | tuple[float, float] | None = None,
         mean_prior: Any = None,
@@ -123,12 +137,16 @@ class BayesianGaussianMixture(FittedPosterior):
         target_accept: float = 0.8,
         max_iter: int = 20_000,
         batch_size: int | None = None,
+        time_limit: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = -1,
         progress: bool = True,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
+        self.family = family
+        self.transform = transform
+        self.noise = noise
         self.weight_concentration_prior_type = weight_concentration_prior_type
         self.weight_concentration_prior = weight_concentration_prior
         self.mean_prior = mean_prior
@@ -145,19 +163,22 @@ class BayesianGaussianMixture(FittedPosterior):
         self.target_accept = target_accept
         self.max_iter = max_iter
         self.batch_size = batch_size
+        self.time_limit = time_limit
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
 
     def _resolve(self, X: Any) -> tuple[Table, Data, Priors]:
-        """Check the arguments, the data and the priors, which needs nothing compiled."""
+        """Check the arguments, the data and the priors. Plain Gaussian clusters need nothing compiled."""
         check_choice("inference", self.inference, INFERENCES)
         for name, least in {"draws": 1, "tune": 0, "chains": 1, "max_extensions": 0, "max_iter": 1}.items():
             check_integer(name, getattr(self, name), least)
         check_number("target_accept", self.target_accept, 0, 1)
         if self.batch_size is not None:
             check_integer("batch_size", self.batch_size)
-        components = check_integer("n_components", self.n_components, 1, MAX_BAYES_COMPONENTS)
+        if self.time_limit is not None:
+            check_number("time_limit", self.time_limit)
+        components, form = self._components(), self._form()
         table = read_table(X)
         if (d := len(table.names)) > MAX_BAYES_COLUMNS:
             raise ValueError(
@@ -166,38 +187,64 @@ class BayesianGaussianMixture(FittedPosterior):
             )
         structure = resolve(self.covariance_type, d)
         needed = components if self.weight_concentration_prior_type == "dirichlet_distribution" else 1
-        data = prepare(table, is_scale_free(structure.code), n_components=needed)
+        scale_free = is_scale_free(structure.code)
+        data = prepare(table, scale_free, None, needed, form.transform)
+        if (powers := data.transform.powers) and powers.learnt.any():
+            powers = self._learnt_powers(table, form, structure.code, needed if needed > 1 else None)
+            data = prepare(table, scale_free, None, needed, powers)
         if data.singular and self.covariance_prior is None and not structure.diagonal:
             raise ValueError(data.singular)
-        priors = resolve_priors(self.get_params(), data, structure)
+        priors = resolve_priors(self.get_params(), data, structure, components)
         return table, replace(data, columns=priors.columns(table.values)) if priors.dithered else data, priors
 
-    def _sample(self, table: Table, data: Data, priors: Priors) -> tuple[xr.DataTree, Diagnosis]:
-        rng, workers, values = generator(self.random_state), worker_count(self.n_jobs), np.array(table.values)
+    def _components(self) -> int:
+        count = TRUNCATIONS[0] if self.n_components is None else self.n_components
+        return check_integer("n_components", count, 1, MAX_BAYES_COMPONENTS)
+
+    def _learnt_powers(self, table: Table, form: Form, code: str, count: int | None) -> Powers | None:
+        """The powers of EM's best fit of this structure. Its seed is fixed, so that the priors do not vary."""
+        rows = pd.DataFrame(table.values, columns=table.names)
+        counts = count or (self.n_components and range(1, min(self.n_components, TRUNCATIONS[0]) + 1))
+        with quietly():
+            search = select(
+                rows, counts, code, random_state=0, n_jobs=self.n_jobs, progress=self.progress, **form._asdict()
+            )
+        return search.best.mixture_.powers
+
+    def _sample(
+        self, table: Table, data: Data, priors: Priors, rng: np.random.Generator, deadline: float, is_last: bool
+    ) -> tuple[xr.DataTree, Diagnosis]:
+        """The posterior under these priors. Unless they are the last to try, a cut-off count ends the work."""
+        workers, values, k = worker_count(self.n_jobs), np.array(table.values), priors.n_components
         (n, d), chains = values.shape, self.chains if self.inference == "nuts" else 1
         check_memory(
-            8 * chains * (5 * self.draws * self.n_components * (d + 1) ** 2 + n * (3 * d + self.n_components + 4)),
-            f"A posterior of {chains * self.draws} draws of {self.n_components} components in {d} columns",
+            8 * chains * (5 * self.draws * k * (d + 1) ** 2 + n * (3 * d + k + 4)),
+            f"A posterior of {chains * self.draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
-        shared: dict[str, Any] = {"draws": self.draws, "progress": self.progress, "rng": rng}
+        shared: dict[str, Any] = {"draws": self.draws, "progress": self.progress, "rng": rng, "deadline": deadline}
         if self.inference != "nuts":
             from bayesmix.bayes.inference.variational import fit_advi
 
             shared |= {"batch_size": self.batch_size, "max_iter": self.max_iter}
             run, record = fit_advi(priors, data, full_rank=self.inference == "fullrank_advi", **shared)
             tree = tree_of(priors, run, values, table.labels)
-            tree["variational"] = record
+            tree["variational"], tree.attrs["out_of_time"] = record, int(time.monotonic() > deadline)
             return tree, diagnosis_of(tree, priors)
         from bayesmix.bayes.inference.nuts import sample_nuts
 
         shared |= {"tune": self.tune, "target_accept": self.target_accept}
         runs = sample_nuts(priors, data, values, chains=self.chains, workers=workers, **shared)
-        for run in islice(runs, self.max_extensions + 1):
-            tree = tree_of(priors, run, values, table.labels)
+        earlier, began = None, time.monotonic()
+        for extension, run in enumerate(runs):
+            tree, now = tree_of(priors, run, values, table.labels), time.monotonic()
+            tree.attrs["out_of_time"] = int(now > deadline)
             diagnosis = diagnosis_of(tree, priors)
-            if not diagnosis.slow_mixing:
+            hopeful = diagnosis.slow_mixing and diagnosis.is_closing(earlier) and (is_last or not diagnosis.truncated)
+            # An extension takes about three times as long, and one that was cut short would lose draws.
+            if not hopeful or extension == self.max_extensions or now + 3 * (now - began) > deadline:
                 break
+            earlier, began = diagnosis, now
         return tree, diagnosis
 
     @isolated
@@ -205,10 +252,16 @@ class BayesianGaussianMixture(FittedPosterior):
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges."""
         self._forget()
         check_no_response(X, y)
-        table, data, priors = self._resolve(X)
+        began, (table, data, priors) = time.monotonic(), self._resolve(X)
+        rng, deadline = generator(self.random_state), began + (self.time_limit or math.inf)
+        free = self.n_components is None and priors.weights != "dirichlet_distribution"
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
-            tree, diagnosis = self._sample(table, data, priors)
+            for count in (counts := TRUNCATIONS if free else (priors.n_components,)):
+                priors, began = replace(priors, n_components=count), time.monotonic()
+                tree, diagnosis = self._sample(table, data, priors, rng, deadline, count == counts[-1])
+                if not diagnosis.truncated or (now := time.monotonic()) + (now - began) > deadline:
+                    break
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),
             options=json.dumps(self.get_params(), default=json_value),
@@ -257,23 +310,31 @@ class BayesianGaussianMixture(FittedPosterior):
     def n_clusters_prior(self, n_rows: int) -> pd.Series:
         """The prior of the number of clusters that the weight prior implies for this many rows."""
         weights, concentration = resolve_concentration(self.get_params())
-        components, n_rows = check_components(self.n_components), check_integer("n_rows", n_rows)
-        return prior_counts(weights, components, concentration, n_rows, generator(self.random_state))
+        components = self.priors_.n_components if self.__sklearn_is_fitted__() else self._components()
+        sizes = prior_sizes(weights, components, concentration, check_integer("n_rows", n_rows), self._rng(None))
+        return count_probabilities((sizes > 0).sum(axis=1))
 
-    def sensitivity(self, X: Any, concentrations: Iterable[Any] | None = None) -> pd.DataFrame:
-        """The posterior of the count under each concentration, from a fit of its own; this estimator is not changed.
+    def sensitivity(
+        self,
+        X: Any,
+        concentrations: Iterable[Any] | None = None,
+        mean_precisions: Iterable[Any] | None = None,
+        covariance_shares: Iterable[float] | None = None,
+    ) -> pd.DataFrame:
+        """The posterior of the count under other priors, each from a fit of its own; this estimator is not changed.
 
-        Returns a line per concentration, with a column per count and ``converged``. By default the concentrations run
-        from a tenth of this estimator's to a hundred times it.
+        Returns a line for each fit, with a column per count and ``converged``. With no list given, all three priors are
+        varied. Where more than one is, the lines are labelled by ``prior`` and ``value``.
+
+        Parameters
+        ----------
+        concentrations, mean_precisions : numbers or (shape, rate) pairs, optional
+            By default from a tenth to a hundred times this estimator's concentration, and a tenth and ten times its
+            mean precision.
+        covariance_shares : numbers, optional
+            Each fixes the typical covariance at that share of the data's. By default 0.05 and 0.5.
         """
-        if concentrations is None:
-            own = resolve_concentration(self.get_params())[1]
-            concentrations = np.array([0.1, 1, 10, 100]) * (own if isinstance(own, float) else own.shape / own.rate)
-        index = pd.Index(list(concentrations), name="concentration", tupleize_cols=False)
-        lines, converged = [], []
-        for concentration in index:
-            fit = clone(self).set_params(weight_concentration_prior=concentration).fit(X)
-            lines.append(fit.n_clusters_proba_)
-            converged.append(fit.converged_)
-        table = pd.DataFrame(lines, index).sort_index(axis=1).fillna(0.0)
-        return fit._marked(table.assign(converged=converged))
+        table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
+        table = ApproximateFrame(table) if self.inference != "nuts" else table
+        table.attrs["approximate"] = self.inference != "nuts"
+        return table

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
+from bayesmix.bayes.before_fitting import prior_sizes
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.labels import Header, Naming
@@ -16,6 +17,7 @@ from bayesmix.mixture.outliers import SHARES, exceeded
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import given_count, modal_count
+from bayesmix.posterior.counts import common_ground, count_table, least_size
 from bayesmix.posterior.diagnostics import Diagnosis, diagnose_advi, diagnose_nuts
 from bayesmix.posterior.partitions import BestPartition, best_partition, similarity_matrix
 from bayesmix.posterior.replicates import replicate
@@ -30,7 +32,14 @@ from bayesmix.posterior.tables import (
 
 def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
     """The diagnostics that suit the way in which ``tree`` was made."""
-    return (diagnose_advi if "variational" in tree else diagnose_nuts)(tree, priors.weights)
+    diagnosis = (diagnose_advi if "variational" in tree else diagnose_nuts)(tree, priors.weights)
+    if diagnosis.slow_mixing and (draws := priors.mixture(tree["posterior"])).counts.min() > 0:
+        chains, values = tree["posterior"].sizes["chain"], tree["observed_data"]["x"].to_numpy()
+        diagnosis.problems[:0] = [common_ground(draws, chains, values)] if chains > 1 else []
+    if tree.attrs.get("out_of_time"):
+        diagnosis.notes.append("The time limit cut the fit short.")
+        diagnosis.problems += ["Raise time_limit, which cut the fit short."] * (not diagnosis.converged)
+    return diagnosis
 
 
 class FittedPosterior(MixtureEstimator):
@@ -47,7 +56,7 @@ class FittedPosterior(MixtureEstimator):
         """Become fitted, with a finished tree."""
         self.idata_, self.priors_ = tree, Priors.from_dict(json.loads(tree.attrs["priors"]))
         self.converged_, self.approximate_ = bool(tree.attrs["converged"]), "variational" in tree
-        self.structure_, draws = self.priors_.covariance_type, Mixture.of(tree["posterior"])
+        self.structure_, draws = self.priors_.covariance_type, self.priors_.mixture(tree["posterior"])
         self.n_clusters_, self.n_clusters_proba_ = modal_count(draws), count_probabilities(draws.counts)
         if self.approximate_:
             self.n_clusters_proba_.name = "approximate probability"
@@ -64,7 +73,7 @@ class FittedPosterior(MixtureEstimator):
 
     def describe(self) -> str:
         """A few words on how the fit was made."""
-        return f"Bayesian {self.structure_}" + " by ADVI" * self.approximate_
+        return f"Bayesian {self._model_words()}" + " by ADVI" * self.approximate_
 
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order."""
@@ -99,9 +108,27 @@ class FittedPosterior(MixtureEstimator):
         return table
 
     def predict_proba(self, X: Any = None, n_clusters: int | None = None) -> np.ndarray:
-        """Posterior mean membership probabilities, (n, n_components). The columns after the clusters are zero."""
-        probabilities = Predictor(self.clusters(n_clusters), self.n_jobs).probabilities(self._checked_rows(X)[0])
-        return np.pad(probabilities, [(0, 0), (0, len(self.weights_) - probabilities.shape[1])])
+        """Posterior mean membership probabilities, (n, n_components). The columns after the clusters are zero.
+
+        A noise component adds a last column.
+        """
+        count = (clusters := self.clusters(n_clusters)).weights.shape[1]
+        probabilities = Predictor(clusters, self.n_jobs).probabilities(self.checked_rows(X)[0])
+        surplus = np.zeros((len(probabilities), len(self.weights_) - count))
+        return np.hstack([probabilities[:, :count], surplus, probabilities[:, count:]])
+
+    def n_clusters_table(self, min_size: int | None = None) -> pd.DataFrame:
+        """Each count's `probability`, its Monte Carlo error `mcse`, and its `prior`.
+
+        The same three follow as `large_...` for the count of clusters with at least ``min_size`` rows: by default 1%
+        of the rows, and no fewer than 3.
+        """
+        n, priors = len(self.read_rows(None)[0]), self.priors_
+        before = prior_sizes(priors.weights, priors.n_components, priors.concentration, n, np.random.default_rng(0))
+        min_size = least_size(n) if min_size is None else check_integer("min_size", min_size)
+        table = self._marked(count_table(self.idata_["posterior"]["sizes"].to_numpy(), before, min_size))
+        table.attrs["min_size"] = min_size
+        return table
 
     def log_likelihood_draws(self, X: Any = None, max_draws: int | None = None) -> np.ndarray:
         """Each row's log density under each draw, (draws, n), with the chains one after another.
@@ -118,9 +145,9 @@ class FittedPosterior(MixtureEstimator):
 
         Returns one line per row and cluster: ``row``, ``cluster``, ``mean``, ``lower`` and ``upper``.
         """
-        values, index = self._checked_rows(X)
+        values, index = self.checked_rows(X)
         predictor = Predictor(self.clusters(n_clusters), self.n_jobs)
-        return self._marked(membership_table(predictor.intervals(values, ci_prob), index))
+        return self._marked(membership_table(predictor.intervals(values, ci_prob), index, predictor.mixture.labels))
 
     def assign(self, X: Any = None, threshold: float = 0.8, ci_prob: float | None = None) -> np.ndarray:
         """Each row's most probable cluster, or -1 where its probability is below ``threshold``, (n,).
@@ -135,7 +162,8 @@ class FittedPosterior(MixtureEstimator):
 
     def summary(self, ci_prob: float = 0.95, n_clusters: int | None = None) -> pd.DataFrame:
         """Each cluster's weight, size, means, standard deviations and correlations, with credible intervals."""
-        return self._marked(parameter_table(self.clusters(n_clusters), self.header_.names, ci_prob))
+        table = parameter_table(self.clusters(n_clusters), self.header_.names, ci_prob)
+        return self._marked(table.rename(self.mixture_.words, level="parameter"))
 
     def diagnose(self) -> Diagnosis:
         """Whether the fit converged and, if not, what to do."""
@@ -163,16 +191,18 @@ class FittedPosterior(MixtureEstimator):
         step = max(1, posterior["n_clusters"].size // check_integer("draws", draws))
         posterior = posterior.isel(draw=slice(None, None, step))
         check_memory(8 * posterior["n_clusters"].size * values.size, "The replicates", "Ask for fewer draws.")
-        tables = replicate(posterior, len(values), self._rng(random_state)).assign_coords(row=index)
+        tables = replicate(self.priors_.mixture(posterior), posterior, len(values), self._rng(random_state))
+        tables = tables.assign_coords(row=index)
         observed = self.idata_["observed_data"].to_dataset()
         return xr.DataTree.from_dict(
             {"posterior": posterior, "posterior_predictive": tables, "observed_data": observed}
         )
 
     def sample_labels(self, X: Any = None, draws: int = 1000, random_state: Any = None) -> np.ndarray:
-        """Posterior draws of the partition of the rows, (draws, n), from draws of every count."""
+        """Posterior draws of the partition of the rows, (draws, n), from draws of every count. Noise is -1."""
         predictor = Predictor(self.mixture_.thinned(check_integer("draws", draws)))
-        return predictor.draw_labels(self.read_rows(X)[0], self._rng(random_state))
+        labels = predictor.draw_labels(self.read_rows(X)[0], self._rng(random_state))
+        return predictor.mixture.labels.astype(labels.dtype)[labels]
 
     def similarity_matrix(self, X: Any = None, draws: int = 1000, random_state: Any = None) -> np.ndarray:
         """The posterior probability that two rows share a cluster, (n, n). For large data, pass some of the rows."""

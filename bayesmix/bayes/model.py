@@ -16,12 +16,12 @@ from bayesmix.bayes.density.coordinates import layout_of, to_vector
 from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.state import blank_state, draw_from_prior
-from bayesmix.bayes.draws import mixture_of
+from bayesmix.bayes.draws import mixture_of, offsets_of
 from bayesmix.bayes.ops import Call, LogDensity
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.settings import builds_graph
 from bayesmix.data.chunk import Chunk
-from bayesmix.mixture.records import NO_OFFSETS, Mixture
+from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import simulate
 
 
@@ -39,7 +39,7 @@ def _likelihood(
     prior: ScaledPrior, vector: np.ndarray, columns: np.ndarray, facts: np.ndarray
 ) -> tuple[float, np.ndarray]:
     rows = Chunk(columns, np.zeros(0), bool(facts[0]), 0, columns.shape[1])
-    value, gradient = log_likelihood(prior, np.array(vector, dtype=float), rows, NO_OFFSETS)
+    value, gradient = log_likelihood(prior, np.array(vector, dtype=float), rows, offsets_of(prior, rows))
     return value + facts[1], gradient
 
 

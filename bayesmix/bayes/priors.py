@@ -16,9 +16,14 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
 )
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
+from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data
 from bayesmix.data.rounding import dither, needed_steps, working_steps
 from bayesmix.data.transform import Transform
+from bayesmix.em.noise import noise_box
+from bayesmix.em.rows import Rows
+from bayesmix.mixture.forms import Form
+from bayesmix.mixture.records import Mixture, Noise
 from bayesmix.mixture.structures import Structure, resolve
 
 
@@ -36,8 +41,19 @@ class Gamma(NamedTuple):
 # docs/models.md gives the reasons for these defaults.
 CONCENTRATIONS = {"dirichlet_distribution": 4.0, "sparse_dirichlet": 0.002, "dirichlet_process": 0.02}
 COVARIANCE_PRIORS = ("wishart", "lkj")
-_MEAN_PRECISION_RATE = 200.0  # For each column.
 _CLUSTER_SHARE = 0.5  # Of the data's covariance: the prior guess at a cluster's.
+_TAIL_DEGREES = Gamma(2.0, 0.1, 1.0)
+_NOISE_ODDS = Gamma(1.0, 20.0)
+_SCALARS = ("concentration", "mean_precision", "degrees_of_freedom", "tail_degrees", "noise_odds")
+
+
+def default_mean_precision(d: int, n: float) -> Gamma:
+    """The hyperprior on how far the means spread, for `n` rows.
+
+    A wide spread charges each cluster much, which keeps slight misfit from becoming clusters. In a small sample it
+    would hide clear groups.
+    """
+    return Gamma(1.0, float(np.interp(n, [100, 250], [40, 200 * d])))
 
 
 def default_degrees(family: int, d: int) -> Gamma:
@@ -56,7 +72,7 @@ def _kinds(structure: Structure) -> tuple[int, int]:
 
 @dataclass(frozen=True, repr=False)
 class Priors:
-    """Every prior of a Bayesian mixture, in the user's units. Print it to read the model.
+    """Every prior of a Bayesian mixture, in the user's units after any powers. Print it to read the model.
 
     Attributes
     ----------
@@ -76,8 +92,12 @@ class Priors:
         The rounding step that the likelihood allows for in each column.
     dithered : bool
         Whether it does so by spreading tied values over their steps, as where cells are missing.
+    tail_degrees, noise_odds : Gamma or None
+        The degrees of freedom of Student-t components, and the noise component's weight over all the others'.
+    noise_box : (2, d) array, or (2, 0)
+        That component's centre and sides.
     names, transform
-        The columns, and how they are standardised for sampling.
+        The columns, and how they are transformed and standardised for sampling.
     """
 
     covariance_type: str
@@ -94,6 +114,9 @@ class Priors:
     dithered: bool
     names: tuple[str, ...]
     transform: Transform
+    tail_degrees: Gamma | None
+    noise_odds: Gamma | None
+    noise_box: np.ndarray
 
     @property
     def structure(self) -> Structure:
@@ -102,23 +125,32 @@ class Priors:
 
     @property
     def hyperparameters(self) -> dict[str, float | Gamma]:
-        """The three scalars that may be learnt, by their names in the posterior."""
-        return {name: getattr(self, name) for name in ("concentration", "mean_precision", "degrees_of_freedom")}
+        """The scalars that may be learnt, by their names in the posterior."""
+        absent = {"tail_degrees": np.inf, "noise_odds": 0.0}
+        return {name: getattr(self, name) or absent[name] for name in _SCALARS}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
         fields = {name: value for name, value in vars(self).items() if name != "transform"} | self.transform._asdict()
+        fields["powers"] = self.transform.powers and self.transform.powers.to_dict()
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         fields: dict[str, Any] = dict(values, names=tuple(values["names"]))
-        for name in ("concentration", "mean_precision", "degrees_of_freedom"):
-            fields[name] = values[name] if np.isscalar(values[name]) else Gamma(*values[name])
-        for name in ("mean", "typical_covariance", "resolution", "center", "scale"):
+        for name in _SCALARS:
+            fields[name] = Gamma(*values[name]) if isinstance(values[name], list | tuple) else values[name]
+        for name in ("mean", "typical_covariance", "resolution", "center", "scale", "noise_box"):
             fields[name] = np.array(values[name], dtype=float)
-        return cls(transform=Transform(fields.pop("center"), fields.pop("scale")), **fields)
+        center, scale, powers = (fields.pop(name) for name in Transform._fields)
+        return cls(transform=Transform(center, scale, powers and Powers.from_dict(powers)), **fields)
+
+    def mixture(self, posterior: Any) -> Mixture:
+        """The draws of an ArviZ group of this model, with its chains joined."""
+        tails, odds = (getattr(self, name) and posterior[name].to_numpy().ravel() for name in _SCALARS[-2:])
+        noise = None if odds is None else Noise(odds / (1 + odds), *self.noise_box)
+        return Mixture.of(posterior)._replace(noise=noise, tails=tails, powers=self.transform.powers)
 
     def columns(self, values: np.ndarray) -> np.ndarray:
         """Rows (n, d) in the user's units as the columns (d, n) on which the likelihood is computed."""
@@ -130,7 +162,8 @@ class Priors:
         """The same model on the standardised scale, for the compiled code."""
         d, structure = len(self.names), self.structure
         family, rotation = _kinds(structure)
-        center, frame = self.transform.forward_covariances(self.typical_covariance), np.eye(d)
+        linear, box = self.transform.linear, self.noise_box
+        center, frame = linear.forward_covariances(self.typical_covariance), np.eye(d)
         if rotation != FIXED_AXES:
             values, vectors = np.linalg.eigh(center)
             if self.typical_degrees:
@@ -157,10 +190,11 @@ class Priors:
             eta=float(self.lkj_eta),
             center_degrees=float(self.typical_degrees),
             hyper=hyper,
-            mean=self.transform.forward(self.mean),
+            mean=linear.forward(self.mean),
             center=np.ascontiguousarray(center),
             frame=frame,
             rounding=(self.resolution / self.transform.scale) ** 2 / 12 * (not self.dithered),
+            box=np.array([linear.forward(box[0]), box[1] / linear.scale]) if box.size else np.zeros((2, 0)),
         )
 
     def __repr__(self) -> str:
@@ -194,6 +228,12 @@ class Priors:
             lines["degrees of freedom"] = stated(self.degrees_of_freedom)
             learnt = f"~ Wishart({self.typical_degrees:g}), whose mean has" if self.typical_degrees else "= fixed, with"
             lines["typical covariance"] = f"{learnt} standard deviations {deviations}"
+        if self.tail_degrees:
+            lines["components"] = f"= Student's t, with degrees of freedom ~ {self.tail_degrees}"
+        if self.noise_odds:
+            lines["odds of noise"] = f"~ {self.noise_odds}, uniform on a box with sides {listed(self.noise_box[1])}"
+        if powers := self.transform.powers:
+            lines["Box-Cox powers"] = f"= {listed(powers.powers).replace(' nan', ' none')}; all else is on their scale"
         if self.resolution.any():
             lines["rounding steps"] = f"= {listed(self.resolution)}"
         return "\n".join(f"{name:<19}{text}" for name, text in lines.items())
@@ -207,7 +247,7 @@ def _number_or_gamma(name: str, value: Any) -> float | Gamma:
     return check_number(name, value)
 
 
-def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
+def robust_moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance in the user's units, with far outliers drawn in so that they do not set the prior."""
     low, high = np.nanquantile(data.columns, [0.05, 0.95], axis=1, keepdims=True)
     reach = np.where(high > low, 3 * (high - low), np.inf)
@@ -218,7 +258,7 @@ def _moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     np.nan_to_num(columns, copy=False)
     covariance = columns @ columns.T / np.outer(observed, observed)
     covariance += np.diag(1e-9 * np.diag(covariance))
-    return data.transform.inverse(mean), data.transform.inverse_covariances(covariance)
+    return data.transform.linear.inverse(mean), data.transform.linear.inverse_covariances(covariance)
 
 
 def _given_scale(value: Any, data: Data) -> np.ndarray:
@@ -228,7 +268,8 @@ def _given_scale(value: Any, data: Data) -> np.ndarray:
         value = check_number("covariance_prior", value) * np.eye(d)
     elif all(np.isscalar(entry) for entry in np.atleast_1d(np.asarray(value, dtype=object))):
         value = np.diag(check_array("covariance_prior", value, (d,)))
-    return check_positive_definite("covariance_prior", value, d)
+    value, transform = check_positive_definite("covariance_prior", value, d), data.transform
+    return transform.linear.inverse_covariances(transform.forward_covariances(value)) if transform.powers else value
 
 
 def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
@@ -238,7 +279,7 @@ def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
     return weights, CONCENTRATIONS[weights] if options[name] is None else _number_or_gamma(name, options[name])
 
 
-def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) -> Priors:
+def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_components: int) -> Priors:
     """Check the estimator's prior arguments, and set from the data those left at None."""
     d, family = data.d, _kinds(structure)[0]
     weights, concentration = resolve_concentration(options)
@@ -249,10 +290,18 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
             "Use EEE, VEE, EVV or VVV, or covariance_prior_type='wishart'."
         )
     pull = options["mean_precision_prior"]
+    pull = (
+        default_mean_precision(d, data.columns.shape[1])
+        if pull is None
+        else _number_or_gamma("mean_precision_prior", pull)
+    )
     degrees, scale = options["degrees_of_freedom_prior"], options["covariance_prior"]
-    mean, covariance = _moments(data)
+    mean, covariance = robust_moments(data)
     if options["mean_prior"] is not None:
         mean = check_array("mean_prior", data.header.arrange("mean_prior", options["mean_prior"]), (d,))
+        mean = data.transform.powers.forward(mean) if data.transform.powers else mean
+    form = Form.of(options["family"], options["transform"], options["noise"])
+    box = noise_box(Rows(data.columns, data.weights, data.missing), data, form.noise)
     if degrees is not None:
         if lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
@@ -269,12 +318,10 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         typical, resolution = scale / degrees, needed_steps(data.columns, resolution, scale, degrees)
     return Priors(
         covariance_type=structure.code,
-        n_components=int(options["n_components"]),
+        n_components=n_components,
         weights=weights,
         concentration=concentration,
-        mean_precision=Gamma(1.0, _MEAN_PRECISION_RATE * d)
-        if pull is None
-        else _number_or_gamma("mean_precision_prior", pull),
+        mean_precision=pull,
         degrees_of_freedom=degrees or default_degrees(family, d),
         mean=mean,
         typical_covariance=typical,
@@ -284,4 +331,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure) ->
         dithered=data.missing,
         names=tuple(data.header.names),
         transform=data.transform,
+        tail_degrees=_TAIL_DEGREES if form.family == "t" else None,
+        noise_odds=_NOISE_ODDS if form.noise else None,
+        noise_box=np.array([data.transform.linear.inverse(box[0]), box[1] * units]) if form.noise else box,
     )

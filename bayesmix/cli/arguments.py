@@ -45,6 +45,12 @@ def _structure(text: str) -> str:
     return text.upper() if re.fullmatch("(?i)[eiv]{1,3}", text) else text.lower()
 
 
+def _named_kind(text: str) -> tuple[str, str | float]:
+    name, _, kind = text.rpartition("=")
+    return name, kind.lower() if kind.lower() in ("auto", "none", "log", "power") else float(kind)
+
+
+_transform = _checked(_named_kind, lambda pair: pair[1] == pair[1], "none, log, power or a number, perhaps after NAME=")
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _count = _checked(int, lambda value: value > 0, "a whole number above 0")
 _whole = _checked(int, lambda value: value >= 0, "a whole number, 0 or more")
@@ -82,6 +88,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seed", type=_whole, metavar="N", help="repeats a result (default: drawn, and printed)")
     add("--method", "--inference", type=_name, choices=METHODS, help="nuts by default; em skips the Bayesian fit")
     add("--no-report", action="store_true", help="do not write report.html")
+    add("--time-limit", type=_positive, metavar="SECONDS", help="stop sampling then, and report what there is")
+    _add_form(fit)
     _add_search(fit)
     _add_bayes(fit)
     _add_reading(fit)
@@ -110,12 +118,24 @@ def _add_file(parser: argparse.ArgumentParser) -> None:
     add("--jobs", type=_jobs, default=-1, metavar="N", help="cores to use (default: all)")
 
 
+def _add_form(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the clusters' form, in both fits (default: chosen by the search)").add_argument
+    add("--family", type=_name, choices=("auto", "gaussian", "t"), help="t has heavy tails")
+    add(
+        "--transform",
+        action="append",
+        type=_transform,
+        metavar="[NAME=]KIND",
+        help="none, log, power (learnt) or a Box-Cox power, for skewed columns; with NAME=, for one column",
+    )
+    add("--noise", action=argparse.BooleanOptionalAction, help="a uniform component for stray rows, labelled -1")
+
+
 def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the EM search").add_argument
     add("--em-components", nargs="+", type=_counts, metavar="K", help="default: 1-9, and up to 40 if need be")
     add("--em-structures", nargs="+", type=_structure, metavar="CODE", help="default: all 14, or E and V")
     add("--criterion", type=_name, choices=("bic", "icl", "aic"), default="bic", help="default: %(default)s")
-    add("--noise", action="store_true", help="add a uniform component for outliers, labelled -1")
     add("--em-prior", action="store_true", help="regularise with a conjugate prior, where plain EM is singular")
     add("--em-max-iter", type=_count, default=1000, metavar="N", help="the most passes of a run (default: %(default)s)")
     add("--weights", metavar="NAME", help="a column of frequencies or sampling weights; needs --method em")
@@ -136,14 +156,15 @@ def _add_bayes(parser: argparse.ArgumentParser) -> None:
         "--covariance-type",
         type=_structure,
         metavar="CODE",
-        help="EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV, E or V; or best, for EM's choice (default: VVV)",
+        help="EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV, E or V; or best, for EM's choice "
+        "(default: VVV, or a leaner one if rows are few)",
     )
     add("--weight-prior", type=_name, choices=WEIGHT_PRIORS, help=f"default: {WEIGHT_PRIORS[0]}")
     add(
         "--components",
         type=_count,
         metavar="K",
-        help="the most clusters (default: 10); under dirichlet_distribution, their number (default: EM's)",
+        help="the most clusters (default: 10 or more); under dirichlet_distribution, their number (default: EM's)",
     )
     add("--concentration", nargs="+", type=_positive, metavar="A", help="a number, or a gamma prior's shape and rate")
     add("--covariance-prior", type=_name, choices=("wishart", "lkj"), help="default: wishart")

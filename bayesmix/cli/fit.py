@@ -12,11 +12,12 @@ from bayesmix.analysis import answers
 from bayesmix.analysis.job import analyze
 from bayesmix.analysis.memberships import flattened
 from bayesmix.analysis.result import Analysis
-from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, RESULTS, SUMMARY, ResultsFolder
+from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, RESULTS, SO_FAR, SUMMARY, ResultsFolder
 from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.source import Source, open_source, scheduler
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, say, tell
 from bayesmix.core.notices import quietly
+from bayesmix.core.progress import progress_in_lines
 from bayesmix.files.fits import save
 from bayesmix.files.writing import atomic_path, write_csv
 
@@ -31,17 +32,20 @@ _BAYES_OPTIONS = {
 }
 _OPTIONS = _BAYES_OPTIONS | {"method": "inference", "seed": "random_state", "jobs": "n_jobs"}
 _OPTIONS |= {name: name for name in ("em_components", "em_structures", "em_prior", "em_max_iter", "criterion", "noise")}
-_OPTIONS |= {name: name for name in ("weight_type", "ci_prob")}
+_OPTIONS |= {name: name for name in ("weight_type", "ci_prob", "family", "transform", "time_limit")}
 _SPELLING = {name: f"--{option.replace('_', '-')}" for option, name in _OPTIONS.items()}
 _SPELLING |= {"sample_weight": "--weights", "search.table": SUMMARY}
 
 
 def run(arguments: Namespace) -> int:
     _complete(arguments)
-    protect_inputs([sys.stdout, *(arguments.out / name for name in RESULTS)], arguments.file)
+    protect_inputs(
+        [sys.stdout, *(arguments.out / place / name for place in ("", SO_FAR) for name in RESULTS)], arguments.file
+    )
     folder = ResultsFolder(arguments.out, arguments.overwrite)
     try:
-        with scheduler(arguments.scheduler), quietly():  # What would be warned of is printed with the answer.
+        # What would be warned of is printed with the answer.
+        with scheduler(arguments.scheduler), quietly(), progress_in_lines(tell):
             converged = _run(arguments, folder).converged
     except KeyboardInterrupt:
         raise KeyboardInterrupt(folder.outcome) from None
@@ -59,20 +63,30 @@ def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
         say("The rows stay on disk, for EM alone. --method nuts or advi gathers them, for Bayes and the report.")
     given = {name: value for option, name in _OPTIONS.items() if (value := getattr(arguments, option)) is not None}
     given |= {"known": source.found.known, "sample_weight": source.weights, "spelling": _SPELLING}
-    with folder.reserved(_size_of_results(arguments, source)):
-        analysis = analyze(source.data, on_search=lambda so_far: say(answers.choice_text(so_far)), **given)
-        say(answers.fits_text(analysis))
-    written = [MEMBERSHIPS, SUMMARY, *(FITS[name] for name in analysis.fits)]
     about: dict[str, Any] = {"notes": source.found.notes, "left_out": source.found.left_out}
+    heading = {"file": title, "id_column": source.found.id_column, "columns_left_out": about["left_out"]}
+    heading |= {"notes": about["notes"]}
+
+    def keep_the_search(so_far: Analysis) -> None:
+        say(answers.choice_text(so_far))
+        if arguments.method != "em":
+            with (meantime := folder.for_the_meantime()).staged() as stage:
+                _write(so_far, source, heading | {"finished": False}, stage)
+                meantime.publish()
+                folder.outcome = f"EM's results are in {meantime.path}."
+            say(f"{folder.outcome} The Bayesian fit follows.")
+
+    try:
+        with folder.reserved(_size_of_results(arguments, source)):
+            analysis = analyze(source.data, on_search=keep_the_search, **given)
+    except (ValueError, MemoryError, FloatingPointError) as error:
+        raise ValueError(f"{str(error) or 'Out of memory.'} {folder.outcome}") from error
+    say(answers.fits_text(analysis))
+    written = [MEMBERSHIPS, SUMMARY, *(FITS[name] for name in analysis.fits)]
     with folder.staged() as stage:
-        for name, fit in analysis.fits.items():
-            save(fit, stage / FITS[name])
-        write_csv(map(flattened, analysis.membership_blocks(source.blocks())), stage / MEMBERSHIPS)
-        summary = {"file": title, "id_column": source.found.id_column, "columns_left_out": about["left_out"]}
-        summary |= {"notes": about["notes"]} | analysis.to_dict()
-        with atomic_path(stage / SUMMARY) as temporary:
-            temporary.write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        _write(analysis, source, heading | {"finished": True}, stage)
         folder.publish()
+        folder.drop_the_meantime()
         say(answers.rows_text(analysis), "'row' counts the rows of data from 1.")
         # The report comes after the other results are in place, so that nothing that stops it can cost the fits.
         if source.folder is None and not arguments.no_report:
@@ -84,6 +98,16 @@ def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
             written.insert(0, REPORT)
     say(f"Wrote {', '.join(written)} in {folder.path}")
     return analysis
+
+
+def _write(analysis: Analysis, source: Source, heading: dict[str, Any], stage: Path) -> None:
+    """Write the fits, the memberships and the summary."""
+    for name, fit in analysis.fits.items():
+        save(fit, stage / FITS[name])
+    write_csv(map(flattened, analysis.membership_blocks(source.blocks())), stage / MEMBERSHIPS)
+    with atomic_path(stage / SUMMARY) as temporary:
+        text = json.dumps(heading | analysis.to_dict(), indent=2, ensure_ascii=False)
+        temporary.write_text(text + "\n", encoding="utf-8")
 
 
 def _complete(arguments: Namespace) -> None:
@@ -106,6 +130,10 @@ def _complete(arguments: Namespace) -> None:
         if len(values := arguments.concentration) > 2:
             raise ValueError("--concentration takes one number, or the shape and rate of a gamma prior.")
         arguments.concentration = tuple(values) if len(values) == 2 else values[0]
+    if kinds := dict(arguments.transform or {}):
+        if "" in kinds and len(kinds) > 1:
+            raise ValueError("--transform takes one kind for all columns, or NAME=KIND for each of some; not both.")
+        arguments.transform = kinds.get("", kinds)
     arguments.most_clusters = max(span[-1] for span in arguments.em_components or [[10]])
     arguments.em_components = arguments.em_components and chain.from_iterable(arguments.em_components)
     if arguments.seed is None:

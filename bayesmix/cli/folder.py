@@ -27,6 +27,7 @@ MEMBERSHIPS, SUMMARY, REPORT = "memberships.csv", "summary.json", "report.html"
 FITS = {"em": "em.nc", "bayes": "bayes.nc"}
 # The summary leaves first and arrives last, so a folder that has one holds one whole run.
 RESULTS = (SUMMARY, MEMBERSHIPS, REPORT, *FITS.values())
+SO_FAR = "em-so-far"  # Where EM's results wait beside an earlier run's.
 _JOURNAL, _LOCK = ".bayesmix-swap", ".bayesmix-swap.lock"
 
 
@@ -89,6 +90,7 @@ class ResultsFolder:
     def __init__(self, path: Path, overwrite: bool) -> None:
         path = real_path(path) if ".." in path.parts or path.is_symlink() else path.expanduser()
         self.path, self._overwrite, self.outcome = path, overwrite, ""
+        self._version: object = "none yet"
         if path.exists() and not path.is_dir():
             raise ValueError(f"--out must be a folder, but {path} is a file.")
         earlier = []
@@ -105,6 +107,20 @@ class ResultsFolder:
 
     def _earlier(self) -> list[str]:
         return [name for name in RESULTS if (self.path / name).exists()]
+
+    def for_the_meantime(self) -> "ResultsFolder":
+        """Where unfinished results can go: here, unless they would replace finished ones."""
+        if not self._earlier():
+            return self
+        (self.path / SO_FAR).mkdir(0o700, exist_ok=True)  # The earlier results may be private.
+        return ResultsFolder(self.path / SO_FAR, overwrite=True)
+
+    def drop_the_meantime(self) -> None:
+        """Remove the unfinished results that this or an earlier run set beside finished ones."""
+        with suppress(OSError):
+            for name in RESULTS:
+                (self.path / SO_FAR / name).unlink(missing_ok=True)
+            (self.path / SO_FAR).rmdir()
 
     @contextmanager
     def reserved(self, n_bytes: int) -> Iterator[None]:
@@ -154,7 +170,7 @@ class ResultsFolder:
                 stack.enter_context(at_rest(folder))
                 for file in (journal / "new").iterdir():
                     self._inherit(file, folder)
-                if self._overwrite or not self._earlier():
+                if self._overwrite or not self._earlier() or version_of(folder / SUMMARY) == self._version:
                     journal = journal.rename(folder / _JOURNAL)
                     _swap(folder, self._work)
                 else:

@@ -107,7 +107,7 @@ def read_known(known: Any, X: Any, rows: Any = slice(None)) -> Clustering | None
 def read_mixture(fit: MixtureEstimator, X: Any, bootstrap: Bootstrap | None = None) -> Clustering:
     """The labels and probabilities of a fitted mixture, without its surplus components."""
     names = fit.clusters().labels
-    probabilities = np.ascontiguousarray(fit.predict_proba(X)[:, : len(names)])
+    probabilities = np.ascontiguousarray(fit.predict_proba(X)[:, names])
     return Clustering(names[probabilities.argmax(axis=1)], list(range(fit.n_clusters_)), probabilities, fit, bootstrap)
 
 

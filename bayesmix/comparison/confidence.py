@@ -31,7 +31,7 @@ def doubted_rows(
     levels, rows = tails(ci_prob), np.flatnonzero((em.certainty >= sure) & (em.labels >= 0))
     members = counterparts(em, bayes)[em.labels[rows]]
     assert bayes.probabilities is not None
-    means = (bayes.probabilities[rows] * members).sum(axis=1)
+    means = (bayes.probabilities[rows, : members.shape[1]] * members).sum(axis=1)
     # By Markov's inequality, no row with a higher mean can have that much of its posterior below `doubt`.
     possible = means <= 1 - levels[0] * (1 - doubt)
     rows, members, means = rows[possible], members[possible], means[possible]
@@ -39,7 +39,7 @@ def doubted_rows(
     for parts in np.unique(members, axis=0):
 
         def quantiles(terms: RowTerms, parts: np.ndarray = parts) -> np.ndarray:
-            return np.quantile(terms.responsibilities[:, parts].sum(axis=1), levels, axis=0).T
+            return np.quantile(terms.responsibilities[:, np.flatnonzero(parts)].sum(axis=1), levels, axis=0).T
 
         alike = (members == parts).all(axis=1)
         bounds[alike] = predictor.summarise(values[rows[alike]], True, quantiles)

@@ -142,13 +142,14 @@ class Comparison(Printed):
         """Weights, sizes, means, standard deviations and correlations of the bayesmix fits, by matched cluster.
 
         Each fit has an `estimate`, which is the posterior mean for a Bayesian fit. Bayesian fits and bootstraps also
-        have `lower` and `upper`.
+        have `lower` and `upper`. Where a fit is not Gaussian, the lines are of medians and scales.
         """
         mixtures = {name: own for name, own in self.clusterings.items() if is_mixture(own.model)}
         if not mixtures:
             raise ValueError("Only bayesmix's own fits have parameters to compare.")
         tables = {name: estimates_of(own.model, self.ci_prob, own.bootstrap) for name, own in mixtures.items()}
-        return self._with_caveats(joined_estimates(tables, self.numbers), mixtures)
+        words = {plain: word for own in mixtures.values() for plain, word in own.model.mixture_.words.items()}
+        return self._with_caveats(joined_estimates(tables, self.numbers).rename(words, level="parameter"), mixtures)
 
     def crosstab(self, first: str | None = None, second: str | None = None) -> pd.DataFrame:
         """How many rows have each pair of labels. By default of the first two fits; "known" names the known groups."""
@@ -235,7 +236,7 @@ class Comparison(Printed):
             sections.append(Section(title, self.predictive, tuple(self.notes)))
         if any(map(is_mixture, self.fits.values())):
             text = parameter_text(self.parameters()).rename(columns=self.shown)
-            title = f"Weights and means, with {level(self.ci_prob)} intervals where a fit has them"
+            title = f"Weights and centres, with {level(self.ci_prob)} intervals where a fit has them"
             sections.append(Section(title, *_first(text, _PARAMETERS_SHOWN, ".parameters()")))
         if others:
             rows = self._marked(self.disagreements())

@@ -31,6 +31,9 @@ def joined_estimates(tables: dict[str, pd.DataFrame], numbers: dict[str, np.ndar
 
 def parameter_text(parameters: pd.DataFrame, kinds: Iterable[str] = ("weight", "mean")) -> pd.DataFrame:
     """Some kinds of parameter with one column of text for each fit, rounded to suit the clusters' spread."""
+    shown = parameters.index.get_level_values("parameter")
+    words = {plain: word for plain, word in (("mean", "median"), ("sd", "scale")) if word in shown}
+    parameters = parameters.rename({word: plain for plain, word in words.items()}, level="parameter")
     estimates = parameters.xs("estimate", axis=1, level=1)
     deviations = estimates.xs("sd", level="parameter").groupby("column").min().min(axis=1)
     parameters = parameters[parameters.index.isin(kinds, level="parameter")]
@@ -40,4 +43,4 @@ def parameter_text(parameters: pd.DataFrame, kinds: Iterable[str] = ("weight", "
     for name in estimates:
         values, lower, upper = parameters[name].reindex(columns=["estimate", "lower", "upper"]).to_numpy().T
         texts[name] = list(map(with_interval, values, lower, upper, places))
-    return pd.DataFrame(texts, parameters.index)
+    return pd.DataFrame(texts, parameters.index).rename(words, level="parameter")

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.dependence import find_dependence
 from bayesmix.data.labels import Header
+from bayesmix.data.powers import read_powers
 from bayesmix.data.rounding import resolution_of
 from bayesmix.data.tables import Table
 from bayesmix.data.transform import Transform
@@ -29,7 +30,8 @@ class Data:
     columns : (d, n) array
         Transformed, with NaN for a missing cell.
     transform : Transform
-        By the columns' means and standard deviations. Unless the model is scale free, all columns share one scale:
+        By any powers, and the columns' means and standard deviations. "The user's units" below are after the powers.
+        Unless the model is scale free, all columns share one scale:
         the root of the mean variance.
     header, index
         The labels of the columns and of the rows.
@@ -80,8 +82,10 @@ class Data:
         return self.too_wide or self.collinear
 
 
-def prepare(table: Table, scale_free: bool, weights: np.ndarray | None = None, n_components: int = 1) -> Data:
-    """Check a table for fitting, then centre and scale it.
+def prepare(
+    table: Table, scale_free: bool, weights: np.ndarray | None = None, n_components: int = 1, powers: Any = None
+) -> Data:
+    """Check a table for fitting, then transform, centre and scale it.
 
     Parameters
     ----------
@@ -92,21 +96,29 @@ def prepare(table: Table, scale_free: bool, weights: np.ndarray | None = None, n
         Checked weights. Every check and summary treats them as repeated rows.
     n_components : int
         Data with fewer distinct rows are refused.
+    powers : optional
+        The user's `transform`, or the `Powers` that were made from it.
     """
     n, d = table.values.shape
     weights = np.zeros(0) if weights is None else weights
     if n == 1:
         raise ValueError("The data have 1 sample (row); a fit needs more. One variable goes in as one column.")
-    columns = np.empty((d, n))
+    powers = read_powers(powers, table, weights)
+    columns, values = np.empty((d, n)), powers.forward(table.values) if powers else table.values
     for first in range(0, n, 4096):  # Transposing in blocks stays within the cache.
-        columns[:, first : first + 4096] = table.values[first : first + 4096].T
+        columns[:, first : first + 4096] = values[first : first + 4096].T
     counted = weights > 0 if len(weights) and not weights.all() else slice(None)
     center, deviations, resolution, typical = np.transpose(
         [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
     )
+    for j in np.flatnonzero(~np.isnan(powers.powers)) if powers else ():
+        # A step's width changes along the column. Ties can form a spike where it is wide, so take one of those.
+        column = table.values[counted, j]
+        slopes = powers.take(j).log_slopes(_thin(column[~np.isnan(column)]))
+        resolution[j] = _describe(column, weights[counted], table.names[j])[2] * np.exp(np.quantile(slopes, 0.9))
     scale = deviations.copy() if scale_free else np.full(d, math.hypot(*deviations) / math.sqrt(d))
-    transform = Transform(center.copy(), scale)
-    transform.forward(columns.T, out=columns.T)
+    transform = Transform(center.copy(), scale, powers)
+    transform.linear.forward(columns.T, out=columns.T)
     remote = _find_outlier(columns, counted, typical / transform.scale, table)
     # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
     kept = counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]
@@ -117,7 +129,8 @@ def prepare(table: Table, scale_free: bool, weights: np.ndarray | None = None, n
             find_dependence, typical=typical, deviations=deviations, resolution=resolution, names=table.names
         )
         # Independence in a sample of the rows proves it for all of them; dependence does not.
-        collinear = (n <= _SAMPLE or find(_thin(table.values[kept].T).T)) and find(table.values[kept])
+        collinear = (n <= _SAMPLE or find(_thin(values[kept].T).T)) and find(values[kept])
+        collinear = collinear and collinear.replace("collinear:", "collinear once transformed:", int(bool(powers)))
     return Data(
         columns=columns,
         transform=transform,

@@ -33,8 +33,8 @@ def criteria(
 
 
 def n_parameters(problem: Problem, cell: Cell) -> int:
-    """A cell's free parameters. Noise adds its weight and its volume."""
-    return cell.structure.n_parameters(cell.k, problem.d) + 2 * problem.noisy
+    """A cell's free parameters. Noise adds its weight and its volume, and each learnt power and the tails add one."""
+    return cell.structure.n_parameters(cell.k, problem.d) + 2 * problem.noisy + problem.n_learnt
 
 
 def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:

@@ -1,7 +1,10 @@
 """`GaussianMixture`: one covariance structure and one count of components, fitted by EM."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,6 +19,7 @@ from bayesmix.data.prepare import Data
 from bayesmix.data.tables import check_no_response, is_dask
 from bayesmix.em.assessment import assess, cell_criteria, n_parameters
 from bayesmix.em.fitted import FittedEstimate
+from bayesmix.em.learning import FIRST_TAIL, learn, log_start
 from bayesmix.em.model import SOUND
 from bayesmix.em.problem import Problem, read_input
 from bayesmix.em.search.cells import Cell, softened
@@ -27,6 +31,16 @@ from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import is_scale_free, resolve
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
+_MOST_ROUNDS = 4
+
+
+class _Solved(NamedTuple):
+    """A fitted cell, the verdict of plain maximum likelihood, and whether a given start has numbered the components."""
+
+    problem: Problem
+    cell: Cell
+    verdict: int
+    numbered: bool
 
 
 class GaussianMixture(FittedEstimate):
@@ -48,6 +62,11 @@ class GaussianMixture(FittedEstimate):
         log-likelihood.
     max_iter : int
         The most passes over the data that a run may make.
+    family : {"gaussian", "t"}
+        Student-t components share one learnt number of degrees of freedom.
+    transform : None, "log", "power", a number, or a dict of these by column
+        "power" learns a Box-Cox power for each column together with the mixture, and a number fixes it. Densities and
+        criteria are those of the user's columns, and centres are then medians.
     noise : bool or float
         Whether to add a uniform component, whose rows are labelled -1. A number sets its volume.
     prior : None, "conjugate", ConjugatePrior or dict
@@ -81,6 +100,8 @@ class GaussianMixture(FittedEstimate):
         The covariances as matrices, whatever the `covariance_type`.
     structure_ : str
         The structure's code.
+    tail_degrees_, powers_
+        The degrees of freedom, and a table of the transformed columns.
     noise_weight_ : float
         What `weights_` lack of one.
     noise_center_, noise_widths_ : (d,) arrays, or empty ones
@@ -103,6 +124,8 @@ class GaussianMixture(FittedEstimate):
         n_init: int = 10,
         tol: float = 1e-10,
         max_iter: int = 1000,
+        family: str = "gaussian",
+        transform: Any = None,
         noise: bool | float = False,
         prior: Any = None,
         reg_covar: float = 0.0,
@@ -122,6 +145,8 @@ class GaussianMixture(FittedEstimate):
         self.n_init = n_init
         self.tol = tol
         self.max_iter = max_iter
+        self.family = family
+        self.transform = transform
         self.noise = noise
         self.prior = prior
         self.reg_covar = reg_covar
@@ -158,17 +183,43 @@ class GaussianMixture(FittedEstimate):
         earlier = self.mixture_ if self.warm_start and self.__sklearn_is_fitted__() else None
         X = X if earlier is None else self.header_.select(X)
         self._forget()
-        k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
         check_choice("init_params", self.init_params, METHODS)
         worker_count(self.n_jobs)
-        rng = generator(self.random_state)
-        data, rows, *_ = checked = read_input(
-            X, is_scale_free(self.covariance_type), sample_weight, self.weight_type, k
-        )
+        form = self._form()
+        solve = partial(self._solve, X, sample_weight, generator(self.random_state), earlier)
+        solved = solve(form.transform, FIRST_TAIL if form.family == "t" else math.inf, also)
+        if solved.problem.n_learnt and solved.cell.sound:
+            solved = self._learn(solve, solved, also)
+        return self._adopt(solved.problem, solved.cell, solved.problem.survey, solved.verdict, solved.numbered)
+
+    def _learn(self, solve: Callable[..., _Solved], first: _Solved, also: Mixture | None) -> _Solved:
+        """Learn the powers and tails, until fresh starts under their new values find nothing better."""
+        starts, logs = [first], log_start(first.problem)
+        if logs is not None:
+            starts.append(solve(logs, first.problem.tail, also))
+            if (collinear := starts[1].problem.data.collinear) and first.problem.full and not self.prior:
+                raise ValueError(collinear)
+        for _ in range(_MOST_ROUNDS):
+            found = (learn(start.problem, start.cell, exact=True) for start in starts if start.cell.sound)
+            learnt = min(found, key=lambda one: one.criteria["bic"])
+            starts = [solved := solve(learnt.mixture.powers, learnt.tail, learnt.mixture)]
+            if not solved.cell.sound or cell_criteria(solved.problem, solved.cell)["bic"] > learnt.bar:
+                break
+        settled = solved.cell.best._replace(converged=solved.cell.best.converged and learnt.converged)
+        return solved._replace(cell=replace(solved.cell, solutions=[settled]))
+
+    def _solve(
+        self, X: Any, sample_weight: Any, rng: np.random.Generator, earlier: Mixture | None, powers: Any, tail: float,
+        also: Mixture | None,
+    ) -> _Solved:  # fmt: skip
+        """The fit under fixed powers and tails."""
+        k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
+        scale_free = is_scale_free(self.covariance_type)
+        data, rows, *_ = checked = read_input(X, scale_free, sample_weight, self.weight_type, k, powers)
         cell = Cell(resolve(self.covariance_type, data.d), k)
         given, labels = self._read_start(X, data, k, earlier)
         options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
-        problem = Problem(checked, k, not cell.structure.diagonal, rng, **options)
+        problem = Problem(checked, k, not cell.structure.diagonal, rng, tail=tail, **options)
         count = n_init if k > 1 and labels is None and given.means is None and self.init_params != "hierarchical" else 1
         problem.check_memory(count + 3, k)
         diagonal = cell.structure.diagonal
@@ -181,8 +232,7 @@ class GaussianMixture(FittedEstimate):
         starts = given.override(softened(problem, starts, k), k, problem.d)
         numbered = labels is not None or any(part is not None for part in given)
         if given.means is not None:
-            cell, verdict = fit_from_parameters(problem, cell, starts[0], self.n_jobs)
-            return self._adopt(problem, cell, problem.survey, verdict, numbered)
+            return _Solved(problem, *fit_from_parameters(problem, cell, starts[0], self.n_jobs), numbered)
         if also is not None:
             starts = np.concatenate([Given.of(also, data).override(starts[:1], k, problem.d), starts])
         on_sample = labels is None and k > 1 and (count > 1 or rows.count > _WORTH_A_SAMPLE)
@@ -196,7 +246,7 @@ class GaussianMixture(FittedEstimate):
             cell, verdict = fit_cell(problem, cell, starts, on_sample, counted, self.n_jobs)
         if count > 1 and not numbered and also is None:
             cell = with_peaks(problem, cell, self.n_jobs)
-        return self._adopt(problem, cell, problem.survey, verdict, numbered)
+        return _Solved(problem, cell, verdict, numbered)
 
     def _read_start(
         self, X: Any, data: Data, k: int, earlier: Mixture | None

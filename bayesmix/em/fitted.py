@@ -18,7 +18,6 @@ from bayesmix.mixture.estimator import MixtureEstimator, read_only
 from bayesmix.mixture.linalg import precision_factors
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture, RowTerms
-from bayesmix.mixture.structures import shaped
 
 
 def _likelihoods(terms: RowTerms) -> np.ndarray:
@@ -53,7 +52,7 @@ class FittedEstimate(MixtureEstimator):
 
     def describe(self) -> str:
         """A few words on how the fit was made."""
-        return f"{self.structure_}{' with noise' * bool(self.mixture_.noise)} by EM"
+        return f"{self._model_words()} by EM"
 
     def was_fitted_to(self, X: Any, sample_weight: Any = None) -> bool:
         """Whether these are the fitted rows and weights, in any order, as far as the likelihood tells."""
@@ -109,13 +108,13 @@ class FittedEstimate(MixtureEstimator):
     @read_only
     def precisions_cholesky_(self) -> np.ndarray:
         """Upper triangular U with precision ``U @ U.T``, in the shape of `covariances_`."""
-        return shaped(precision_factors(self.full_covariances_).mT, self.covariance_type)
+        return self._shaped(precision_factors(self.full_covariances_).mT)
 
     @read_only
     def precisions_(self) -> np.ndarray:
         """The inverse covariances, in the shape of `covariances_`."""
         factors = precision_factors(self.full_covariances_)
-        return shaped(factors.mT @ factors, self.covariance_type)
+        return self._shaped(factors.mT @ factors)
 
     @property
     def lower_bound_(self) -> float:
@@ -125,7 +124,7 @@ class FittedEstimate(MixtureEstimator):
     def summary(self) -> Summary:
         """The model, its criteria and its convergence, above each component's weight, size, means and deviations."""
         check_is_fitted(self)
-        k, names = self.n_clusters_, self.header_.names
+        k, names, words = self.n_clusters_, self.header_.names, self.mixture_.words
         noise = " and noise" if self.mixture_.noise else ""
         lines = [
             f"Gaussian mixture by EM: {self.structure_} with {k} component{'s' * (k > 1)}{noise}, "
@@ -135,10 +134,11 @@ class FittedEstimate(MixtureEstimator):
             f"{'Converged' if self.converged_ else 'NOT converged'} after {self.n_iter_} passes; "
             f"{self.n_best_starts_} of {self.n_starts_} starts reached this optimum",
             *([READINGS[self.weight_type_]] if self.weight_type_ else []),
+            *self.form_lines(),
             *self.notes_,
         ]
         deviations = np.sqrt(np.diagonal(self.full_covariances_, axis1=1, axis2=2))
-        labels = ["weight", "size", *(f"{what} {name}" for what in ("mean", "sd") for name in names)]
+        labels = ["weight", "size", *(f"{words.get(what, what)} {name}" for what in ("mean", "sd") for name in names)]
         values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, self.means_, deviations])
         table = pd.DataFrame(values.T, labels, pd.RangeIndex(k, name="component"))
         if noise:

@@ -187,17 +187,17 @@ def propose(runs: Runs, run: int, model: Model) -> Factored:
 @compiled
 def write_moments(statistics: Statistics, means: np.ndarray, n: float, moments: np.ndarray) -> None:
     """Write to the packed `moments` those of rows of total weight `n`, from their statistics about `means`."""
-    _, _, counts, sums, scatters = statistics
+    _, _, counts, masses, sums, scatters, _ = statistics
     components, d, width = scatters.shape
     for k in range(len(counts)):
         moments[k, 0] = counts[k] / n
     for k in range(components):
-        share = 1 / counts[k]
+        share, reach = 1 / counts[k], 1 / masses[k]
         for i in range(d):
-            shift = sums[k, i] * share
+            shift = sums[k, i] * reach
             moments[k, 1 + i] = means[k, i] + shift
             for j in range(width):
-                other = shift if width == 1 else sums[k, j] * share
+                other = sums[k, i if width == 1 else j] * share
                 moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
 
 
@@ -209,7 +209,7 @@ def update(runs: Runs, run: int, model: Model, tolerance: float, proposed: Facto
     row. One EM step's gain would say little where components overlap, since thousands of such steps can follow.
     """
     flat, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
-    log_likelihood, classification, counts, _, _ = statistics
+    log_likelihood, classification, counts = statistics.log_likelihood, statistics.classification, statistics.counts
     (components, d), n = proposed.means.shape, model.n
     objective, noise = log_likelihood + numbers[LOG_PRIOR], components % len(counts) * runs.shape[1]
     numbers[PASSES] += 1

@@ -29,6 +29,7 @@ class Model(NamedTuple):
     volume: int
     shape: int
     orientation: int
+    tail: float  # The degrees of freedom of Student-t components, or infinity
     n: float  # The rows' total weight
     row: float  # The weight that counts as one row
     min_rows: float  # A smaller component is near-empty, unless it is remote.
@@ -85,7 +86,7 @@ def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.nd
     width = (moments.shape[1] - 1 - d) // d
     counts, means, scatters = np.zeros(components), np.zeros((components, d)), np.zeros((components, d, width))
     log_weights, factors, log_prior = np.zeros(len(moments)), np.zeros((components, d, width)), 0.0
-    factored = Factored(log_weights, means, factors, model.orientation == IDENTITY, model.rounding)
+    factored = Factored(log_weights, means, factors, model.orientation == IDENTITY, model.rounding, model.tail)
     has_prior, total = len(model.prior_mean) > 0, 0.0
     for k in range(len(moments)):
         total += moments[k, 0]

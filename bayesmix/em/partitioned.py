@@ -108,7 +108,7 @@ def _transformed(part: Any, sample_weight: Any, transform: Transform) -> Chunk:
     return Chunk.of(transform.columns(table.values), weights)
 
 
-def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: int) -> tuple[Data, Rows]:
+def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: int, powers: Any) -> tuple[Data, Rows]:
     """The checked description of a Dask collection, made from a sample, and its rows."""
     parts = partitions(X, sample_weight)
     size = -(-_SURVEYED // len(parts))
@@ -120,7 +120,8 @@ def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: 
     numbered = [(number, survey[0]) for number, survey in enumerate(surveys) if survey and survey[2]]
     labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
     table = tables[0]._replace(values=np.vstack([t.values for t in tables]), labels=labels[0].append(labels[1:]))
-    data = prepare(table, scale_free, None if sample_weight is None else np.concatenate(weights), n_components)
+    counted = None if sample_weight is None else np.concatenate(weights)
+    data = prepare(table, scale_free, counted, n_components, powers)
     scaled = [dask.delayed(partial(_transformed, transform=data.transform))(*part) for part, _ in filled]
     return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing))
 

@@ -1,5 +1,6 @@
 """One data set with the user's options, from which the model of any structure and count is built."""
 
+import math
 import operator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,9 +16,11 @@ from bayesmix.data.weights import Weighting, read_weighting, weight_notes
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
 from bayesmix.em.model import ROUNDING_VARIANCE, Model, convert, unpack
+from bayesmix.em.noise import moments_of, noise_box
 from bayesmix.em.prior import Terms, read_prior
 from bayesmix.em.rows import Offsets, Rows
 from bayesmix.em.starts.sample import Starts
+from bayesmix.mixture.forms import read_noise
 from bayesmix.mixture.records import Factored, Mixture, Noise, Statistics, noise_offsets
 from bayesmix.mixture.structures import Structure
 
@@ -49,18 +52,18 @@ class Input(NamedTuple):
     notes: list[str]
 
 
-def read_input(X: Any, scale_free: bool, sample_weight: Any, weight_type: str, n_components: int) -> Input:
-    """Check data in memory or in Dask, with their weights."""
+def read_input(X: Any, scale_free: bool, sample_weight: Any, weight_type: str, n_components: int, powers: Any) -> Input:
+    """Check data in memory or in Dask, with their weights. The other arguments are those of `prepare`."""
     if is_dask(X):
         from bayesmix.em.partitioned import read_partitions
 
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, rows = read_partitions(X, scale_free, weighting.counts, n_components)
+        data, rows = read_partitions(X, scale_free, weighting.counts, n_components, powers)
         values = data.columns.T
     else:
         table = read_table(X := as_pandas(X))
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, values = prepare(table, scale_free, weighting.counts, n_components), table.values
+        data, values = prepare(table, scale_free, weighting.counts, n_components, powers), table.values
         rows = Rows.from_data(data)
     notes = weight_notes(values, data.weights, weighting.reading, weight_type)
     return Input(data, rows, weighting._replace(counts=None), notes)
@@ -77,6 +80,8 @@ class Problem:
         Whether any structure to be fitted has full covariances.
     noise, prior, tol, max_iter, reg_covar
         As for `GaussianMixture`.
+    tail : float
+        The degrees of freedom of Student-t components. Like the data's powers, they are fixed in a problem.
     """
 
     def __init__(
@@ -91,14 +96,15 @@ class Problem:
         tol: float,
         max_iter: int,
         reg_covar: float = 0.0,
+        tail: float = math.inf,
     ) -> None:
         self.data, self.rows, self.weighting, self.notes = data, rows, weighting, _ = given
         self.d, scale = (d := data.d), data.transform.scale
         self.tol, self.max_iter = check_number("tol", tol, closed=True), check_integer("max_iter", max_iter)
         self.prior = read_prior(prior, data.header)
-        self.ridge = check_number("reg_covar", reg_covar, closed=True) / scale**2
-        if not isinstance(noise, bool | np.bool_):
-            noise = check_number("noise (True, False or the noise component's volume)", noise)
+        self.ridge = check_number("reg_covar", reg_covar, closed=True) / data.transform.stretch() ** 2
+        self.noise, self.tail, powers = read_noise(noise), tail, data.transform.powers
+        self.n_learnt = (tail < math.inf) + (int(powers.learnt.sum()) if powers else 0)
         self.full, self.n, self.count = full, rows.n, rows.count
         self.row = min(rows.n / rows.count, 1.0) * weighting.design_effect  # The weight that is one row of evidence
         self._heaviest = np.sort(data.weights)[::-1][: d + 2].cumsum() if weighting.reading == "sampling" else _NONE
@@ -106,9 +112,9 @@ class Problem:
         self.steps, self.floors = (data.resolution / scale) ** 2, (1e-7 * self.typical) ** 2
         size = max(min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + 1), 50_000))
         self.sample = rows.sample(size, self.variances, rng)
-        if self.prior or noise:
-            self.mean, self.covariance = self._moments(full or noise is True)
-        self.noise_center, self.noise_widths = self._noise_box(noise) if noise else (_NONE, _NONE)
+        if self.prior:
+            self.mean, self.covariance = moments_of(rows, data, full)
+        self.noise_center, self.noise_widths = noise_box(rows, data, self.noise)
         if rows.missing and self.ridge.any():  # A missing cell's expected square already holds the ridge.
             self.ridge *= rows.reduce(_observed, operator.add) / rows.n
         self._log_jacobian = rows.reduce(data.transform.total_log_jacobian, operator.add)
@@ -152,11 +158,13 @@ class Problem:
         """The record of a packed mixture, in scaled units."""
         weights, means, covariances = (array[None] for array in unpack(convert(packed, self.d, False), k, self.d))
         noise = Noise(weights[:, k], self.noise_center, self.noise_widths) if self.noisy else None
-        return Mixture(weights[:, :k], means, (covariances + covariances.mT) / 2, self.n * weights[:, :k], noise)
+        covariances, tails = (covariances + covariances.mT) / 2, np.array([self.tail]) if self.tail < math.inf else None
+        return Mixture(weights[:, :k], means, covariances, self.n * weights[:, :k], noise, tails)
 
     def statistics(self, packed: np.ndarray, k: int, rows: Rows | None = None) -> Statistics:
         """The statistics of these rows, or of all, under a packed mixture."""
-        return (rows or self.rows).statistics([(Factored.of(*unpack(packed, k, self.d)), self.offsets(k))])[0]
+        mixture = Factored.of(*unpack(packed, k, self.d), self.tail)
+        return (rows or self.rows).statistics([(mixture, self.offsets(k))])[0]
 
     def log_likelihood(self, scaled: float) -> float:
         """A log-likelihood of the scaled rows, in the user's units."""
@@ -205,6 +213,7 @@ class Problem:
             volume=CHOICES[structure.volume],
             shape=CHOICES[structure.shape],
             orientation=CHOICES[structure.orientation],
+            tail=self.tail,
             n=rows.n,
             row=row,
             min_rows=self.min_rows(structure, k),
@@ -219,46 +228,7 @@ class Problem:
             prior_scatter=prior.scatter,
         )
 
-    def _moments(self, full: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' mean and covariance. Missing cells count as independent of the observed ones."""
-        covariances = np.diag(self.variances) if full else self.variances[:, None]
-        standard = Factored.of(np.ones(1), np.zeros((1, self.d)), covariances[None])
-        _, _, (n,), (sums,), (scatter,) = self.rows.statistics([(standard, partial(noise_offsets, _NONE, 1))])[0]
-        mean = sums / n
-        covariance = scatter - n * np.outer(mean, mean) if full else np.diag(scatter[:, 0] - n * mean**2)
-        covariance /= n - 1 if n > 2 else n
-        return mean, np.diag(np.diag(covariance)) if self.data.singular else covariance
-
-    def _noise_box(self, noise: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and sides (d,) of a box with the data's proportions and the noise component's volume.
-
-        By default that is the smaller of the boxes around the data along the columns and along the principal axes.
-        """
-        scale = self.data.transform.scale
-        bounds = self.rows.reduce(partial(_extent, np.eye(self.d)), _widen)
-        sides = np.log(np.ptp(bounds, axis=0))
-        log_volume = sides.sum()
-        if not isinstance(noise, bool | np.bool_):
-            log_volume = np.log(noise) - np.log(scale).sum()
-        elif not (self.rows.missing or self.data.singular):
-            relative = scale / scale.max()
-            axes = relative[:, None] * np.linalg.eigh(self.covariance * np.outer(relative, relative))[1]
-            extent = np.ptp(self.rows.reduce(partial(_extent, axes), _widen), axis=0)
-            log_volume = min(log_volume, np.log(extent / relative).sum())
-        return bounds.mean(axis=0), np.exp(sides + (log_volume - sides.sum()) / self.d)
-
 
 def _observed(part: Chunk) -> np.ndarray:
     columns, weights = part.arrays()
     return ~np.isnan(columns) @ weights
-
-
-def _extent(axes: np.ndarray, part: Chunk) -> np.ndarray:
-    """The least and greatest coordinates (2, d) along the axes, which must be the columns' if cells are missing."""
-    columns = part.arrays()[0]
-    scores = columns if part.missing else axes.T @ columns
-    return np.array([np.fmin.reduce(scores, axis=1, initial=np.nan), np.fmax.reduce(scores, axis=1, initial=np.nan)])
-
-
-def _widen(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.array([np.fmin(first[0], second[0]), np.fmax(first[1], second[1])])

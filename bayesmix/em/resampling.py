@@ -16,6 +16,7 @@ from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
+from bayesmix.data.powers import by_position
 from bayesmix.data.tables import as_frame, as_pandas, read_table
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
@@ -68,7 +69,8 @@ class Bootstrap:
         names, clusters = self.fit.header_.names, range(self.fit.n_clusters_)
         first, second = np.triu_indices(len(names), 1)
         pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
-        kinds = {"weight": [""], "mean": names, "variance": names, "covariance": pairs}
+        centre = self.fit.mixture_.words.get("mean", "mean")
+        kinds = {"weight": [""], centre: names, "variance": names, "covariance": pairs}
         keys = [(kind, k, column) for kind, columns in kinds.items() for k in clusters for column in columns]
 
         def flat(fit: GaussianMixture) -> np.ndarray:
@@ -214,8 +216,14 @@ def bootstrap(
             )
         )
     weights = np.ones(len(values)) if weights is None else weights
-    settings = {"n_init": check_integer("n_init", n_init), "n_jobs": 1, "verbose": 0, "warm_start": False}
+    settings: dict[str, Any] = {
+        "n_init": check_integer("n_init", n_init),
+        "n_jobs": 1,
+        "verbose": 0,
+        "warm_start": False,
+    }
     prior = read_prior(fit.prior, fit.header_)  # The replicates' rows have no labels to match it by.
+    settings["transform"] = by_position(fit.form_.transform, fit.header_)
     template = clone(fit).set_params(random_state=None, prior=prior, weight_type="frequency", **settings, **_NO_START)
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
@@ -287,8 +295,9 @@ def bootstrap_lrt(
         raise ValueError("sample_weight must hold whole frequencies here, since data of the same size are simulated.")
     absent = np.isnan(table.values).repeat(weights.astype(int) if reading else 1, axis=0)
     options["prior"] = read_prior(options.get("prior"), table.header)
+    options["transform"] = by_position(options.get("transform"), table.header)
     templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
-    null = clone(templates[0]).set_params(random_state=rng)._fit(X, weights)
+    null = clone(templates[0]).set_params(random_state=rng)._fit(table.values if options["transform"] else X, weights)
     if not null.converged_:
         raise ValueError(" ".join(null.notes_))
     records, reason = [], f"max_components is {max_components}"

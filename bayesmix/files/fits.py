@@ -14,6 +14,7 @@ import xarray as xr
 from bayesmix import __version__
 from bayesmix.core.arguments import json_value
 from bayesmix.data.labels import Header, Naming
+from bayesmix.data.powers import Powers
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files import labels
 from bayesmix.files.writing import PathLike, atomic_path
@@ -25,7 +26,7 @@ from bayesmix.mixture.simulation import simulate
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -88,6 +89,8 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
         header = json.loads(tree.attrs.pop(_HEADER))
         if header["format"] == 1:
             _upgrade_format_1(tree)
+        if header["format"] <= 2:
+            _upgrade_format_2(tree)
         if header["estimator"] == _ESTIMATORS["em"]:
             return _em_fit(tree)
         from bayesmix.bayes.estimator import BayesianGaussianMixture
@@ -141,10 +144,15 @@ def _with_own_labels(group: xr.Dataset) -> xr.Dataset:
 
 
 def _em_tree(fit: GaussianMixture) -> xr.DataTree:
-    arrays = {name: (dims, getattr(fit, f"{name}_")) for name, dims in _EM_ARRAYS.items()}
+    (weights,), (means,), (covariances,), _, noise, tails, powers = fit.mixture_
+    box = (noise.center, noise.widths) if noise else (np.zeros(0),) * 2
+    values = weights, means, covariances, *box, fit.outlier_cuts_
+    arrays = {name: (dims, value) for (name, dims), value in zip(_EM_ARRAYS.items(), values, strict=True)}
+    results = {name: getattr(fit, f"{name}_") for name in _EM_RESULTS}
+    results |= {"tail_degrees": None if tails is None else tails[0], "powers": powers and powers.to_dict()}
     attrs = {
         "options": json.dumps(fit.get_params(deep=False), default=json_value),
-        "results": json.dumps({name: getattr(fit, f"{name}_") for name in _EM_RESULTS}, default=json_value),
+        "results": json.dumps(results, default=json_value),
         "named": int(fit.header_.naming),
     }
     group = xr.Dataset(arrays, {"column": fit.header_.names, "share": SHARES})
@@ -152,6 +160,7 @@ def _em_tree(fit: GaussianMixture) -> xr.DataTree:
 
 
 def _em_mixture(tree: xr.DataTree) -> Mixture:
+    """The Gaussian part of an EM fit, with any noise."""
     group, results = tree["em"], json.loads(tree.attrs["results"])
     weights, means, covariances, center, widths = (group[name].to_numpy() for name in list(_EM_ARRAYS)[:5])
     noise = Noise(np.array([results["noise_weight"]]), center, widths) if len(widths) else None
@@ -164,7 +173,9 @@ def _em_fit(tree: xr.DataTree) -> GaussianMixture:
     for name in set(_EM_RESULTS) - {"noise_weight"}:
         setattr(fit, f"{name}_", results[name])
     header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
-    return fit.restore(header, _em_mixture(tree), group["outlier_cuts"].to_numpy())
+    tail, powers = results["tail_degrees"], results["powers"]
+    mixture = _em_mixture(tree)._replace(tails=tail and np.array([tail]), powers=powers and Powers.from_dict(powers))
+    return fit.restore(header, mixture, group["outlier_cuts"].to_numpy())
 
 
 def _upgrade_format_1(tree: xr.DataTree) -> None:
@@ -178,3 +189,11 @@ def _upgrade_format_1(tree: xr.DataTree) -> None:
         tree.attrs["priors"] = json.dumps(json.loads(tree.attrs["priors"]) | {"dithered": False})
     if "variational" in tree:
         tree["variational"]["pareto_draws"] = 1000 if tree["observed_data"].sizes["row"] <= 20_000 else 100
+
+
+def _upgrade_format_2(tree: xr.DataTree) -> None:
+    """Add, in place, what format 3 holds beyond format 2: that the clusters are plain Gaussians."""
+    name, added = "results", dict[str, Any](tail_degrees=None, powers=None)
+    if "em" not in tree:
+        name, added = "priors", added | {"noise_odds": None, "noise_box": [[], []]}
+    tree.attrs[name] = json.dumps(json.loads(tree.attrs[name]) | added)

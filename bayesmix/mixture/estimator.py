@@ -16,6 +16,7 @@ from bayesmix.core.notices import warn
 from bayesmix.data.labels import Header, Naming
 from bayesmix.data.tables import as_pandas, read_table
 from bayesmix.data.weights import read_weights
+from bayesmix.mixture.forms import Form
 from bayesmix.mixture.outliers import SHARES, atypical_above, exceeded, surprise
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
@@ -62,12 +63,35 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def transform(self) -> Any:
+        """The argument. scikit-learn takes whatever has this attribute for a transformer, so None is not shown."""
+        if (value := vars(self)["transform"]) is None:
+            raise AttributeError("This estimator has transform=None. get_params()['transform'] gives it in every case.")
+        return value
+
+    @transform.setter
+    def transform(self, value: Any) -> None:
+        self.__dict__["transform"] = value
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The estimator's arguments."""
+        return {name: vars(self)[name] for name in self._get_param_names()}
+
+    def _form(self) -> Form:
+        return Form.of(*(vars(self)[name] for name in Form._fields))
+
+    @read_only
+    def form_(self) -> Form:
+        """The `family`, `transform` and `noise` of the fit."""
+        return self._form()
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mixture")
 
     def _forget(self) -> None:
         """Drop any earlier fit, so that a fit that fails or is interrupted leaves the estimator unfitted."""
-        private = ("_mixture", "_estimate", "_derived")
+        private = ("_mixture", "_estimate", "_local", "_derived")
         for name in [name for name in vars(self) if name in private or (name.endswith("_") and name[0] != "_")]:
             delattr(self, name)
 
@@ -76,7 +100,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         self.header_, self.n_features_in_ = header, len(header.names)
         if header.naming is Naming.NAMES:
             self.feature_names_in_ = np.array(header.names, dtype=object)
-        self._estimate, self._mixture = estimate, mixture
+        self._estimate, self._local, self._mixture = estimate, estimate.local(), mixture
 
     @read_only
     def mixture_(self) -> Mixture:
@@ -90,18 +114,37 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     @read_only
     def means_(self) -> np.ndarray:
-        """The components' means, (K, d)."""
-        return self._estimate.means[0]
+        """The components' means, or under a `transform` their medians, (K, d)."""
+        return self._local.means[0]
 
     @read_only
     def full_covariances_(self) -> np.ndarray:
-        """The components' covariances, (K, d, d)."""
-        return self._estimate.covariances[0]
+        """The components' covariances, (K, d, d). For Student's t they are scale matrices; see also `Mixture.local`."""
+        return self._local.covariances[0]
 
     @read_only
     def covariances_(self) -> np.ndarray:
         """The same, in scikit-learn's shape if `covariance_type` is one of its names."""
-        return shaped(self.full_covariances_, self.covariance_type)
+        return self._shaped(self.full_covariances_)
+
+    def _shaped(self, matrices: np.ndarray) -> np.ndarray:
+        """Powers stretch each cluster and column differently, so that no matrix is then shared or spherical."""
+        kept = not self._mixture.powers or self.covariance_type == "diag"
+        return shaped(matrices, self.covariance_type) if kept else matrices
+
+    @read_only
+    def tail_degrees_(self) -> float:
+        """The degrees of freedom of Student-t components; infinite for Gaussian ones."""
+        return np.inf if self._mixture.tails is None else float(np.median(self._mixture.tails))
+
+    @read_only
+    def powers_(self) -> pd.DataFrame:
+        """The `power` and `shift` of each column that is transformed. A log has power 0."""
+        powers, names = self._mixture.powers, pd.Index(self.header_.names, name="column")
+        table = (
+            {"power": powers.powers, "shift": powers.shifts} if powers else dict.fromkeys(["power", "shift"], np.nan)
+        )
+        return pd.DataFrame(table, names).dropna()
 
     @read_only
     def noise_weight_(self) -> float:
@@ -111,12 +154,12 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     @read_only
     def noise_center_(self) -> np.ndarray:
         """The centre of the noise component's box, (d,); empty without one."""
-        return self._estimate.noise.center if self._estimate.noise else np.zeros(0)
+        return self._local.noise.center if self._local.noise else np.zeros(0)
 
     @read_only
     def noise_widths_(self) -> np.ndarray:
         """The sides of that box."""
-        return self._estimate.noise.widths if self._estimate.noise else np.zeros(0)
+        return self._local.noise.widths if self._local.noise else np.zeros(0)
 
     def clusters(self, n_clusters: int | None = None) -> Mixture:
         """The draws in which a component's number means one cluster, without the surplus components."""
@@ -135,6 +178,27 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def describe(self) -> str:
         """A few words on how the fit was made."""
         raise NotImplementedError
+
+    def _model_words(self) -> str:
+        """The structure's code, and how the clusters depart from Gaussians."""
+        *_, noise, tails, powers = self.mixture_
+        return self.structure_ + " t" * (tails is not None) + " on powers" * bool(powers) + " with noise" * bool(noise)
+
+    def form_lines(self) -> list[str]:
+        """A sentence on each way in which the clusters depart from Gaussians."""
+        lines = []
+        if len(table := self.powers_):
+            shifts = [f" after adding {shift:.3g}" * bool(shift) for shift in table["shift"]]
+            parts = [
+                f"{name} {power:.2f}{shift}"
+                for (name, power), shift in zip(table["power"].items(), shifts, strict=True)
+            ]
+            lines.append(
+                f"Centres are medians, since the columns have Box-Cox powers (0 is a log): {', '.join(parts)}."
+            )
+        if self.tail_degrees_ < np.inf:
+            lines.append(f"The clusters are Student's t, with {self.tail_degrees_:.1f} degrees of freedom.")
+        return lines + [f"Noise (cluster -1) has weight {self.noise_weight_:.3f}."] * bool(self.mixture_.noise)
 
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order, and they were not weighted."""
@@ -156,9 +220,9 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         """A function of the rows of `X`. If they are `checked`, atypical ones give a warning."""
-        return function((self._checked_rows if checked else self.read_rows)(X)[0])
+        return function((self.checked_rows if checked else self.read_rows)(X)[0])
 
-    def _checked_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+    def checked_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
         """As `read_rows`, for rows that are to get a cluster: even the farthest gets one, often with certainty."""
         values, labels = self.read_rows(X)
         if X is not None and (far := self._atypical(values)).any():

@@ -1,4 +1,4 @@
-"""The one pass over the rows: a Gaussian mixture's log-likelihood and sufficient statistics.
+"""The one pass over the rows: a mixture's log-likelihood and sufficient statistics.
 
 The statistics are EM's E-step (Dempster, Laird and Rubin 1977) and give the log-likelihood's exact gradient. They add
 across rows, so threads and partitions each take a share. All functions here are single-threaded and can be called from
@@ -33,6 +33,7 @@ from bayesmix.jit.simd import (
 from bayesmix.mixture.linalg import precisions_of
 from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, group_patterns
 from bayesmix.mixture.records import Factored, RowTerms, Statistics
+from bayesmix.mixture.tails import thicken, weigh_scales, write_cell_terms
 
 BLOCK = 256  # Rows worked on together, few enough to stay in the processor's nearest caches.
 _STRIDE = BLOCK + 8  # Not a power of two, so that the lines of a block do not compete for the same cache sets.
@@ -170,16 +171,19 @@ def rounding_penalty(factor: np.ndarray, diagonal: bool, rounding: np.ndarray) -
 def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTerms, moments: bool) -> Statistics:
     """The statistics of a chunk of rows, and in `out` each row's own terms. Without `moments`, no counts or sums."""
     columns, row_weights, missing, start, stop = chunk
-    log_weights, means, factors, diagonal, rounding = mixture
+    log_weights, means, factors, diagonal, rounding, tail = mixture
     gaussians, d, width = factors.shape
     components, height = len(log_weights), (d + 3) // 4 * 4
     block = _workspace(height * (gaussians + 1 if missing else 1))
     scores, weighted = _workspace(components + 2), _workspace(d)
     counts, sums, scatters = np.zeros(components), np.zeros((gaussians, d)), np.zeros((gaussians, d, width))
     products = np.zeros((gaussians * d, 1 if diagonal else height))
-    constants, centres = np.zeros(gaussians), np.zeros((gaussians, d))
+    constants, centres, masses = np.zeros(gaussians), np.zeros((gaussians, d)), np.zeros(gaussians)
+    heavy, penalties = tail < math.inf, np.zeros(gaussians)
+    scaled = _workspace(2 * gaussians + 3) if heavy else scores  # The responsibilities times the rows' scales
     for k in range(gaussians):
-        constants[k] = log_weights[k] - rounding_penalty(factors[k], diagonal, rounding) - d * HALF_LOG_2PI
+        penalties[k] = rounding_penalty(factors[k], diagonal, rounding)
+        constants[k] = log_weights[k] - (0.0 if heavy else penalties[k]) - d * HALF_LOG_2PI
         for i in range(d):
             pivot = factors[k, i, min(i, width - 1)]
             constants[k] += math.log(pivot)
@@ -187,8 +191,8 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             for j in range(0 if diagonal else i):
                 centres[k, i] -= factors[k, i, j] * means[k, j]
     precisions = precisions_of(factors) if missing and not diagonal else factors
-    corrections = _workspace(gaussians) if missing else scores
-    classification = excess = 0.0
+    corrections = _workspace(2 * gaussians) if missing else scores
+    classification = excess = tail_slope = 0.0
 
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
@@ -203,10 +207,13 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 store(block, j, row, splat(0.0))
         groups = group_patterns(block, d, padded if missing else 0)
         incomplete = groups[2] > 0
+        if heavy and (missing or first == start):
+            write_cell_terms(block, d, padded, missing, tail, scaled)
         if incomplete:
             for k in range(gaussians):
                 for row in range(0, padded, WIDTH):
                     store(corrections, k, row, splat(0.0))
+                    store(corrections, gaussians + k, row, splat(0.0))
                     for j in range(height):
                         store(block, (k + 1) * height + j, row, load(block, j, row))
             fill_block(block, height, groups, mixture, precisions, corrections)
@@ -217,7 +224,11 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                     store(scores, k, row, splat(log_weights[k]))
                 continue
             top = (k + 1) * height if incomplete else 0
-            _score(block, top, padded, k, constants[k], centres, factors, diagonal, scores)
+            _score(block, top, padded, k, -penalties[k] if heavy else constants[k], centres, factors, diagonal, scores)
+            for row in range(0, padded if incomplete and len(rounding) else 0, WIDTH):
+                store(scores, k, row, load(scores, k, row) + load(corrections, gaussians + k, row))
+            if heavy:
+                thicken(scores, k, padded, constants[k], tail, scaled)
             for row in range(0, padded if incomplete else 0, WIDTH):
                 store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
         for k in range(len(offsets)):
@@ -251,10 +262,13 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             count = total(lanes)
             counts[k] += count
             if k < gaussians and count != 0:
+                mass, slope = weigh_scales(scores, k, padded, scaled) if heavy else (count, 0.0)
+                masses[k] += mass
+                tail_slope += slope
                 top = (k + 1) * height if incomplete else 0
-                _add_moments(block, top, padded, k, means, diagonal, scores, weighted, sums, products)
+                _add_moments(block, top, padded, k, means, diagonal, scaled, weighted, sums, products)
         if incomplete:
-            add_conditional_covariances(block, groups, mixture, precisions, scores, scatters)
+            add_conditional_covariances(block, groups, mixture, precisions, scores, scaled, scatters)
 
     for k in range(gaussians):
         for i in range(d if counts[k] != 0 else 0):
@@ -264,8 +278,8 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 scatters[k, i, j] += products[k * d + i, j] - sums[k, i] * means[k, j]
                 scatters[k, j, i] = scatters[k, i, j]
             if len(rounding):
-                scatters[k, i, min(i, width - 1)] += counts[k] * rounding[i]
-    return Statistics(classification + excess, classification, counts, sums, scatters)
+                scatters[k, i, min(i, width - 1)] += masses[k] * rounding[i]
+    return Statistics(classification + excess, classification, counts, masses, sums, scatters, tail_slope)
 
 
 @compiled

@@ -104,8 +104,9 @@ def fill_block(
     precisions: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Fill the missing cells of each component's copy of the block, and add each row's correction to `scores`.
+    """Fill the missing cells of each component's copy of the block, and add each row's corrections to `scores`.
 
+    Line k of those takes the correction of component k's constant, and line G + k that of its rounding penalty.
     Component k's copy starts at line ``(k + 1) * height`` of `block`. Diagonal `precisions` are the factors.
     """
     heads, following, patterns = groups
@@ -123,16 +124,16 @@ def fill_block(
                     correction += HALF_LOG_2PI - math.log(precisions[k, cells[a], min(cells[a], last)])
             else:
                 correction = _invert_part(precisions, k, cells, count, inverse)
-            coupled = 0 if diagonal else count
+            coupled, relief = 0 if diagonal else count, 0.0
             for b in range(len(rounding)):
                 j = cells[b]
                 if b < count:
                     own = precisions[k, j, min(j, last)]
-                    correction += rounding[j] * (own * own if diagonal else own) / 2
+                    relief += rounding[j] * (own * own if diagonal else own) / 2
                 elif coupled and rounding[j] > 0:
                     _slopes(precisions[k], cells, count, inverse, j, pull)
                     for a in range(count):
-                        correction -= rounding[j] * pull[a] * precisions[k, cells[a], j] / 2
+                        relief -= rounding[j] * pull[a] * precisions[k, cells[a], j] / 2
             row = heads[pattern]
             while row >= 0:
                 for a in range(coupled):
@@ -147,6 +148,7 @@ def fill_block(
                         value -= inverse[a, b] * pull[b]
                     block[(k + 1) * height + cells[a], row] = value
                 scores[k, row] += correction
+                scores[components + k, row] += relief
                 row = following[row]
 
 
@@ -157,9 +159,13 @@ def add_conditional_covariances(
     mixture: Factored,
     precisions: np.ndarray,
     responsibilities: np.ndarray,
+    scaled: np.ndarray,
     scatters: np.ndarray,
 ) -> None:
-    """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out."""
+    """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out.
+
+    The responsibilities times the rows' scales are in `scaled`. A row's scale cancels in its conditional covariance.
+    """
     heads, following, patterns = groups
     components, d, width = scatters.shape
     cells, slopes, diagonal, rounding = np.empty(d, np.int64), np.zeros(d), mixture.diagonal, mixture.rounding
@@ -167,9 +173,10 @@ def add_conditional_covariances(
     for pattern in range(patterns):
         count = _split_cells(block, heads[pattern], cells)
         for k in range(components):
-            weight, row = 0.0, heads[pattern]
+            weight, mass, row = 0.0, 0.0, heads[pattern]
             while row >= 0:
                 weight += responsibilities[k, row]
+                mass += scaled[k, row]
                 row = following[row]
             if weight == 0:
                 continue
@@ -186,13 +193,13 @@ def add_conditional_covariances(
             for place in range(len(rounding)):
                 j = cells[place]
                 if place < count:
-                    scatters[k, j, min(j, width - 1)] -= weight * rounding[j]
+                    scatters[k, j, min(j, width - 1)] -= mass * rounding[j]
                 elif not diagonal and rounding[j] > 0:
                     _slopes(precisions[k], cells, count, inverse, j, slopes)
                     for a in range(count):
-                        scatters[k, max(cells[a], j), min(cells[a], j)] += weight * rounding[j] * slopes[a]
+                        scatters[k, max(cells[a], j), min(cells[a], j)] += mass * rounding[j] * slopes[a]
                         for b in range(count):
-                            scatters[k, cells[a], cells[b]] += weight * rounding[j] * slopes[a] * slopes[b]
+                            scatters[k, cells[a], cells[b]] += mass * rounding[j] * slopes[a] * slopes[b]
 
 
 def conditionals(precisions: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

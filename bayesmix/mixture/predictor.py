@@ -5,7 +5,7 @@ Everything works through blocks of rows, so memory never holds draws x rows x co
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,20 @@ _LARGEST = 1e100  # In standard deviations. Farther cells are drawn in, so that 
 def _evaluate(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) -> None:
     """The kernel's terms for each draw. The arrays of `draws` and `out` lead with an axis of draws."""
     for s in range(len(draws.log_weights)):
-        mixture = Factored(draws.log_weights[s], draws.means[s], draws.factors[s], draws.diagonal, draws.rounding)
+        log_weights, means, factors, diagonal, rounding, degrees = draws
+        mixture = Factored(log_weights[s], means[s], factors[s], diagonal, rounding, degrees[s])
         kernel_pass(rows, mixture, offsets, RowTerms(out.log_densities[s], out.responsibilities[s]), False)
+
+
+class _Conditional(NamedTuple):
+    """The m missing cells of some rows, as a mixture given their other cells."""
+
+    rows: np.ndarray
+    gaps: np.ndarray  # (d,) Which cells they lack.
+    shares: np.ndarray  # (draws, components, rows)
+    centres: np.ndarray  # (draws, components, rows, m)
+    deviations: np.ndarray  # (draws, Gaussian components, m)
+    offsets: np.ndarray  # (draws, Gaussian components, rows, d) The filled rows less the means, in the kernel's units.
 
 
 class Predictor:
@@ -43,12 +55,14 @@ class Predictor:
         _, means, covariances, _ = mixture.arrays
         # Rows are measured from the heaviest component, so that large offsets and odd units cost no digits.
         heaviest, variances = mixture.weights[0].argmax(), np.diagonal(covariances, axis1=2, axis2=3)
-        self._transform = transform = Transform(means[0, heaviest], np.sqrt(variances[0, heaviest]))
+        transform = Transform(means[0, heaviest], np.sqrt(variances[0, heaviest]))
+        self._transform = transform._replace(powers=mixture.powers)
         if np.count_nonzero(covariances) == variances.size:
             covariances = (variances / variances[0, heaviest])[..., None]
         else:
             covariances = transform.forward_covariances(covariances)
-        self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances)
+        degrees = np.full(mixture.n_draws, np.inf) if mixture.tails is None else np.array(mixture.tails)
+        self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances, degrees)
         self._widths = mixture.noise.widths / transform.scale if mixture.noise else np.zeros(0)
         # Only an empty component, drawn from a very wide prior, can be singular to working precision.
         singular = np.nonzero(np.isnan(self._draws.factors).any(axis=(2, 3)))
@@ -61,7 +75,9 @@ class Predictor:
         rows, (draws, components) = Chunk.of(columns.clip(-_LARGEST, _LARGEST, columns)), self._draws.log_weights.shape
         out = RowTerms(np.empty((draws, len(values))), np.empty((draws, components * memberships, len(values))))
         _evaluate(rows, self._draws, noise_offsets(self._widths, self._draws.means.shape[1], rows), out)
-        out.log_densities[:] += self._transform.log_jacobian(rows)
+        out.log_densities[:] += self._transform.linear.log_jacobian(rows)
+        if powers := self.mixture.powers:
+            out.log_densities[:] += powers.log_slopes(values).sum(axis=1)
         return out
 
     def _blocks(self, n: int, cells: int) -> Iterator[slice]:
@@ -126,13 +142,9 @@ class Predictor:
             labels[:, rows] = draw_components(self.evaluate(values[rows], True).responsibilities, rng)
         return labels
 
-    def _conditionals(self, values: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
-        """For blocks of rows that lack the same m cells: where those are, and their distribution given the others.
-
-        That is a mixture with shares (draws, components, rows), means (draws, components, rows, m) and standard
-        deviations (draws, components, m).
-        """
-        _, means, factors, diagonal, _ = self._draws
+    def _conditionals(self, values: np.ndarray) -> Iterator[_Conditional]:
+        """The distribution of the missing cells given the others, for blocks of rows that lack the same ones."""
+        _, means, factors, diagonal, _, _ = self._draws
         transform, noise = self._transform, self.mixture.noise
         incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
         patterns, pattern_of = np.unique(np.isnan(values[incomplete]), axis=0, return_inverse=True)
@@ -140,28 +152,39 @@ class Predictor:
         for number, gaps in enumerate(patterns):
             slopes, variances = conditionals(precisions, gaps)
             deviations, members = np.sqrt(np.abs(variances)) * transform.scale[gaps], incomplete[pattern_of == number]
-            if noise:
-                deviations = np.insert(deviations, means.shape[1], noise.widths[gaps] / math.sqrt(12), axis=1)
             for rows in (members[block] for block in self._blocks(len(members), means[0].size)):
-                shifts = (transform.forward(values[rows])[:, ~gaps] - means[:, :, None, ~gaps]) @ slopes.mT
-                centres = transform.center[gaps] + transform.scale[gaps] * (means[:, :, None, gaps] + shifts)
+                offsets = transform.forward(values[rows]) - means[:, :, None]
+                offsets[..., gaps] = offsets[..., ~gaps] @ slopes.mT
+                centres = transform.center[gaps] + transform.scale[gaps] * (means[:, :, None] + offsets)[..., gaps]
                 if noise:
                     centres = np.insert(centres, means.shape[1], noise.center[gaps], axis=1)
-                yield np.ix_(rows, gaps), self.evaluate(values[rows], True).responsibilities, centres, deviations
+                yield _Conditional(rows, gaps, self.evaluate(values[rows], True)[1], centres, deviations, offsets)
+
+    def _filled(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """The rows with each missing cell from `cells` (..., rows, d), which are of the transformed columns."""
+        return np.where(np.isnan(values), self.mixture.powers.inverse(cells) if self.mixture.powers else cells, values)
 
     def impute(self, values: np.ndarray) -> np.ndarray:
-        """The rows with each missing cell at its predictive mean, (rows, d)."""
-        out = np.array(values)
-        for place, shares, centres, _ in self._conditionals(values):
-            out[place] = np.einsum("skr,skrj->rj", shares, centres) / len(shares)
-        return out
+        """The rows with each missing cell at its predictive mean, taken before any powers are undone, (rows, d)."""
+        out = np.zeros(values.shape)
+        for rows, gaps, shares, centres, _, _ in self._conditionals(values):
+            out[np.ix_(rows, gaps)] = np.einsum("skr,skrj->rj", shares, centres) / len(shares)
+        return self._filled(values, out)
 
     def cell_bounds(self, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
         """Equal-tailed bounds (2, rows, d) of every cell, from one value in each draw. Observed cells are kept."""
-        out, draw = np.stack([values] * 2), np.arange(self.mixture.n_draws)[:, None]
-        for place, shares, centres, deviations in self._conditionals(values):
-            labels = draw_components(shares, rng)
-            cells = centres[draw, labels, np.arange(labels.shape[1])]
-            cells += deviations[draw, labels] * rng.standard_normal(cells.shape)
-            out[0][place], out[1][place] = np.quantile(cells, tails(ci_prob), axis=0)
-        return out
+        out, draw = np.zeros((2, *values.shape)), np.arange(self.mixture.n_draws)[:, None]
+        _, means, factors, diagonal, _, degrees = self._draws
+        for rows, gaps, shares, centres, deviations, offsets in self._conditionals(values):
+            labels, place = draw_components(shares, rng), np.arange(len(rows))
+            own = np.minimum(labels, means.shape[1] - 1)
+            errors = deviations[draw, own] * rng.standard_normal((*labels.shape, gaps.sum()))
+            if self.mixture.tails is not None:  # A row that is far out in its observed cells is so in the others too.
+                distances = np.square(offsets * factors.mT if diagonal else offsets @ factors.mT).sum(axis=-1)
+                squares = rng.chisquare(degrees[draw] + (~gaps).sum(), labels.shape)
+                errors *= np.sqrt((degrees[draw] + distances[draw, own, place]) / squares)[..., None]
+            if noise := self.mixture.noise:
+                errors[labels > own] = noise.widths[gaps] * rng.uniform(-0.5, 0.5, errors[labels > own].shape)
+            cells = centres[draw, labels, place] + errors
+            out[:, rows[:, None], np.flatnonzero(gaps)] = np.quantile(cells, tails(ci_prob), axis=0)
+        return self._filled(values, out)

@@ -1,11 +1,13 @@
 """A mixture as users read it, and the records that the kernel takes and gives."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.powers import Powers
 from bayesmix.data.transform import Transform
 from bayesmix.mixture.linalg import precision_factors
 
@@ -28,6 +30,8 @@ class Factored(NamedTuple):
         may then be just their diagonals, as (G, d, 1), and the scatters come back in the same shape.
     rounding : (d,) array, or an empty one
         The variance of each column's rounding error, over which the log density of the observed cells is averaged.
+    tail : float
+        The degrees of freedom that make those G components Student's t, or infinity.
     """
 
     log_weights: np.ndarray
@@ -35,16 +39,16 @@ class Factored(NamedTuple):
     factors: np.ndarray
     diagonal: bool
     rounding: np.ndarray
+    tail: Any = math.inf
 
     @classmethod
-    def of(cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> Self:
+    def of(cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, tail: Any = math.inf) -> Self:
         """From weights, means and covariances (G, d, d), or (G, d, 1) for diagonal ones. All may lead with draws."""
         diagonal = covariances.shape[-1] == 1
         factors = np.ascontiguousarray(covariances**-0.5 if diagonal else precision_factors(covariances))
         with np.errstate(divide="ignore"):
-            return cls(
-                np.log(np.ascontiguousarray(weights)), np.array(means, order="C"), factors, diagonal, np.zeros(0)
-            )
+            log_weights = np.log(np.ascontiguousarray(weights))
+        return cls(log_weights, np.array(means, order="C"), factors, diagonal, np.zeros(0), tail)
 
 
 class Statistics(NamedTuple):
@@ -57,15 +61,21 @@ class Statistics(NamedTuple):
         The log-likelihood with each row under its best component alone.
     counts : (K,) array
         The summed responsibilities.
+    masses : (G,) array
+        The summed responsibilities times the rows' scales, which are one unless the components are Student's t.
     sums, scatters : (G, d) and (G, d, d) arrays
-        Of the rows' deviations from the given means, weighted by the responsibilities.
+        Of the rows' deviations from the given means, weighted in the same way.
+    tail_slope : float
+        The log-likelihood's derivative in the degrees of freedom.
     """
 
     log_likelihood: float
     classification: float
     counts: np.ndarray
+    masses: np.ndarray
     sums: np.ndarray
     scatters: np.ndarray
+    tail_slope: float
 
 
 class RowTerms(NamedTuple):
@@ -114,6 +124,10 @@ class Mixture(NamedTuple):
     sizes : (draws, components) array
         The fitted rows in each component. A cluster is a component that has any.
     noise : Noise or None
+    tails : (draws,) array or None
+        The degrees of freedom of Student-t components, whose `covariances` are then their scale matrices.
+    powers : Powers or None
+        With these, everything else is of the transformed columns; see `local`.
     """
 
     weights: np.ndarray
@@ -121,16 +135,19 @@ class Mixture(NamedTuple):
     covariances: np.ndarray
     sizes: np.ndarray
     noise: Noise | None = None
+    tails: np.ndarray | None = None
+    powers: Powers | None = None
 
     @classmethod
     def of(cls, posterior: Any) -> Self:
-        """From an ArviZ posterior group, with its chains joined."""
+        """The four arrays of an ArviZ posterior group, with its chains joined."""
         arrays = [posterior[name].to_numpy() for name in ("weights", "means", "covariances", "sizes")]
         return cls(*(array.reshape(-1, *array.shape[2:]) for array in arrays))
 
     @classmethod
     def joined(cls, mixtures: list[Self]) -> Self:
-        """The draws of several mixtures that have the same components, with the first one's box."""
+        """The draws of several mixtures that have the same components, each made `local`, with the first one's box."""
+        mixtures = [mixture.local() for mixture in mixtures]
         noises = [mixture.noise for mixture in mixtures if mixture.noise]
         noise = noises[0]._replace(weights=np.concatenate([noise.weights for noise in noises])) if noises else None
         weights, means, covariances, sizes = map(np.concatenate, zip(*(part.arrays for part in mixtures), strict=True))
@@ -161,15 +178,22 @@ class Mixture(NamedTuple):
         """What the columns of `all_weights` are called: their positions, and -1 for noise."""
         return np.array([*range(self.weights.shape[1]), *[-1] * bool(self.noise)])
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray], noise: Noise | None = None) -> Self:
-        """A function of each of the `arrays`, with this noise."""
+    @property
+    def words(self) -> dict[str, str]:
+        """Better names than "mean" and "sd" for the `local` parameters of clusters that are not Gaussian."""
+        words = {"mean": "median"} if self.powers else {}
+        return words | ({"sd": "scale"} if self.powers or self.tails is not None else {})
+
+    def map(self, function: Callable[[np.ndarray], np.ndarray], shared: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """A `function` of each of the `arrays`, and another of each number that a draw's components share."""
+        noise = self.noise and self.noise._replace(weights=shared(self.noise.weights))
         weights, means, covariances, sizes = (function(array) for array in self.arrays)
-        return type(self)(weights, means, covariances, sizes, noise)
+        tails = None if self.tails is None else shared(self.tails)
+        return type(self)(weights, means, covariances, sizes, noise, tails, self.powers)
 
     def take(self, draws: Any, components: Any = slice(None)) -> Self:
         """Some of the draws, and some of their components."""
-        noise = self.noise and self.noise._replace(weights=self.noise.weights[draws].ravel())
-        return self.map(lambda array: array[draws, components], noise)
+        return self.map(lambda array: array[draws, components], lambda numbers: numbers[draws].ravel())
 
     def thinned(self, most: int) -> Self:
         """At most `most` draws, evenly spaced."""
@@ -177,18 +201,29 @@ class Mixture(NamedTuple):
 
     def mean(self) -> Self:
         """The average of draws whose components are aligned, as one draw."""
-        noise = self.noise and self.noise._replace(weights=self.noise.weights.mean(keepdims=True))
-        return self.map(lambda array: array.mean(axis=0, keepdims=True), noise)
+        return self.map(*[lambda array: array.mean(axis=0, keepdims=True)] * 2)
 
     def marginal(self, columns: list[int]) -> Self:
         """The mixture of some of the columns."""
         noise = self.noise and self.noise._replace(center=self.noise.center[columns], widths=self.noise.widths[columns])
-        covariances = self.covariances[..., columns, :][..., columns]
-        return self._replace(means=self.means[..., columns], covariances=covariances, noise=noise)
+        covariances, powers = self.covariances[..., columns, :][..., columns], self.powers and self.powers.take(columns)
+        return self._replace(means=self.means[..., columns], covariances=covariances, noise=noise, powers=powers)
 
     def in_users_units(self, transform: Transform) -> Self:
-        """This mixture of the transformed columns, taken back through the transform."""
+        """This mixture of the transformed columns, as one of the user's columns with the transform's powers."""
+        linear = transform.linear
         if noise := self.noise:
-            noise = noise._replace(center=transform.inverse(noise.center), widths=noise.widths * transform.scale)
-        covariances = transform.inverse_covariances(self.covariances)
-        return self._replace(means=transform.inverse(self.means), covariances=covariances, noise=noise)
+            noise = noise._replace(center=linear.inverse(noise.center), widths=noise.widths * linear.scale)
+        means, covariances = linear.inverse(self.means), linear.inverse_covariances(self.covariances)
+        return self._replace(means=means, covariances=covariances, noise=noise, powers=transform.powers)
+
+    def local(self) -> Self:
+        """The parameters with any powers undone, for reading: medians, and covariances by the slopes there."""
+        if not self.powers:
+            return self
+        transform = Transform(0 * self.powers.units, np.ones_like(self.powers.units), self.powers)
+        if noise := self.noise:
+            low, high = transform.inverse(noise.center + np.outer([-0.5, 0.5], noise.widths))
+            noise = noise._replace(center=(low + high) / 2, widths=high - low)
+        covariances = transform.inverse_covariances(self.covariances, medians := transform.inverse(self.means))
+        return self._replace(means=medians, covariances=covariances, noise=noise, powers=None)

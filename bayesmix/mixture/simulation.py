@@ -22,11 +22,13 @@ def simulate(
         weights = mixture.all_weights[0]
         labels = mixture.labels[rng.choice(len(weights), n, p=weights / weights.sum())]
     rows = rng.standard_normal((n, mixture.means.shape[-1]))
+    if mixture.tails is not None:
+        rows /= np.sqrt(rng.chisquare(mixture.tails[0], (n, 1)) / mixture.tails[0])
     for k in np.unique(labels[labels >= 0]):
         rows[labels == k] = mixture.means[0, k] + rows[labels == k] @ cholesky(mixture.covariances[0, k].copy()).T
     if mixture.noise:
         rows[labels < 0] = mixture.noise.center + mixture.noise.widths * rng.uniform(-0.5, 0.5, rows[labels < 0].shape)
-    return rows, labels
+    return mixture.powers.inverse(rows) if mixture.powers else rows, labels
 
 
 def predictive_rows(mixture: Mixture, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

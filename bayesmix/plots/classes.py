@@ -14,6 +14,7 @@ from bayesmix.comparison.confidence import counterparts
 from bayesmix.comparison.fits import Comparison
 from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted, level
+from bayesmix.mixture.predictor import Predictor
 from bayesmix.plots.canvas import ALARM, GREY, INK, Canvas, Target, color, key, literal, marker
 from bayesmix.plots.scene import MAX_POINTS, Columns, Scene, bin_edges, some_rows
 
@@ -43,15 +44,19 @@ def _histogram(ax: Axes, values: np.ndarray, styles: np.ndarray) -> None:
 
 
 def _components(ax: Axes, scene: Scene, x: int, y: int | None, styles: np.ndarray, coverage: float) -> None:
-    """Each cluster's ellipse, or for one column its weighted density."""
-    fit, angles = scene.fit, np.linspace(0, 2 * np.pi, 100)
-    circle = np.sqrt(stats.chi2.ppf(coverage, 2)) * np.array([np.cos(angles), np.sin(angles)])
-    for weight, mean, covariance, style in zip(fit.weights_, fit.means_, fit.full_covariances_, styles, strict=False):
+    """Each cluster's ellipse, bent by any powers, or for one column its weighted density."""
+    estimate = scene.fit.clusters().mean()._replace(noise=None).marginal([x] if y is None else [x, y])
+    angles, tail = np.linspace(0, 2 * np.pi, 100), scene.fit.tail_degrees_
+    radius = np.sqrt(stats.chi2.ppf(coverage, 2) if tail == np.inf else 2 * stats.f.ppf(coverage, 2, tail))
+    for k, style in enumerate(styles):
+        own = estimate.take(slice(None), [k])
         if y is None:
             grid = scene.grid(x, 400)
-            curve = grid, weight * stats.norm.pdf(grid, mean[x], np.sqrt(covariance[x, x]))
+            curve: Any = grid, np.exp(Predictor(own).log_density(grid[:, None]))
         else:
-            curve = mean[[x, y], None] + np.linalg.cholesky(covariance[np.ix_([x, y], [x, y])]) @ circle
+            circle = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+            curve = own.means[0, 0] + circle @ np.linalg.cholesky(own.covariances[0, 0]).T
+            curve = (own.powers.inverse(curve) if own.powers else curve).T
         ax.plot(*curve, color=color(style), linewidth=1.4)
 
 

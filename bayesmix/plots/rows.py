@@ -104,5 +104,5 @@ def similarity(
     scale = canvas.ax.inset_axes((1.05, 0, 0.04, 0.5))
     canvas.ax.figure.colorbar(image, cax=scale, label="probability")
     canvas.notes += scene.notes
-    keys = [Patch(color=color(k), label=f"cluster {k}") for k in np.unique(labels)[:10]]
+    keys = [Patch(color=color(k), label="noise" if k == NOISE else f"cluster {k}") for k in np.unique(labels)[:10]]
     return canvas.finish("Do two rows share a cluster?", [model], keys)

@@ -47,8 +47,10 @@ def separating_columns(fit: MixtureEstimator, count: int) -> list[int]:
         return list(range(min(count, fit.n_features_in_)))
     log_weights = np.log(fit.weights_[first] * fit.weights_[second]) / 2
 
+    estimate = fit.clusters().mean()
+
     def overlap(columns: list[int]) -> float:
-        means, matrices = fit.means_[:, columns], fit.full_covariances_[:, columns][:, :, columns]
+        _, (means,), (matrices,), _ = estimate.marginal(columns).arrays
         gaps, pooled = means[first] - means[second], (matrices[first] + matrices[second]) / 2
         volumes = np.linalg.slogdet(matrices)[1]
         distances = (gaps * np.linalg.solve(pooled, gaps[..., None])[..., 0]).sum(axis=1) / 8

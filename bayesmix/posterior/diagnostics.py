@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 MAX_RHAT = 1.05
+_HOPELESS = 2.0  # Chains with a larger R-hat have next to no overlap.
 MIN_ESS = 200  # For the count and the log-likelihood.
 MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
 MAX_DIVERGING = 0.01  # Of the NUTS transitions. Not every draw has one.
@@ -34,17 +35,25 @@ class Diagnosis:
     notes : list of str
     slow_mixing : bool
         Whether longer chains could mend a problem.
+    truncated : bool
+        Whether the count reaches the truncation too often.
     """
 
     table: pd.DataFrame
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     slow_mixing: bool = False
+    truncated: bool = False
 
     @property
     def converged(self) -> bool:
         """Whether every check passed."""
         return not self.problems
+
+    def is_closing(self, earlier: "Diagnosis | None") -> bool:
+        """Whether the chains are near each other, or clearly nearer than in an `earlier` run."""
+        gap, before = (np.nan_to_num(one.table["r_hat"].max() - 1) for one in (self, earlier or self))
+        return bool(gap < (max(2 * (MAX_RHAT - 1), 0.6 * before) if earlier else _HOPELESS - 1))
 
     def __repr__(self) -> str:
         verdict = "Converged." if self.converged else "NOT converged: do not rely on this fit."
@@ -118,11 +127,17 @@ def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray,
         apart["n_clusters"] = few["n_clusters"] = False
     problems = []
     if np.ptp(shares) > 0.5 or table["r_hat"].max() > 1.5:
-        found = ", ".join(str(np.bincount(chain).argmax()) for chain in counts)
+        usual = [int(np.bincount(chain).argmax()) for chain in counts]
         levels = ", ".join(f"{level:.1f}" for level in log_likelihood.mean(axis=1))
+        remedy = "Use fewer clusters or columns, or a structure with fewer parameters, such as covariance_type='VEE'."
+        if len(set(usual)) > 1:
+            remedy = (
+                f"Fix the count, with n_components={min(usual)} and "
+                "weight_concentration_prior_type='dirichlet_distribution'."
+            )
         problems.append(
-            f"The chains are in different modes: their usual counts are {found} and their mean log-likelihoods "
-            f"{levels}. Raise tune and draws, or try a structure with fewer parameters or fewer columns."
+            f"The chains are in different modes: their usual counts are {', '.join(map(str, usual))} and their mean "
+            f"log-likelihoods {levels}. {remedy}"
         )
     elif table.isna().any(axis=None):
         name = table.index[table.isna().any(axis=1)][0]
@@ -149,12 +164,16 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
     count = int(np.bincount(counts.ravel()).argmax())
     measures = {"n_clusters": _measure(counts), "log_likelihood": _measure(log_likelihood)}
     measures |= _parameter_table(posterior, counts, count)
+    measures |= {
+        name: _measure(posterior[name].to_numpy()) for name in ("tail_degrees", "noise_odds") if name in posterior
+    }
     table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
     problems = _mixing(table, counts, log_likelihood, count)
     truncation = _truncation(tree, weights)
     # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
     cut_off = bool(truncation) and count == posterior.sizes["component"]
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
+    result.truncated = bool(truncation)
     diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
     transitions = int((stats["n_steps"] > 0).sum())
     if diverging.sum() > MAX_DIVERGING * transitions:
@@ -175,7 +194,7 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     """Judge an ADVI fit. Convergence is of the optimiser, and does not make the approximation exact."""
     record = tree["variational"].to_dataset()
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
-    result = Diagnosis(table, _truncation(tree, weights))
+    result = Diagnosis(table, truncation := _truncation(tree, weights), truncated=bool(truncation))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
     # Fewer ratios tell less of their tail (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
     limit = min(1 - 1 / np.log10(int(record["pareto_draws"])), MAX_PARETO_K)

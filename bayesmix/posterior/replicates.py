@@ -7,12 +7,13 @@ from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import simulate
 
 
-def replicate(variables: xr.Dataset, n: int, rng: np.random.Generator, keep_sizes: bool = False) -> xr.Dataset:
-    """A table of ``n`` new rows for each draw in an ArviZ group, optionally with the component sizes of that draw."""
-    mixture = Mixture.of(variables)
+def replicate(
+    mixture: Mixture, variables: xr.Dataset, n: int, rng: np.random.Generator, keep_sizes: bool = False
+) -> xr.Dataset:
+    """A table of ``n`` new rows for each draw, labelled like its ArviZ group; optionally with that draw's sizes."""
     tables = np.empty((mixture.n_draws, n, mixture.means.shape[-1]))
     for draw, (table, sizes) in enumerate(zip(tables, mixture.sizes, strict=True)):
-        labels = rng.permutation(np.repeat(range(len(sizes)), sizes)) if keep_sizes else None
+        labels = rng.permutation(np.repeat([*range(len(sizes)), -1], [*sizes, n - sizes.sum()])) if keep_sizes else None
         table[:] = simulate(mixture, draw, n, rng, labels)[0]
     dims = ("chain", "draw", "row", "column")
     tables = tables.reshape(*variables["weights"].shape[:2], *tables.shape[1:])

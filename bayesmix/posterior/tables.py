@@ -22,10 +22,9 @@ def count_probabilities(counts: np.ndarray) -> pd.Series:
     return pd.Series(tally / counts.size, index, name="probability")
 
 
-def membership_table(intervals: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    """One line per row and cluster, from the mean and bounds (rows, clusters, 3)."""
-    rows, clusters, _ = intervals.shape
-    columns = {"row": index.to_flat_index().repeat(clusters), "cluster": np.tile(np.arange(clusters), rows)}
+def membership_table(intervals: np.ndarray, index: pd.Index, labels: np.ndarray) -> pd.DataFrame:
+    """One line per row and cluster, from the mean and bounds (rows, clusters, 3) of clusters with these `labels`."""
+    columns = {"row": index.to_flat_index().repeat(len(labels)), "cluster": np.tile(labels, len(index))}
     return pd.DataFrame(columns | dict(zip(("mean", "lower", "upper"), intervals.reshape(-1, 3).T, strict=True)))
 
 
@@ -34,6 +33,7 @@ def parameter_table(clusters: Mixture, names: list[str], ci_prob: float) -> pd.D
 
     Covariances are given as standard deviations and correlations, which are easier to read.
     """
+    clusters = clusters.local()
     deviations = np.sqrt(np.diagonal(clusters.covariances, axis1=2, axis2=3))
     first, second = np.triu_indices(len(names), 1)
     correlations = clusters.covariances[..., first, second] / deviations[..., first] / deviations[..., second]

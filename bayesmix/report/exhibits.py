@@ -17,6 +17,7 @@ from bayesmix.comparison.clusterings import marked
 from bayesmix.comparison.fits import DOUBT, SURE
 from bayesmix.comparison.parameters import parameter_text
 from bayesmix.core.display import counted, joined, level, rounded, table_text, with_interval
+from bayesmix.mixture.forms import Form
 from bayesmix.plots import chains, choice, classes, densities, rows
 from bayesmix.plots.scene import separating_columns
 from bayesmix.report.subject import Subject
@@ -132,7 +133,8 @@ def clusters(subject: Subject) -> Listing:
         columns = [columns[j] for j in separating_columns(main, 10)]
     lines = {"rows": [f"{size:,}" for size in subject.comparison.overview["sizes"][name]]}
     lines["weight"] = [text[k, "weight", ""] for k in range(count)]
-    lines |= {f"mean {column}": [text[k, "mean", column] for k in range(count)] for column in columns}
+    centre = "median" if "median" in text.index.unique("parameter") else "mean"
+    lines |= {f"{centre} {column}": [text[k, centre, column] for k in range(count)] for column in columns}
     table = pd.DataFrame.from_dict(lines, orient="index", columns=[f"cluster {k}" for k in range(count)])
     table = table.replace(", ", ",\N{NO-BREAK SPACE}", regex=True)  # A narrow cell breaks before its interval.
     caption = "EM's estimates."
@@ -176,7 +178,9 @@ def _between_fits(subject: Subject) -> Iterator[Listing]:
     if apart := [k for k in both if not table.reindex(index=[k], columns=[k], fill_value=0).any(axis=None)]:
         caption += f" The two fits' clusters numbered {joined(apart)} share no row, and are not the same cluster."
     table = table.rename(index="Bayes {}".format, columns="EM {}".format)
-    table = table.rename(columns={"EM -1": "EM noise"}).rename_axis(index=" ", columns=None)
+    table = table.rename(index={"Bayes -1": "Bayes noise"}, columns={"EM -1": "EM noise"}).rename_axis(
+        index=" ", columns=None
+    )
     yield _listing(table, marked("Rows by cluster under both methods", *fits), caption)
     if len(doubted := comparison.overconfident()):
         top = doubted.head(_ROWS_LISTED)
@@ -215,9 +219,24 @@ def listings(subject: Subject) -> Iterator[Listing]:
         if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
             table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
             yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", subject.main))
+    if subject.bayes and subject.bayes.priors_.weights != "dirichlet_distribution":
+        caption = f"Large clusters have at least {counted((table := subject.counts).attrs['min_size'], 'row')}."
+        table = pd.DataFrame(table).rename(
+            columns=lambda name: name.replace("mcse", "Monte Carlo error").replace("_", ": ")
+        )
+        yield _listing(table.rename_axis("clusters"), marked("The number of clusters", subject.bayes), caption)
+    if search and len(search.forms) > 1:
+        caption = "Lower is better. A form must beat the first by the lead that is asked of it."
+        table = search.forms.rename(columns={"lead_asked": "lead asked"}).astype({"noise": str, "chosen": str})
+        yield _listing(_plain(table), "The forms that were tried", caption, index=False)
     if search:
         title = f"The best models by {search.criterion.upper()}"
-        yield _listing(_plain(search.top(5)), title, "Lower is better for every criterion.", index=False)
+        yield _listing(
+            _plain(search.top(5).drop(columns=list(Form._fields), errors="ignore")),
+            title,
+            "Lower is better for every criterion.",
+            index=False,
+        )
         wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)
         caption = (
             "By structure and number of components; lower is better. A blank is a model that failed or was not tried."

@@ -1,5 +1,7 @@
 """What a report is about: an analysis, and the rows of it that the page looks at."""
 
+from typing import Any
+
 import numpy as np
 
 from bayesmix.analysis.result import MOST_SCORED, Analysis
@@ -14,8 +16,10 @@ class Subject:
 
     Attributes
     ----------
-    search, em, bayes, ci_prob, seed, worded
+    search, em, bayes, ci_prob, seed, reasons, worded
         The analysis's. Any of the first three may be None, but not both fits.
+    counts : DataFrame or None
+        The Bayesian fit's `n_clusters_table`.
     main : MixtureEstimator
         The fit whose clusters the report describes: the Bayesian one, if there is one.
     values : (n, d) array
@@ -30,7 +34,8 @@ class Subject:
 
     def __init__(self, analysis: Analysis) -> None:
         self.search, self.em, self.bayes, self.worded = analysis.search, analysis.em, analysis.bayes, analysis.worded
-        self.ci_prob, self.seed = analysis.ci_prob, analysis.seed
+        self.ci_prob, self.seed, self.reasons = analysis.ci_prob, analysis.seed, analysis.reasons
+        self.counts: Any = self.bayes and self.bayes.n_clusters_table()
         whole, self.main = as_frame(analysis.X), [*analysis.fits.values()][-1]
         self.values, rows = self.main.read_rows(whole)[0], some_rows(len(whole), MOST_SCORED)
         self.sampled, self.frame_values = len(rows) < len(whole), self.values[rows]

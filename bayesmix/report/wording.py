@@ -7,13 +7,15 @@ from numbers import Integral
 import numpy as np
 
 from bayesmix import __version__
-from bayesmix.analysis.answers import INFERENCE_WORDS
+from bayesmix.analysis.answers import INFERENCE_WORDS, large_count_words
 from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.comparison.combining import combine
 from bayesmix.comparison.fits import DOUBT
 from bayesmix.core.display import counted, joined, level, percent
 from bayesmix.data.weights import READINGS
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.selection import Search
+from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.structures import resolve
 from bayesmix.report.subject import Subject
 
@@ -130,8 +132,15 @@ def _certainty(subject: Subject) -> str:
 def answer(subject: Subject) -> list[str]:
     """The findings in plain words."""
     lines = [_count_by_bayes(subject.bayes)] if subject.bayes else []
+    if subject.bayes and subject.bayes.priors_.weights != "dirichlet_distribution":
+        lines[0] += f" {large_count_words(subject.counts)}"
     if subject.em:
         lines.append(_count_by_em(subject.em, subject.search))
+    reasons = [subject.search.reason] if subject.search and subject.search.reason else []
+    if about_form := [*reasons, *subject.reasons, *subject.main.form_lines()]:
+        lines.append(" ".join(about_form))
+    if (combined := combine(subject.main)).n_clusters_ < subject.main.n_clusters_:
+        lines.append(f"{combined} If a group need not have the shape of one cluster, bayesmix.combine gives that view.")
     if subject.em and subject.bayes:
         lines.append(_agreement(subject))
     if subject.main.n_clusters_ > 1:
@@ -166,27 +175,41 @@ def diagnostics(subject: Subject) -> list[tuple[str, bool, list[str]]]:
     return found
 
 
+def _kind(fit: MixtureEstimator) -> str:
+    """The kind of mixture, as in "a Gaussian mixture"."""
+    mixture = fit.mixture_
+    extras = ["a uniform noise component"] * bool(mixture.noise)
+    extras += ["Box-Cox transformed columns (Box and Cox 1964)"] * bool(mixture.powers)
+    return f"{'Gaussian' if mixture.tails is None else 'Student-t'} mixture" + f" with {joined(extras or [''])}" * bool(
+        extras
+    )
+
+
 def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
     aim = "maximum likelihood" if not fit.prior else "their posterior mode under a conjugate prior"
-    text = f"Gaussian mixtures{' with a uniform noise component' * bool(len(fit.noise_widths_))} were fitted by {aim}, "
+    text = f"{_kind(fit).replace('mixture', 'mixtures')} were fitted by {aim}, "
     text += "using the EM algorithm from several starts" if fit.n_starts_ > 1 else "using the EM algorithm"
     if search is None:
         return f"{text}, with covariance structure {fit.structure_} and {counted(len(fit.weights_), 'component')}."
     counts, structures = sorted(set(search.table["n_components"])), search.table["covariance_type"].nunique()
-    up_to = "up to " * (len(search.table) < structures * len(counts))
+    up_to = "up to " * (
+        len(search.table.drop_duplicates(["covariance_type", "n_components"])) < structures * len(counts)
+    )
+    others = f" {search.reason}" * bool(search.reason)
     span = f"{counts[0]} to {counts[-1]}" if 2 < len(counts) == counts[-1] - counts[0] + 1 else joined(counts, "or")
     return (
         f"{text}, for {up_to}{counted(structures, 'covariance structure')} (Celeux and Govaert 1995) and {span} "
-        f"components. The model with the lowest {search.criterion.upper()} was chosen."
+        f"components. The model with the lowest {search.criterion.upper()} was chosen.{others}"
     )
 
 
 def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
     chains, draws = fit.idata_["posterior"]["n_clusters"].shape
     text = (
-        f"A Bayesian Gaussian mixture was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
+        f"A Bayesian {_kind(fit)} was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
         f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
     )
+    text += "The powers were held fixed, so the intervals leave out their uncertainty. " * bool(fit.mixture_.powers)
     if fit.approximate_:
         method = INFERENCE_WORDS[fit.inference]
         text += f"The posterior was approximated by {method} (Kucukelbir et al. 2017), with {draws:,} draws. "

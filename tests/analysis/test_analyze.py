@@ -33,7 +33,7 @@ def analysis(frame):
 
 def test_it_is_the_search_and_the_bayesian_fit(frame, analysis):
     search = bm.select(frame, range(1, 5), ["VVV", "EEE"], random_state=0)
-    pd.testing.assert_frame_equal(analysis.search.table, search.table)
+    pd.testing.assert_frame_equal(analysis.search.table[list(search.table)], search.table)
     assert analysis.search.best is analysis.em
     assert_allclose(analysis.em.score_samples(frame), search.best.score_samples(frame))
     alone = bm.BayesianGaussianMixture(random_state=0).fit(frame)

@@ -23,9 +23,11 @@ from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import CODES, UNIVARIATE_CODES
 
 ROWS, KEPT, THINNING, BINS = 40, 19, 4, 5
+BOX = 30.0  # The noise density also holds outside its box, so only tables that lie inside follow the model.
 LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
-MODELS = [(code, "learnt") for code in CODES + UNIVARIATE_CODES] + [(code, "lkj") for code in LKJ_CODES]
-QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance"]
+MODELS = [(code, "learnt", "") for code in CODES + UNIVARIATE_CODES] + [(code, "lkj", "") for code in LKJ_CODES]
+MODELS += [("VVV", "learnt", "t"), ("VVV", "learnt", "n"), ("VEI", "learnt", "tn"), ("EEV", "learnt", "tn")]
+QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance or form"]
 
 
 def small_priors(
@@ -36,8 +38,12 @@ def small_priors(
     weights: str = "dirichlet_process",
     concentration: float = 0.7,
     resolution: float = 0.0,
+    form: str = "",
 ) -> Priors:
-    """Priors that do not depend on data, whose hyperparameters are "fixed" or "learnt", or else "lkj"."""
+    """Priors that do not depend on data, whose hyperparameters are "fixed" or "learnt", or else "lkj".
+
+    The `form` may hold "t" and "n", for Student's t and for noise.
+    """
     learnt = kind == "learnt"
     deviations = np.linspace(1.3, 0.7, d)
     typical = (0.7 * np.eye(d) + 0.3) * np.outer(deviations, deviations)
@@ -56,6 +62,9 @@ def small_priors(
         dithered=False,
         names=tuple(f"x{j}" for j in range(d)),
         transform=Transform(np.zeros(d), np.ones(d)),
+        tail_degrees=Gamma(3.0, 0.7, 1.0) if "t" in form else None,
+        noise_odds=Gamma(2.0, 12.0) if "n" in form else None,
+        noise_box=np.array([np.zeros(d), np.full(d, BOX)]) if "n" in form else np.zeros((2, 0)),
     )
 
 
@@ -75,16 +84,21 @@ def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
         np.log(draws.covariances[..., 0, 0]),
     ]
     averages = [(draws.weights * part).sum(axis=1) for part in parts]
+    if draws.tails is not None or draws.noise:  # In place of the variance, which the volume nearly repeats
+        averages[-1] = (0 if draws.tails is None else 1 / draws.tails) + (draws.noise.weights if draws.noise else 0)
     return np.stack([draws.counts, densities[:, :-1].sum(axis=1), densities[:, -1], *averages], axis=1)
 
 
-def ranks(code: str, kind: str, replicate: int) -> np.ndarray:
+def ranks(code: str, kind: str, form: str, replicate: int) -> np.ndarray:
     """The ranks of one replicate, from 0 to `KEPT`. The weight priors take turns, and some rows lack a cell."""
-    rng, d = np.random.default_rng([MODELS.index((code, kind)), replicate]), 1 if len(code) == 1 else 3
+    rng, d = np.random.default_rng([MODELS.index((code, kind, form)), replicate]), 1 if len(code) == 1 else 3
     weights = list(CONCENTRATIONS)[replicate % 3]
-    priors = small_priors(code, kind, d, 4, weights, [3.0, 0.2, 0.7][replicate % 3])
-    simulated = prior_predictive(priors, ROWS, 1, rng)
-    values = simulated["prior_predictive"]["x"].to_numpy()[0, 0]
+    priors = small_priors(code, kind, d, 4, weights, [3.0, 0.2, 0.7][replicate % 3], form=form)
+    while True:
+        simulated = prior_predictive(priors, ROWS, 1, rng)
+        values = simulated["prior_predictive"]["x"].to_numpy()[0, 0]
+        if "n" not in form or np.abs(values).max() < BOX / 2:
+            break
     values[: replicate % 2 * 4, 0] = np.nan
     settings = {
         "chains": 1,
@@ -95,8 +109,8 @@ def ranks(code: str, kind: str, replicate: int) -> np.ndarray:
         "progress": False,
     }
     run = next(sample_nuts(priors, unscaled(values), values, rng=rng, **settings))
-    drawn = _quantities(Mixture.of(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
-    truth = _quantities(Mixture.of(simulated["prior"]), values)
+    drawn = _quantities(priors.mixture(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
+    truth = _quantities(priors.mixture(simulated["prior"]), values)
     return (drawn < truth).sum(axis=0) + rng.integers((drawn == truth).sum(axis=0) + 1)
 
 
@@ -110,11 +124,12 @@ def main(replicates: int) -> None:
     print("| Structure | Prior | 90% intervals cover | Smallest of 7 p-values | For |\n|---|---|---|---|---|")
     tables = []
     with Parallel(-1) as parallel:
-        for code, kind in MODELS:
-            table = np.array(parallel(delayed(ranks)(code, kind, replicate) for replicate in range(replicates)))
+        for code, kind, form in MODELS:
+            table = np.array(parallel(delayed(ranks)(code, kind, form, replicate) for replicate in range(replicates)))
             tables.append(table)
             found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
             prior = "LKJ" if kind == "lkj" else "Wishart"
+            code += ", t" * ("t" in form) + ", noise" * ("n" in form)
             print(
                 f"| {code} | {prior} | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |", flush=True
             )

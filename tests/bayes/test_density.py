@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from bayesmix.bayes.density.coordinates import to_mixtures, to_state, to_vector
 from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.state import draw_from_prior
+from bayesmix.bayes.draws import offsets_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.records import NO_OFFSETS
 
@@ -108,3 +109,15 @@ def test_any_vector_keeps_the_structure(code, kind):
     assert np.allclose(shapes, shapes[0]) == (code[1] != "V")
     assert np.allclose(units, units * np.eye(3)) == (code[2] == "I")
     assert np.allclose(units @ units[0], units[0] @ units) == (code[2] != "V")
+
+
+@pytest.mark.parametrize("form", ["t", "n", "tn"])
+@pytest.mark.parametrize("code", ["VVV", "EVI", "VEV"])
+def test_gradients_with_tails_and_noise(code, form):
+    prior, rng = small_priors(code, "learnt", resolution=0.3, form=form).record(), np.random.default_rng(0)
+    vector, columns = draw(prior, rng), 2 * rng.standard_t(3, (3, 20))
+    columns[0, 3] = columns[1:, 4] = np.nan
+    rows = Chunk.of(columns), offsets_of(prior, Chunk.of(columns))
+    for density in (lambda point: log_prior(prior, point), lambda point: log_likelihood(prior, point, *rows)):
+        expected = differences(lambda point, density=density: density(point)[0], vector)
+        np.testing.assert_allclose(density(vector)[1], expected, rtol=1e-5, atol=1e-5)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from bayes_support import MODELS, log_evidence
-from calibration import small_priors
+from calibration import BOX, small_priors
 from scipy.special import betaln, gammaln, logsumexp, softmax
 
 from bayesmix.bayes.density.coordinates import to_mixtures, to_vector
@@ -18,12 +18,15 @@ from bayesmix.bayes.jump.step import jump
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.records import NO_OFFSETS
 from bayesmix.mixture.simulation import simulate
+from bayesmix.mixture.structures import CODES
 
 
-def some_modes(columns):
+def some_modes(columns, heavy=False):
     """Soft slices of the last column into one, two and three clusters, with the two-cluster one in two versions."""
     scores = (columns[-1] - columns[-1].mean())[:, None] / columns[-1].std()
-    return modes_of([softmax(scores * slopes, axis=1) for slopes in ([0], [-2, 2], [1, -1], [-3, 0, 3])], len(columns))
+    slopes = [np.array(own) for own in ([0], [-2, 2], [1, -1], [-3, 0, 3])]
+    distances = [len(own) * (scores - own / 2) ** 2 for own in slopes] * heavy
+    return modes_of([softmax(scores * own, axis=1) for own in slopes], len(columns), distances)
 
 
 def features(labels):
@@ -54,7 +57,7 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
     vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns)
-    seen = observed(Chunk.of(columns), offsets)
+    seen = observed(prior, Chunk.of(columns))._replace(offsets=offsets)
     for _ in range(12_000):
         (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
         drawn.append(labels)
@@ -67,6 +70,8 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
 def statistics(prior, vector, rows, labels):
     """Functions of the parameters, the labels and the data together."""
     log_weights, means, covariances, hyper = (part[0] for part in to_mixtures(prior, vector[None]))
+    strays = labels == prior.slots
+    labels = np.where(strays, 0, labels)
     own, gaps = covariances[labels], rows - means[labels]
     distances = np.einsum("ni,ni->n", gaps, np.linalg.solve(own, gaps[..., None])[..., 0])
     values, first = np.log(np.linalg.eigvalsh(own[0])), own[0]
@@ -75,7 +80,9 @@ def statistics(prior, vector, rows, labels):
         labels[0] == labels[1],
         labels[0],
         np.exp(logsumexp(2 * log_weights)),
-        np.log(hyper),
+        strays.sum(),
+        strays[0],
+        np.log(hyper.clip(1e-9, 1e9)),
         values,
         np.log(first[0, 0]),
         np.abs(first[0, -1]) / np.sqrt(first[0, 0] * first[-1, -1]),
@@ -89,13 +96,18 @@ def statistics(prior, vector, rows, labels):
 def drift(priors, n, replicates, rng):
     """The largest z-score of the change that the jump step makes to exact posterior draws (Geweke 2004)."""
     prior, changes = priors.record(), []
-    for _ in range(replicates):
+    while len(changes) < replicates:
         vector = to_vector(prior, draw_from_prior(prior, rng))
         rows, labels = simulate(mixture_of(prior, vector[None], np.ones((1, prior.slots)))[0], 0, n, rng)
-        columns = rows.T.copy()
+        if priors.noise_odds and np.abs(rows).max() > BOX / 2:
+            continue
+        labels[labels < 0], columns = prior.slots, rows.T.copy()
         columns[: prior.d - 1, 0] = np.nan
-        sizes, modes = np.bincount(labels, minlength=prior.slots).astype(float), some_modes(columns)
-        (moved,), _, _, new_labels = jump(prior, vector, sizes, observed(Chunk.of(columns)), 1, 8, modes, rng)
+        sizes, modes = (
+            np.bincount(labels, minlength=prior.slots)[: prior.slots].astype(float),
+            some_modes(columns, bool(priors.tail_degrees)),
+        )
+        (moved,), _, _, new_labels = jump(prior, vector, sizes, observed(prior, Chunk.of(columns)), 1, 8, modes, rng)
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
     varying = changes.std(axis=0) > 1e-6
@@ -109,3 +121,61 @@ def test_jump_keeps_the_joint_distribution(code, kind, replicates):
     priors = small_priors(code, kind, weights=["dirichlet_process", "sparse_dirichlet"][number % 3 == 0])
     # Some 500 statistics in all, so a bound of 4.5 fails a right sampler about once in 300 runs.
     assert drift(priors, 10, replicates, np.random.default_rng(number)) < 4.5
+
+
+@pytest.mark.parametrize("replicates", [300, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("code", CODES)
+def test_jump_keeps_the_joint_distribution_with_tails_and_noise(code, replicates):
+    number = CODES.index(code)
+    weights, form = ["dirichlet_process", "sparse_dirichlet"][number % 2], ["tn", "t", "tn", "n", "tn"][number % 5]
+    priors = small_priors(code, "learnt", weights=weights, form=form)
+    assert drift(priors, 10, replicates, np.random.default_rng(number)) < 4.5
+
+
+@pytest.mark.parametrize("form", ["t", "n"])
+def test_tails_and_noise_follow_the_enumerated_posterior(form):
+    """Every labelling of 6 rows, with the odds of noise integrated on a grid and the rows' scales by simulation."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(6, 1)) + np.array([[0], [0], [0], [3], [3], [-7]])
+    priors = small_priors("V", d=1, slots=3, weights="sparse_dirichlet", concentration=0.5, form=form)
+    every = np.array(list(itertools.product(range(3 + (form == "n")), repeat=6)))
+    members = every[:, None, :] == np.arange(3)[:, None]
+    sizes, scales = members.sum(axis=2), np.ones((1, 6))
+    if form == "t":
+        tails = 1 + rng.gamma(3, 1 / 0.7, (100_000, 1))
+        scales = rng.gamma(tails / 2, 2 / tails, (len(tails), 6))
+    subsets = np.array(
+        [scaled_evidence(priors, rows[:, 0], scales * ((code >> np.arange(6)) & 1)) for code in range(64)]
+    )
+    logs = np.array([logsumexp(subsets[codes].sum(axis=0)) for codes in members @ 2 ** np.arange(6)])
+    logs += gammaln(0.5 + sizes).sum(axis=1) - gammaln(1.5 + sizes.sum(axis=1))
+    strays, odds = 6 - sizes.sum(axis=1), np.linspace(1e-4, 3, 5000)
+    logs += logsumexp(strays[:, None] * np.log(odds / BOX) - 6 * np.log1p(odds) + np.log(odds) - 12 * odds, axis=1)
+
+    def marks(labels):
+        first, second = np.triu_indices(6, 1)
+        return np.c_[labels[:, first] == labels[:, second], (labels == 3)[:, : 6 * (form == "n")]]
+
+    prior, columns, drawn = priors.record(), rows.T.copy(), []
+    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, bool(priors.tail_degrees))
+    seen = observed(prior, Chunk.of(columns))
+    for _ in range(20_000):
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
+        drawn.append(labels)
+    found = marks(np.array(drawn[100:])).T.astype(float)
+    errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 * (form == "t"))  # With that of the simulated scales
+    assert errors.max() < 0.012
+    assert np.abs((found.mean(axis=1) - softmax(logs) @ marks(every)) / errors).max() < 4.5
+
+
+def scaled_evidence(priors, values, scales):
+    """The normal-inverse-gamma evidence of values with precisions times `scales` (draws, n), where 0 leaves one out."""
+    n, mass, pull, degrees = (scales[0] > 0).sum(), scales.sum(axis=1), priors.mean_precision, priors.degrees_of_freedom
+    gaps, start = values - priors.mean[0], degrees * priors.typical_covariance[0, 0]
+    end = start + scales @ gaps**2 - (scales @ gaps) ** 2 / (pull + mass)
+    logs = np.log(np.where(scales > 0, scales, 1)).sum(axis=1) + np.log(pull / (pull + mass)) - n * np.log(np.pi)
+    return (
+        gammaln((degrees + n) / 2)
+        - gammaln(degrees / 2)
+        + (logs + degrees * np.log(start) - (degrees + n) * np.log(end)) / 2
+    )

@@ -88,7 +88,7 @@ def test_a_component_without_weight_changes_nothing(log_weight):
     found = statistics(X, log_weights, means, factors)
     expected = statistics(X, log_weights[1:], means[1:], factors[1:])
     assert_allclose(found[0], expected[0])
-    assert not any(part[0].any() for part in found[2:])
+    assert not any(part[0].any() for part in found[2:-1])
 
 
 @pytest.mark.parametrize("k", [0, 1])

@@ -57,7 +57,7 @@ def layout_of(prior: ScaledPrior) -> Layout:
     shared = stick_count(prior) + prior.slots * (d + own)
     hyper = shared + 1 + form + pairs * (prior.rotation != FIXED_AXES) - own
     center = hyper
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         center += prior.hyper[i].learnt
     size = center + (1 + form) * (prior.center_degrees > 0)
     return Layout(stick_count(prior), d + own, shared, hyper, center, size, form)
@@ -169,7 +169,7 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
         if prior.rotation != FIXED_AXES:
             assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles)))
     at = layout.hyper
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         if prior.hyper[i].learnt:
             state.hyper[i] = prior.hyper[i].floor + math.exp(vector[at])
             at += 1
@@ -198,7 +198,7 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
                     vector[at] = math.atanh(angles[i, j] * (2 - 1e-12) / math.pi)
                     at += 1
     at = layout.hyper
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         if prior.hyper[i].learnt:
             vector[at] = math.log(state.hyper[i] - prior.hyper[i].floor)
             at += 1
@@ -213,7 +213,7 @@ def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Fl
     """Log weights, means, covariances and hyperparameters of each row of ``vectors``."""
     prior = borrowed(prior)
     n, slots, d = len(vectors), prior.slots, prior.d
-    log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, 3))
+    log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, len(prior.hyper)))
     covariances = np.zeros((n, slots, d, d))
     for s in range(n):
         state = to_state(prior, vectors[s])
@@ -223,6 +223,6 @@ def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Fl
             assign(covariances[s, k], inverse(precision_of(prior, state, k)))
             for i in range(d):
                 means[s, k, i] = state.means[k, i]
-        for i in range(3):
+        for i in range(len(prior.hyper)):
             hyper[s, i] = state.hyper[i]
     return log_weights, means, covariances, hyper

@@ -26,8 +26,10 @@ from bayesmix.bayes.density.records import (
     FULL,
     IDENTITY,
     MEAN_PRECISION,
+    NOISE,
     OWN_AXES,
     SHARED_AXES,
+    TAIL,
     ScaledPrior,
     State,
 )
@@ -37,16 +39,7 @@ from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
 from bayesmix.mixture.kernel import accumulate
 from bayesmix.mixture.linalg import add, inner, inverse, log_det, matmul, sandwich, times
-
-
-@internal
-def _digamma(x: float) -> float:
-    total = 0.0
-    while x < 8:
-        total -= 1 / x
-        x += 1
-    square = 1 / (x * x)
-    return total + math.log(x) - 0.5 / x - square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
+from bayesmix.mixture.tails import digamma
 
 
 @compiled
@@ -85,9 +78,15 @@ def log_likelihood(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Flo
     """The log-likelihood of the rows, labels summed out, and its gradient."""
     prior, vector = borrowed((prior, vector))
     state, gradient = to_state(prior, vector), np.zeros(len(vector))
-    value, _, counts, sums, scatters = accumulate(rows, factored(prior, state), offsets)
+    value, _, counts, _, sums, scatters, tail_slope = accumulate(rows, factored(prior, state), offsets)
     pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
-    pull_counts(vector, state.logits, counts, gradient)
+    pull_counts(vector, state.logits, counts[: prior.slots], gradient)
+    at, odds = layout_of(prior).center - 1, state.hyper[NOISE]  # These two are the last of the learnt scalars.
+    if prior.hyper[NOISE].learnt:
+        gradient[at] += counts[prior.slots] - total_of(counts) * odds / (1 + odds)
+        at -= 1
+    if prior.hyper[TAIL].learnt:
+        gradient[at] += tail_slope * math.exp(vector[at])
     return value, gradient
 
 
@@ -101,9 +100,9 @@ def _sticks(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, 
         total += a * log_taken + b * log_left - log_beta(a, b) + math.log(stretch)
         gradient[k] += (a * math.exp(log_left) - b * math.exp(log_taken)) * stretch + math.tanh(vector[k] / WARP) / WARP
         if prior.hyper[CONCENTRATION].learnt:
-            hyper_slope[CONCENTRATION] += b / concentration * (log_left - _digamma(b) + _digamma(a + b))
+            hyper_slope[CONCENTRATION] += b / concentration * (log_left - digamma(b) + digamma(a + b))
             if not prior.process:
-                hyper_slope[CONCENTRATION] += log_taken - _digamma(a) + _digamma(a + b)
+                hyper_slope[CONCENTRATION] += log_taken - digamma(a) + digamma(a + b)
     return total
 
 
@@ -162,13 +161,13 @@ def _wishart_slopes(
     by_volume = by_trace = by_log_det = 0.0
     if has_form and prior.family != IDENTITY:
         by_trace, by_log_det = -shape / trace, degrees / 2
-        hyper_slope[DEGREES] += (log_det(center) + d * (_digamma(shape) - math.log(trace))) / 2
+        hyper_slope[DEGREES] += (log_det(center) + d * (digamma(shape) - math.log(trace))) / 2
         for i in range(d):
-            hyper_slope[DEGREES] -= _digamma((degrees - i * (prior.family == FULL)) / 2) / 2
+            hyper_slope[DEGREES] -= digamma((degrees - i * (prior.family == FULL)) / 2) / 2
     if has_volume:
         ratio = typical_volume(prior, center, form) * math.exp(-state.log_volumes[k])
         by_volume = shape * (ratio - 1)
-        hyper_slope[DEGREES] += d / 2 * (math.log(shape * ratio) + 1 - ratio - _digamma(shape))
+        hyper_slope[DEGREES] += d / 2 * (math.log(shape * ratio) + 1 - ratio - digamma(shape))
         if prior.own_volume == prior.own_form:
             by_trace -= by_volume / trace
         else:
@@ -202,7 +201,7 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
     prior, vector = borrowed((prior, vector))
     d, layout, state = prior.d, layout_of(prior), to_state(prior, vector)
     center, degrees = state.center, state.hyper[DEGREES]
-    gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(3), np.zeros((d, d))
+    gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(len(prior.hyper)), np.zeros((d, d))
     total = _sticks(prior, vector, state, gradient, hyper_slope) + _means(prior, vector, state, gradient, hyper_slope)
     for k in range(prior.slots):
         _, volume, form, angles = places(prior, layout, k)
@@ -222,7 +221,7 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
         gradient[volume] += by_volume
         pull_form(prior.family, slope, vector, form, gradient)
     at = layout.hyper
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         _, learnt, shape, rate, _ = prior.hyper[i]
         if learnt:
             total += log_gamma_density(vector[at], shape, rate)

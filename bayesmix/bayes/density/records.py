@@ -12,7 +12,7 @@ from bayesmix.jit.compiled import Floats, Integers
 
 IDENTITY, DIAGONAL, FULL = 0, 1, 2
 FIXED_AXES, SHARED_AXES, OWN_AXES = 0, 1, 2
-CONCENTRATION, MEAN_PRECISION, DEGREES = 0, 1, 2
+CONCENTRATION, MEAN_PRECISION, DEGREES, TAIL, NOISE = range(5)
 
 
 class Hyper(NamedTuple):
@@ -45,8 +45,9 @@ class ScaledPrior(NamedTuple):
         The LKJ parameter, or 0 for the Wishart family.
     center_degrees : float
         Degrees of freedom of the Wishart hyperprior on the typical covariance, or 0 where that is fixed.
-    hyper : three Hyper
-        The concentration, the mean precision and the degrees of freedom.
+    hyper : five Hyper
+        The concentration, the mean precision, the inverse-Wishart's degrees of freedom, those of Student's t, and the
+        odds of noise. Unless they are learnt, the last two are infinity and 0.
     mean : (d,) array
         The prior mean of the component means.
     center : (d, d) array
@@ -55,6 +56,8 @@ class ScaledPrior(NamedTuple):
         The axes from which angles are measured.
     rounding : (d,) array
         The variance of each column's rounding error.
+    box : (2, d) array, or (2, 0)
+        The centre and sides of the noise component. Its label is ``slots``.
     """
 
     slots: int
@@ -72,6 +75,7 @@ class ScaledPrior(NamedTuple):
     center: Floats
     frame: Floats
     rounding: Floats
+    box: Floats
 
 
 class State(NamedTuple):
@@ -86,8 +90,8 @@ class State(NamedTuple):
     forms, axes : (slots, d, d) arrays
     center : (d, d) array
         The typical covariance. The inverse-Wishart scale is this times the degrees of freedom.
-    hyper : (3,) array
-        Concentration, mean precision and degrees of freedom.
+    hyper : (5,) array
+        The values of the prior's `hyper`.
     """
 
     logits: Floats
@@ -109,12 +113,15 @@ class Observed(NamedTuple):
     filled : (n, d) array
         The same by row, with each missing cell at its latest draw. The step writes to it.
     offsets : (slots, n) array, or an empty one
-        The kernel's: what each row's log density has in each slot beyond its Gaussian factor.
+        The kernel's: what each row's log density has in each slot beyond its Gaussian factor. Noise has a last line.
+    scales : (n,) array
+        What each row multiplies its cluster's precision by: the latest draw under Student's t, and otherwise one.
     """
 
     chunk: Chunk
     filled: Floats
     offsets: Floats
+    scales: Floats
 
 
 class Groups(NamedTuple):
@@ -122,13 +129,15 @@ class Groups(NamedTuple):
 
     Attributes
     ----------
-    sizes : (slots,) array
+    sizes, masses : (slots,) arrays
+        The rows, and their summed scales, by which the other statistics are weighted.
     means : (slots, d) array
     scatters : (slots, d, d) array
         About the slot's own mean.
     """
 
     sizes: Floats
+    masses: Floats
     means: Floats
     scatters: Floats
 
@@ -141,6 +150,8 @@ class Modes(NamedTuple):
     counts : (modes,) array
         Each mode's number of clusters.
     shares, log_shares : (modes, n, largest count) arrays
+    distances : (modes, n, largest count) array
+        Each row's squared distance from each cluster. Only Student's t needs them, and otherwise the last size is 0.
     doubt : (n,) array
         How much each row wavers about a cluster that is small for its number of columns.
     """
@@ -148,6 +159,7 @@ class Modes(NamedTuple):
     counts: Integers
     shares: Floats
     log_shares: Floats
+    distances: Floats
     doubt: Floats
 
 

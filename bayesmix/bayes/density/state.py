@@ -12,8 +12,10 @@ from bayesmix.bayes.density.records import (
     FIXED_AXES,
     FULL,
     MEAN_PRECISION,
+    NOISE,
     OWN_AXES,
     SHARED_AXES,
+    TAIL,
     ScaledPrior,
     State,
 )
@@ -27,12 +29,12 @@ from bayesmix.mixture.records import Factored
 def blank_state(prior: ScaledPrior) -> State:
     """A state with the fixed values in place, and identity matrices and zeros elsewhere."""
     slots, d = prior.slots, prior.d
-    forms, axes, hyper = np.zeros((slots, d, d)), np.zeros((slots, d, d)), np.zeros(3)
+    forms, axes, hyper = np.zeros((slots, d, d)), np.zeros((slots, d, d)), np.zeros(len(prior.hyper))
     for k in range(slots):
         for i in range(d):
             forms[k, i, i] = 1.0
         assign(axes[k], prior.frame)
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         hyper[i] = prior.hyper[i].value
     logits = np.zeros(stick_count(prior))
     return State(logits, np.zeros((slots, d)), np.zeros(slots), forms, axes, prior.center.copy(), hyper)
@@ -59,7 +61,7 @@ def adopt(state: State, accepted: State) -> None:
     for k in range(len(state.log_volumes)):
         copy_slot(state, k, accepted, k)
     assign(state.center, accepted.center)
-    for i in range(3):
+    for i in range(len(state.hyper)):
         state.hyper[i] = accepted.hyper[i]
 
 
@@ -94,21 +96,24 @@ def factors_of(prior: ScaledPrior, state: State) -> Floats:
 @internal
 def factored(prior: ScaledPrior, state: State) -> Factored:
     """The state's mixture as the kernel takes it."""
-    log_weights = log_weights_of(state.logits, prior.slots)
-    return Factored(log_weights, state.means, factors_of(prior, state), is_diagonal(prior), prior.rounding)
+    odds, own = state.hyper[NOISE], log_weights_of(state.logits, prior.slots)
+    log_weights, factors = np.zeros(prior.slots + prior.hyper[NOISE].learnt), factors_of(prior, state)
+    for k in range(len(log_weights)):
+        log_weights[k] = (own[k] if k < prior.slots else math.log(odds)) - math.log1p(odds)
+    return Factored(log_weights, state.means, factors, is_diagonal(prior), prior.rounding, state.hyper[TAIL])
 
 
 @internal
-def draw_mean(prior: ScaledPrior, state: State, k: int, size: float, average: Floats, rng: np.random.Generator) -> None:
-    """Draw a slot's mean given its covariance and ``size`` rows with this average."""
+def draw_mean(prior: ScaledPrior, state: State, k: int, mass: float, average: Floats, rng: np.random.Generator) -> None:
+    """Draw a slot's mean given its covariance and rows of this ``mass`` and average."""
     factor, noise = root(precision_of(prior, state, k)), np.zeros(prior.d)
-    rows = state.hyper[MEAN_PRECISION] + size
+    rows = state.hyper[MEAN_PRECISION] + mass
     for i in range(prior.d):
         rest = rng.standard_normal() / math.sqrt(rows)
         for j in range(i):
             rest -= factor[i, j] * noise[j]
         noise[i] = rest / factor[i, i]
-        state.means[k, i] = prior.mean[i] + size / rows * (average[i] - prior.mean[i]) + noise[i]
+        state.means[k, i] = prior.mean[i] + mass / rows * (average[i] - prior.mean[i]) + noise[i]
 
 
 @compiled
@@ -132,7 +137,7 @@ def refresh_empty(prior: ScaledPrior, state: State, sizes: Floats, rng: np.rando
 def draw_from_prior(prior: ScaledPrior, rng: np.random.Generator) -> State:
     """An independent draw of every parameter."""
     state, sizes = blank_state(prior), np.zeros(prior.slots)
-    for i in range(3):
+    for i in range(len(prior.hyper)):
         if prior.hyper[i].learnt:
             state.hyper[i] = prior.hyper[i].floor + rng.standard_gamma(prior.hyper[i].shape) / prior.hyper[i].rate
     if prior.center_degrees > 0:

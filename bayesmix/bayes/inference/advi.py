@@ -6,6 +6,7 @@ one step size suits every parameter and the mean-field family is not hurt by cor
 """
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,11 +22,11 @@ from bayesmix.bayes.density.coordinates import layout_of, to_state
 from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
+from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
 from bayesmix.bayes.ops import INTERPRETED, LogDensity
 from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.data.prepare import Data
-from bayesmix.mixture.records import NO_OFFSETS
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
 _PLATEAUS = 3
@@ -62,9 +63,8 @@ class Target:
         return self.data.columns.shape[1] * np.exp(log_weights_of(logits, self.prior.slots))
 
     def _likelihood(self, vector: np.ndarray, columns: np.ndarray) -> tuple[float, np.ndarray]:
-        return log_likelihood(
-            self.prior, vector, self.data.chunk._replace(columns=columns, stop=columns.shape[1]), NO_OFFSETS
-        )
+        rows = self.data.chunk._replace(columns=columns, stop=columns.shape[1])
+        return log_likelihood(self.prior, vector, rows, offsets_of(self.prior, rows))
 
     def anchor_at(self, point: np.ndarray) -> None:
         """Move the anchor of the minibatch correction."""
@@ -147,7 +147,9 @@ def _factor(spread: np.ndarray, size: int, full_rank: bool) -> Any:
 
 
 @own_settings
-def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator) -> Approximation:
+def optimise(
+    target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator, deadline: float = math.inf
+) -> Approximation:
     """Run Adam until the ELBO has stopped rising at three successively smaller step sizes, or a component empties.
 
     The iterates of a window are averaged, and the ELBO of that average is estimated from all rows with the same random
@@ -176,6 +178,7 @@ def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Gene
         before = ratios
         steps.append(steps[-1] + window)
         path.append(float(ratios.mean()))
-        if plateaus == _PLATEAUS or steps[-1] >= max_iter or target.sizes(fit.mean).min() < EMPTIED:
+        spent = steps[-1] >= max_iter or time.monotonic() > deadline
+        if plateaus == _PLATEAUS or spent or target.sizes(fit.mean).min() < EMPTIED:
             return fit._replace(steps=steps[1:], path=path, settled=plateaus == _PLATEAUS)
         target.anchor_at(fit.mean)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesmix.bayes.density.coordinates import WARP, layout_of, to_mixtures, to_state
 from bayesmix.bayes.density.log_density import log_prior, pull_statistics
-from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior
 
 _STEP = 1e-6
 _WEAKEST = 0.25  # No direction is taken to have a standard deviation above 2.
@@ -27,7 +27,7 @@ class Curvature(NamedTuple):
 def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray) -> Curvature:
     """The diagonal blocks of the complete-data information at ``vector``, for slots of these sizes."""
     layout = layout_of(prior)
-    _, centres, covariances, _ = to_mixtures(prior, vector[None])
+    _, centres, covariances, (values,) = to_mixtures(prior, vector[None])
     scatters = sizes[:, None, None] * covariances[0]
 
     def gradient(point: np.ndarray) -> np.ndarray:
@@ -48,7 +48,15 @@ def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray) -> Curv
         return np.nan_to_num(out + out.mT, nan=0, posinf=0, neginf=0) / (4 * _STEP)
 
     own = blocks(layout.sticks, layout.shared, prior.slots)
-    return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], blocks(layout.hyper, layout.size, 1)[0])
+    hyper, n, d = blocks(layout.hyper, layout.size, 1)[0], sizes.sum(), prior.d
+    # The rows also inform the tails and the noise, by about this much.
+    from_rows = {
+        TAIL: n * d * (d + 2) / (2 * (values[TAIL] + d + 1) ** 2),
+        NOISE: n * values[NOISE] / (1 + values[NOISE]),
+    }
+    for place, which in enumerate(which for which, scalar in enumerate(prior.hyper) if scalar.learnt):
+        hyper[place, place] += from_rows.get(which, 0.0)
+    return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], hyper)
 
 
 def roots(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

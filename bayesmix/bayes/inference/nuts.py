@@ -4,7 +4,10 @@ Threads work alike in scripts, notebooks and spawned processes, and share the da
 the GIL. Each chain has its own random stream, so a seed gives the same draws for any number of workers.
 """
 
+import math
+import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, product
 from threading import Lock
 from typing import Any, Literal, NamedTuple
@@ -16,7 +19,7 @@ from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.records import Modes, Path, ScaledPrior
 from bayesmix.bayes.draws import Run
 from bayesmix.bayes.inference.metric import ClusterMetric
-from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, observed
+from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, labels_from, observed
 from bayesmix.bayes.jump.modes import find_modes, modes_of
 from bayesmix.bayes.jump.step import jump
 from bayesmix.bayes.model import build_model
@@ -26,7 +29,6 @@ from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.prepare import Data
-from bayesmix.mixture.simulation import draw_components
 from bayesmix.mixture.structures import resolve
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
@@ -81,7 +83,7 @@ class Chain:
         rng: np.random.Generator,
     ) -> None:
         self.prior, self.rng, (self.vector, self.sizes) = prior, rng, start
-        self.rows = observed(data.chunk)
+        self.rows = observed(prior, data.chunk)
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
         self.posterior = posterior
         self.aim(target_accept)
@@ -146,18 +148,37 @@ def _catch_up(chain: Chain, table: np.ndarray, data: Data, code: str, held: floa
     """
     (n, offered), d, present = table.shape, chain.prior.d, int(np.count_nonzero(chain.sizes))
     extra = resolve(code, d).n_parameters(offered, d) - resolve(code, d).n_parameters(present, d)
-    vector, sizes = draw_start(chain.prior, data, draw_components(table.T, chain.rng), chain.rng)
+    vector, sizes = draw_start(chain.prior, data, labels_from(table, chain.rng), chain.rng)
     lead = log_likelihood(chain.prior, vector, chain.rows.chunk, chain.rows.offsets)[0] - held
     if lead > max(extra, 0) * np.log(n) / 2 + _CLEAR_LEAD:
         chain.vector, chain.sizes = vector, sizes
 
 
-def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object]) -> Run:
-    """Advance every chain and stack their draws. Ctrl-C stops all of them."""
+def _joined(runs: list[Run], join: Callable[[list[np.ndarray]], np.ndarray]) -> Run:
+    stats = {name: join([run.stats[name] for run in runs]) for name in runs[0].stats}
+    return Run(join([run.vectors for run in runs]), join([run.sizes for run in runs]), stats)
+
+
+def run_chains(
+    chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object], until: float = math.inf
+) -> Run:
+    """Advance every chain and stack their draws. Ctrl-C stops all of them.
+
+    With a time to stop at they go in step, a few strides at a time, which changes no draw.
+    """
+    size, parts = max(phase.steps, 1) if until == math.inf else phase.stride * -(-10 // phase.stride), []
     with threads(workers) as mapper:
-        runs = list(mapper(lambda chain: chain.run(phase, advance), chains))
-    stats = {name: np.stack([run.stats[name] for run in runs]) for name in runs[0].stats}
-    return Run(np.stack([run.vectors for run in runs]), np.stack([run.sizes for run in runs]), stats)
+        for first in range(0, max(phase.steps, 1), size):
+            part = phase._replace(steps=min(size, phase.steps - first))
+            parts.append(_joined(list(mapper(partial(Chain.run, phase=part, advance=advance), chains)), np.stack))
+            if time.monotonic() > until:
+                break
+    return _joined(parts, np.hstack) if len(parts) > 1 else parts[0]
+
+
+def _share_of_time(deadline: float, share: float) -> float:
+    """The time at which this share of what is left until the deadline has passed."""
+    return (now := time.monotonic()) + share * (deadline - now)
 
 
 def sample_nuts(
@@ -172,11 +193,13 @@ def sample_nuts(
     workers: int,
     progress: bool,
     rng: np.random.Generator,
+    deadline: float = math.inf,
 ) -> Iterator[Run]:
     """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
 
     Each run treats those before it as warm-up, and makes three times as many moves between draws. After
-    divergences it also takes smaller steps.
+    divergences it also takes smaller steps. Each phase is cut short as need be to end by the `deadline`, which is a
+    reading of `time.monotonic`.
     """
     prior, model, started = priors.record(), build_model(priors, values), []
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
@@ -192,25 +215,26 @@ def sample_nuts(
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
     suggested, code = [], priors.covariance_type
     if not smallness and priors.weights != "dirichlet_distribution":
-        suggested = em_memberships(data, code, range(1, priors.n_components + 1), 1, rng)
+        suggested = em_memberships(priors, data, code, range(1, priors.n_components + 1), 1, rng)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
+            go = partial(run_chains, started, workers=workers, advance=advance)
             if alone:
-                run = run_chains(started, Phase(alone, sweeps, stride, modes, "off"), workers, advance)
+                run = go(Phase(alone, sweeps, stride, modes, "off"), until=_share_of_time(deadline, 0.2))
                 modes = find_modes(prior, run, data.columns, suggested)
-                best = run.stats["log_likelihood"][:, alone // 2 :].max(axis=1)
+                best = run.stats["log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
             for chain in started:
                 chain.refit()
-            run_chains(started, Phase(together, sweeps, -(-stride // 3), modes, "tuning"), workers, advance)
-            run = run_chains(started, Phase(draws, sweeps, stride, modes, "sampling"), workers, advance)
+            go(Phase(together, sweeps, -(-stride // 3), modes, "tuning"), until=_share_of_time(deadline, 0.2))
+            run = go(Phase(draws, sweeps, stride, modes, "sampling"), until=deadline)
         run.stats["log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
-        run.stats["sweeps"] = np.full((chains, draws), sweeps)
+        run.stats["sweeps"] = np.full(run.sizes.shape[:2], sweeps)
         yield run
         sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns, suggested)
         if run.stats["diverging"].any():

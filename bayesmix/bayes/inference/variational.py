@@ -1,6 +1,8 @@
 """The ADVI fit: several starts compared by their ELBO, and draws of the whole model from the best."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +13,14 @@ from scipy.special import gammaln, softmax
 from bayesmix.bayes.density.coordinates import layout_of, to_state, to_vector
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
 from bayesmix.bayes.density.state import refresh_empty
-from bayesmix.bayes.density.weights import draw_logits, log_allocation, log_weights_of, stick_count
-from bayesmix.bayes.draws import Run
+from bayesmix.bayes.density.weights import draw_logits, log_allocation, stick_count
+from bayesmix.bayes.draws import Run, draw_sizes
 from bayesmix.bayes.inference.advi import EMPTIED, Approximation, Target, optimise
-from bayesmix.bayes.inference.starts import candidate_labels, draw_start
-from bayesmix.bayes.jump.labels import draw_labels
+from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.prepare import Data
-from bayesmix.mixture.records import NO_OFFSETS
 
 LARGE = 20_000  # Above this many rows, steps use minibatches and cluster sizes are drawn from the weights.
 _BATCH = 2048
@@ -51,25 +51,20 @@ def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarra
 
 
 def _run_start(
-    prior: ScaledPrior,
-    data: Data,
-    labels: np.ndarray,
-    full_rank: bool,
-    batch: int,
-    max_iter: int,
-    rng: np.random.Generator,
-) -> Start:
-    prior = prior._replace(slots=len(np.unique(labels)))
+    prior: ScaledPrior, data: Data, labels: np.ndarray, full_rank: bool, batch: int,
+    fitter: Callable[..., Approximation], rng: np.random.Generator,
+) -> Start:  # fmt: skip
+    prior = prior._replace(slots=len(np.unique(labels[labels >= 0])))
     size = layout_of(prior).size
     check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
     vector, sizes = draw_start(prior, data, labels, rng)
-    fit = optimise(Target(prior, data, vector, sizes, batch, rng), full_rank, max_iter, rng)
+    fit = fitter(Target(prior, data, vector, sizes, batch, rng))
     state, sizes = to_state(prior, fit.target.vector(fit.mean)), fit.target.sizes(fit.mean)
     if sizes.min() < EMPTIED and prior.slots > 1:
         # The run now describes a smaller count, and a Gaussian is a poor fit to the emptied component's prior.
-        labels = draw_labels(prior, state, data.chunk, NO_OFFSETS, rng)
+        labels = drawn_labels(prior, state, data, rng)
         labels[labels == sizes.argmin()] = sizes.argmax()
-        return _run_start(prior, data, labels, full_rank, batch, max_iter, rng)
+        return _run_start(prior, data, labels, full_rank, batch, fitter, rng)
     ratios = fit.log_ratios(rng.standard_normal((1000 if len(labels) <= LARGE else 100, size)))
     elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
     return Start(fit, elbo, ratios, _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)))
@@ -89,9 +84,9 @@ def _complete(
     draw_logits(prior, state.hyper[CONCENTRATION], np.zeros(prior.slots), state.logits, rng)
     state.logits[: len(fitted.logits)] = fitted.logits
     if (n := data.columns.shape[1]) <= LARGE:
-        sizes = np.bincount(draw_labels(prior, state, data.chunk, NO_OFFSETS, rng), minlength=prior.slots)
+        sizes = np.bincount(drawn_labels(prior, state, data, rng) + 1, minlength=prior.slots + 1)[1:]
     else:
-        sizes = rng.multinomial(n, softmax(log_weights_of(state.logits, prior.slots)))
+        sizes = draw_sizes(prior, state, n, rng)
     return to_vector(prior, state), sizes
 
 
@@ -105,6 +100,7 @@ def fit_advi(
     max_iter: int,
     progress: bool,
     rng: np.random.Generator,
+    deadline: float,
 ) -> tuple[Run, xr.Dataset]:
     """Fit from several partitions, and draw from the best fit of each count in proportion to its evidence bound.
 
@@ -112,9 +108,10 @@ def fit_advi(
     """
     prior, n = priors.record(), data.columns.shape[1]
     batch, candidates, starts = batch_size or (n if n <= LARGE else _BATCH), candidate_labels(priors, data, rng), []
+    fitter = partial(optimise, full_rank=full_rank, max_iter=max_iter, rng=rng, deadline=deadline)
     with progress_bar("ADVI starts", len(candidates), progress) as advance, np.errstate(all="ignore"):
         for labels in candidates:
-            starts.append(_run_start(prior, data, labels, full_rank, batch, max_iter, rng))
+            starts.append(_run_start(prior, data, labels, full_rank, batch, fitter, rng))
             advance()
     starts.sort(key=lambda start: -start.elbo - start.log_relabellings)
     if starts[0].elbo == -math.inf:

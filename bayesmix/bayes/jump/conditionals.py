@@ -44,10 +44,10 @@ def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
 @internal
 def spread_of(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Floats:
     """A slot's scatter with its mean integrated out and its rows' rounding error added."""
-    size, pull = groups.sizes[k], state.hyper[MEAN_PRECISION]
-    spread, weight = groups.scatters[k].copy(), pull * size / (pull + size)
+    mass, pull = groups.masses[k], state.hyper[MEAN_PRECISION]
+    spread, weight = groups.scatters[k].copy(), pull * mass / (pull + mass)
     for i in range(prior.d):
-        spread[i, i] += size * prior.rounding[i]
+        spread[i, i] += mass * prior.rounding[i]
         for j in range(prior.d):
             spread[i, j] += weight * (groups.means[k, i] - prior.mean[i]) * (groups.means[k, j] - prior.mean[j])
     return spread
@@ -63,7 +63,7 @@ def propose_slot(
     """
     state = borrowed(state)
     d, size, pull, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
-    spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + size))
+    spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + groups.masses[k]))
     if turn and prior.rotation == OWN_AXES:
         volume = math.exp(state.log_volumes[k])
         if prior.own_volume:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import CONCENTRATION, MEAN_PRECISION, Groups, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import CONCENTRATION, MEAN_PRECISION, TAIL, Groups, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.data.chunk import Chunk
@@ -44,22 +44,22 @@ def cluster_offset_gain(rows: Observed, labels: Integers, label: int, old: int, 
 @compiled
 def draw_labels(prior: ScaledPrior, state: State, rows: Chunk, offsets: Floats, rng: np.random.Generator) -> Integers:
     """Labels given every parameter, from the observed cells."""
-    n = rows.stop
-    terms, labels = RowTerms(np.zeros(0), np.empty((prior.slots, n))), np.zeros(n, np.int64)
-    kernel_pass(rows, factored(prior, state), offsets, terms, False)
-    weights = np.zeros(prior.slots)
+    n, mixture = rows.stop, factored(prior, state)
+    weights = np.zeros(len(mixture.log_weights))
+    terms, labels = RowTerms(np.zeros(0), np.empty((len(weights), n))), np.zeros(n, np.int64)
+    kernel_pass(rows, mixture, offsets, terms, False)
     for row in range(n):
-        for k in range(prior.slots):
+        for k in range(len(weights)):
             weights[k] = terms.responsibilities[k, row]
         labels[row] = choose(weights, rng.random())
     return labels
 
 
-@compiled
+@internal
 def draw_missing(
-    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, rng: np.random.Generator
+    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, random: bool, rng: np.random.Generator
 ) -> None:
-    """Fill the missing cells with draws from each row's component."""
+    """Fill the missing cells with draws from each row's component, or unless ``random`` with their means."""
     columns, rows = observed.chunk.columns, observed.filled
     d, gaps = prior.d, np.zeros(prior.d, np.int64)
     for k in range(prior.slots):
@@ -85,7 +85,7 @@ def draw_missing(
                     shift[a] -= factor[b, a] * shift[b]
                 shift[a] /= factor[a, a]
             for a in range(count):
-                shift[a] += rng.standard_normal()
+                shift[a] += rng.standard_normal() / math.sqrt(observed.scales[row]) if random else 0.0
                 for b in range(a):
                     shift[a] -= factor[a, b] * shift[b]
                 shift[a] /= factor[a, a]
@@ -93,28 +93,30 @@ def draw_missing(
 
 
 @compiled
-def tally(prior: ScaledPrior, rows: Floats, labels: Integers) -> Groups:
+def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
     """The statistics of every slot's rows."""
+    rows, scales = observed.filled, observed.scales
     slots, d, width = prior.slots, prior.d, 1 if is_diagonal(prior) else prior.d
-    sizes, means, scatters = np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
+    sizes, masses, means, scatters = np.zeros(slots), np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
     for row in range(len(labels)):
         sizes[labels[row]] += 1
+        masses[labels[row]] += scales[row]
         for i in range(d):
-            means[labels[row], i] += rows[row, i]
+            means[labels[row], i] += scales[row] * rows[row, i]
     for k in range(slots):
-        for i in range(d):
-            means[k, i] /= max(sizes[k], 1.0)
+        for i in range(d * (sizes[k] > 0)):
+            means[k, i] /= masses[k]
     for row in range(len(labels)):
         k = labels[row]
         for i in range(d):
-            gap = rows[row, i] - means[k, i]
+            gap = scales[row] * (rows[row, i] - means[k, i])
             for j in range(max(i + 1 - width, 0), i + 1):
                 scatters[k, i, j] += gap * (rows[row, j] - means[k, j])
     for k in range(slots):
         for i in range(d):
             for j in range(i):
                 scatters[k, j, i] = scatters[k, i, j]
-    return Groups(sizes, means, scatters)
+    return Groups(sizes, masses, means, scatters)
 
 
 @internal
@@ -128,28 +130,37 @@ def sweep_labels(
     their weight, and are evaluated only when that bound is drawn.
     """
     state, labels, rows, offsets = borrowed((state, labels, observed.filled, observed.offsets))
-    slots, d, pull = prior.slots, prior.d, state.hyper[MEAN_PRECISION]
+    slots, d, pull, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], borrowed(observed.scales)
+    heavy, masses, penalties = prior.hyper[TAIL].learnt, np.zeros(slots), np.zeros(slots)
     width = 1 if is_diagonal(prior) else d
     factors, sizes, sums = factors_of(prior, state), np.zeros(slots), np.zeros((slots, d))
     for row in range(len(labels)):
         sizes[labels[row]] += 1
+        masses[labels[row]] += scales[row]
         for i in range(d):
-            sums[labels[row], i] += rows[row, i]
+            sums[labels[row], i] += scales[row] * rows[row, i]
     peaks, heights, scores = np.zeros(slots), np.zeros(slots), np.zeros(slots)
     shares, weights, gap = np.zeros(slots), np.zeros(slots), np.zeros(d)
     for k in range(slots):
-        peaks[k] = -d / 2 * state.log_volumes[k] - rounding_penalty(factors[k], False, prior.rounding)
+        penalties[k] = rounding_penalty(factors[k], False, prior.rounding)
+        peaks[k] = -d / 2 * state.log_volumes[k] - penalties[k]
         heights[k] = peaks[k] - d / 2 * math.log1p(1 / (pull + sizes[k]))
         for i in range(d):
             sums[k, i] += pull * prior.mean[i]
     process, concentration = prior.process, state.hyper[CONCENTRATION]
     for row in range(len(labels)):
         old = new = labels[row]
-        height = heights[old]
+        height, scale = heights[old], scales[row]
         sizes[old] -= 1
+        masses[old] = masses[old] - scale if sizes[old] else 0.0
         heights[old] = peaks[old] - d / 2 * math.log1p(1 / (pull + sizes[old]))
         for i in range(d):
-            sums[old, i] -= rows[row, i]
+            sums[old, i] -= scale * rows[row, i]
+        if heavy:  # The heights then differ from row to row.
+            vacant = math.log1p(scale / pull)
+            for k in range(slots):
+                widening = math.log1p(scale / (pull + masses[k])) if sizes[k] else vacant
+                heights[k] = peaks[k] - (scale - 1) * penalties[k] - d / 2 * widening
         expected_weights(process, concentration, sizes, len(labels) - 1.0, shares)
         bounded = -1
         for attempt in range(2):
@@ -157,14 +168,14 @@ def sweep_labels(
             for k in range(slots):
                 scores[k] = heights[k]
                 if sizes[k] > 0 or attempt:
-                    share, distance = 1 / (pull + sizes[k]), 0.0
+                    share, distance = 1 / (pull + masses[k]), 0.0
                     for i in range(d):
                         gap[i] = rows[row, i] - sums[k, i] * share
                         along = 0.0
                         for j in range(max(i + 1 - width, 0), i + 1):
                             along += factors[k, i, j] * gap[j]
                         distance += along * along
-                    scores[k] -= distance / (2 + 2 * share)
+                    scores[k] -= scale * distance / (2 + 2 * scale * share)
             if attempt and rng.standard_exponential() > heights[bounded] - scores[bounded]:
                 break
             for k in range(slots):
@@ -177,6 +188,7 @@ def sweep_labels(
                 break
         labels[row] = new
         sizes[new] += 1
+        masses[new] += scale
         heights[new] = height if new == old else peaks[new] - d / 2 * math.log1p(1 / (pull + sizes[new]))
         for i in range(d):
-            sums[new, i] += rows[row, i]
+            sums[new, i] += scale * rows[row, i]

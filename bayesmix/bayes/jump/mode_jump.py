@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import Groups, Modes, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import TAIL, Groups, Modes, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import adopt, copied
 from bayesmix.bayes.density.weights import total_of
 from bayesmix.bayes.jump.conditionals import accepts
@@ -67,6 +67,38 @@ def _log_reach(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats
 
 
 @internal
+def _distances(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats) -> Floats:
+    """Each row's squared distance from its cluster, in the mode that is likeliest to propose these labels."""
+    best, out, matching = -math.inf, np.zeros(len(labels)), np.zeros(prior.slots, np.int64)
+    for m in range(len(modes.counts)):
+        term = _log_proposal(modes, m, labels, sizes, matching)
+        if term > best:
+            best = term
+            for row in range(len(labels)):
+                out[row] = modes.distances[m, row, matching[labels[row]]]
+    return out
+
+
+@internal
+def _carry_scales(
+    prior: ScaledPrior, tail: float, modes: Modes, labels: Integers, sizes: Floats, proposed: Integers, scales: Floats
+) -> float:
+    """Rescale the rows' scales in place to suit the proposed labels, and return the log ratio with its Jacobian.
+
+    Scales that were fitted to one partition would veto every other. The reverse move undoes this map.
+    """
+    new_sizes, gain = np.zeros(prior.slots), 0.0
+    for label in proposed:
+        new_sizes[label] += 1
+    before, after = _distances(prior, modes, labels, sizes), _distances(prior, modes, proposed, new_sizes)
+    for row in range(len(labels)):
+        ratio = (tail + before[row]) / (tail + after[row])
+        gain += (tail + prior.d) / 2 * math.log(ratio) - tail / 2 * (ratio - 1) * scales[row]
+        scales[row] *= ratio
+    return gain
+
+
+@internal
 def _place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
     """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random."""
     slots, odds = np.zeros(count, np.int64), sizes.copy() if prior.process else np.ones(prior.slots)
@@ -109,13 +141,16 @@ def jump_to_mode(
     for row in range(len(labels)):
         proposed[row] = slots[proposed[row]]
         gain += offset_gain(rows, row, labels[row], proposed[row])
-    after, trial = tally(prior, rows.filled, proposed), copied(state)
+    moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy())
+    if modes.distances.shape[2]:
+        gain += _carry_scales(prior, state.hyper[TAIL], modes, labels, groups.sizes, proposed, moved.scales)
+    after, trial = tally(prior, moved, proposed), copied(state)
     if not carry_shared(prior, trial, groups, after):
         return groups
     gain += move_weight(prior, trial, after, -1, -1, True, True, rng) - _log_reach(prior, modes, proposed, after.sizes)
     if not accepts(gain - move_weight(prior, state, groups, -1, -1, True, False, rng), rng):
         return groups
     for row in range(len(labels)):
-        labels[row] = proposed[row]
+        labels[row], rows.scales[row] = proposed[row], moved.scales[row]
     adopt(state, trial)
     return after

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesmix.bayes.density.records import Modes, ScaledPrior
+from bayesmix.bayes.density.records import TAIL, Modes, ScaledPrior
 from bayesmix.bayes.draws import Run, mixture_of
 from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align
 
 _MOST_MODES = 8
@@ -14,7 +15,7 @@ _MOST_CELLS = 20_000_000  # Rows x components x modes.
 _DRAWS = 60  # Averaged for each mode.
 
 
-def modes_of(probabilities: list[np.ndarray], d: int = 0) -> Modes:
+def modes_of(probabilities: list[np.ndarray], d: int = 0, distances: Sequence[np.ndarray] = ()) -> Modes:
     """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach."""
     doubts = []
     for table in probabilities:
@@ -25,7 +26,20 @@ def modes_of(probabilities: list[np.ndarray], d: int = 0) -> Modes:
     for target, table in zip(shares, probabilities, strict=True):
         table = table + 0.1 / table.size
         target[:, : table.shape[1]] = table / table.sum(axis=1, keepdims=True)
-    return Modes(counts, shares, np.log(shares), np.max(doubts, axis=0) if doubts else np.zeros(0))
+    far = np.zeros((*shares.shape[:2], shares.shape[2] if distances else 0))
+    for target, table in zip(far, distances, strict=False):
+        target[:, : table.shape[1]] = table
+    return Modes(counts, shares, np.log(shares), far, np.max(doubts, axis=0) if doubts else np.zeros(0))
+
+
+def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
+    """The rows' squared distances (n, count) from the mean clusters. An incomplete row gets 0 in every mode."""
+    _, (means,), (covariances,), _ = clusters.mean().arrays
+    gaps = (columns - mean[:, None] for mean in means)
+    squares = [
+        (gap * (np.linalg.pinv(matrix) @ gap)).sum(axis=0) for gap, matrix in zip(gaps, covariances, strict=True)
+    ]
+    return np.nan_to_num(np.abs(squares)).T
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
@@ -40,22 +54,25 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Sequence[np.ndarray] = ()) -> Modes:
     """One mode for each chain and each count that it held in the later half of a run, less the repeats.
 
-    Tables of ``suggested`` probabilities join them if they have a cluster more than some chain mostly held.
+    Tables of ``suggested`` probabilities join them if they have a cluster more than some chain mostly held. Under
+    Student's t they do not, since they lack the distances.
     """
     half, visits = run.sizes.shape[1] // 2, []
     for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
         counts = (sizes > 0).sum(axis=1)
-        for count in np.flatnonzero(np.bincount(counts) >= max(5, len(counts) / 50)).tolist():
+        for count in np.flatnonzero(np.bincount(counts[counts > 0]) >= max(5, len(counts) / 50)).tolist():
             chosen = np.flatnonzero(counts == count)
             spaced = chosen[:: -(-len(chosen) // _DRAWS)]
             visits.append((len(chosen), count, vectors[spaced], sizes[spaced]))
     fewest = np.median((run.sizes[:, half:] > 0).sum(axis=2), axis=1).min()
-    found = [table for table in suggested if table.shape[1] > fewest]
+    heavy, distances = prior.hyper[TAIL].learnt, []
+    found = [table for table in suggested if table.shape[1] > fewest and not heavy]
     for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
         if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
             break
         clusters = align(mixture_of(prior, vectors, sizes)[0], count).take(slice(None), slice(count))
-        table = Predictor(clusters).probabilities(columns.T)
+        table = Predictor(clusters).probabilities(columns.T)[:, :count]
         if not any(_alike(old, table) for old in found):
             found.append(table)
-    return modes_of(found, prior.d)
+            distances += [_distances(clusters, columns)] if heavy else []
+    return modes_of(found, prior.d, distances)

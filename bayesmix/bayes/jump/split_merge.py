@@ -79,22 +79,28 @@ def _divide(
 
 
 @internal
-def _add_rows(groups: Groups, k: int, size: float, mean: Floats, gap: Floats) -> None:
-    """Add ``size`` rows that all lie at ``mean`` to a slot's statistics (Welford's update)."""
-    share = size / (groups.sizes[k] + size)
+def _add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap: Floats) -> None:
+    """Add ``size`` rows of this ``mass`` that all lie at ``mean`` to a slot's statistics (Welford's update)."""
+    share = mass / (groups.masses[k] + mass)
     for i in range(len(mean)):
         gap[i] = mean[i] - groups.means[k, i]
         groups.means[k, i] += share * gap[i]
     for i in range(len(mean)):
-        weighted = groups.sizes[k] * share * gap[i]
+        weighted = groups.masses[k] * share * gap[i]
         for j in range(len(mean)):
             groups.scatters[k, i, j] += weighted * gap[j]
     groups.sizes[k] += size
+    groups.masses[k] += mass
+
+
+@internal
+def _copy_of(groups: Groups) -> Groups:
+    return Groups(groups.sizes.copy(), groups.masses.copy(), groups.means.copy(), groups.scatters.copy())
 
 
 @internal
 def _vacate(groups: Groups, k: int) -> None:
-    groups.sizes[k] = 0.0
+    groups.sizes[k] = groups.masses[k] = 0.0
     for i in range(groups.means.shape[1]):
         groups.means[k, i] = 0.0
         for j in range(groups.means.shape[1]):
@@ -112,7 +118,7 @@ def split_or_merge(
     second = (first + 1 + int(rng.random() * (n - 1))) % n
     kept, other = labels[first], labels[second]
     splitting, trial = kept == other, copied(state)
-    after = Groups(groups.sizes.copy(), groups.means.copy(), groups.scatters.copy())
+    after = _copy_of(groups)
     members = sides = np.zeros(0, np.int64)
     if splitting:
         odds = _vacancies(prior, state, groups.sizes)
@@ -124,10 +130,10 @@ def split_or_merge(
         gain -= math.log(odds[other] / total_of(odds))
         _vacate(after, kept)
         for m in range(len(members)):
-            _add_rows(after, other if sides[m] else kept, 1.0, rows.filled[members[m]], gap)
+            _add_rows(after, other if sides[m] else kept, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
             gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
     else:
-        _add_rows(after, kept, groups.sizes[other], groups.means[other], gap)
+        _add_rows(after, kept, groups.sizes[other], groups.masses[other], groups.means[other], gap)
         add(after.scatters[kept], 1.0, groups.scatters[other])
         _vacate(after, other)
         odds = _vacancies(prior, state, after.sizes)
@@ -178,9 +184,9 @@ def transfer_row(
     if groups.sizes[old] == 1 or total_of(others) == 0:
         return groups
     new, gap, trial = choose(others, rng.random()), np.zeros(prior.d), copied(state)
-    after = Groups(groups.sizes.copy(), groups.means.copy(), groups.scatters.copy())
-    _add_rows(after, old, -1.0, rows.filled[row], gap)
-    _add_rows(after, new, 1.0, rows.filled[row], gap)
+    after = _copy_of(groups)
+    _add_rows(after, old, -1.0, -rows.scales[row], rows.filled[row], gap)
+    _add_rows(after, new, 1.0, rows.scales[row], rows.filled[row], gap)
     gain = move_weight(prior, trial, after, old, new, False, True, rng) + offset_gain(rows, row, old, new)
     if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
         return groups

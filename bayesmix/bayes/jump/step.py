@@ -14,6 +14,7 @@ from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
+    NOISE,
     Groups,
     Modes,
     Observed,
@@ -24,9 +25,10 @@ from bayesmix.bayes.density.records import (
 from bayesmix.bayes.density.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, total_of
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper, update_covariances
-from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels, draw_missing, sweep_labels, tally
+from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels, sweep_labels, tally
 from bayesmix.bayes.jump.mode_jump import jump_to_mode
 from bayesmix.bayes.jump.split_merge import split_or_merge, transfer_row
+from bayesmix.bayes.jump.strays import draw_latent, update_noise, without_noise
 from bayesmix.jit.compiled import Floats, Integers, borrowed, compiled, internal
 
 _MOST_TRANSFERS = 8
@@ -78,7 +80,7 @@ def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: b
     shape, rate = prior.hyper[MEAN_PRECISION].shape, prior.hyper[MEAN_PRECISION].rate
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
-            draw_mean(prior, state, k, groups.sizes[k], groups.means[k], rng)
+            draw_mean(prior, state, k, groups.masses[k], groups.means[k], rng)
             precision = precision_of(prior, state, k)
             shape += prior.d / 2
             for i in range(prior.d):
@@ -125,21 +127,26 @@ def jump(
     for step in range(steps):
         state, new_sizes = to_state(prior, vector), sizes
         labels = draw_labels(prior, state, rows.chunk, rows.offsets, rng)
+        kept, part, near, own = labels[:0], rows, modes, labels
+        if prior.hyper[NOISE].learnt:
+            kept, part, near, own = without_noise(prior, rows, modes, labels)
+            update_noise(prior, state, len(labels) - len(own), len(labels), rng)
         for _ in range(sweeps):
-            if rows.chunk.missing:
-                draw_missing(prior, state, rows, labels, rng)
+            draw_latent(prior, state, part, own, rng)
             if prior.process:
-                _reorder_slots(prior, state, rows, labels, rng)
-            sweep_labels(prior, state, rows, labels, rng)
-            groups = tally(prior, rows.filled, labels)
-            for _ in range(_proposals(prior)):
-                groups = split_or_merge(prior, state, groups, rows, labels, rng)
-            for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
-                groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
-            if len(modes.counts) > 1:
-                groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
+                _reorder_slots(prior, state, part, own, rng)
+            sweep_labels(prior, state, part, own, rng)
+            groups = tally(prior, part, own)
+            for _ in range(_proposals(prior) * (len(own) > 1)):
+                groups = split_or_merge(prior, state, groups, part, own, rng)
+            for _ in range(min(int(5 * total_of(near.doubt)), _MOST_TRANSFERS) * prior.own_form):
+                groups = transfer_row(prior, state, groups, part, own, choose(near.doubt, rng.random()), rng)
+            if len(near.counts) > 1:
+                groups = jump_to_mode(prior, state, groups, part, own, near, rng)
             draw_given_labels(prior, state, groups, False, rng)
             new_sizes = groups.sizes
+        for place in range(len(kept)):
+            labels[kept[place]] = own[place]
         new_vector = to_vector(prior, state)
         value, gradient = log_likelihood(prior, new_vector, rows.chunk, rows.offsets)
         if math.isfinite(value + total_of(new_vector) + total_of(gradient)):

@@ -1,29 +1,30 @@
 """`select`: fit every structure with every count of components, and choose by an information criterion."""
 
-from collections.abc import Callable, Iterable
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
+from itertools import product
 from typing import Any
 
 import pandas as pd
 
-from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
+from bayesmix.core.arguments import check_choice, check_components, check_integer, check_number, generator, worker_count
 from bayesmix.core.display import Summary
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
-from bayesmix.core.progress import progress_bar
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.prepare import count_distinct
 from bayesmix.data.weights import READINGS
 from bayesmix.em.assessment import IDENTICAL, REASONS, cell_criteria, has_twins, n_parameters
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell
-from bayesmix.em.search.grid import ROUNDS
-from bayesmix.em.search.stages import FIRST_COUNTS, MOST_COUNTED, Stages
+from bayesmix.em.search.forms import Grid, Outcome, Searcher
+from bayesmix.em.search.stages import FIRST_COUNTS, MOST_COUNTED
+from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import CODES, resolve
 
 CRITERIA = ("bic", "icl", "aic")
@@ -42,36 +43,50 @@ class Search:
     criterion : str
     notes : list of str
         What the user should know of the search, beyond `best.notes_`.
+    forms : DataFrame
+        A row for each form that was tried, with its best model, whether it was `chosen`, and its `status`.
+    reason : str
+        Why that form was chosen, if there were several.
     """
 
     best: GaussianMixture
     table: pd.DataFrame
     criterion: str
     notes: list[str]
-    _cells: dict[tuple[str, int], Cell]
-    _build: Callable[[Cell], GaussianMixture]
+    forms: pd.DataFrame
+    reason: str
+    _fits: dict[tuple[Any, ...], Callable[[], GaussianMixture]]  # By the form's labels, the structure and the count
 
-    def model(self, covariance_type: str, n_components: int) -> GaussianMixture:
-        """The fitted estimator of one cell."""
+    def _lines(self, form: Form | None = None) -> pd.DataFrame:
+        """The table's lines of a form, or of the chosen one."""
+        labels = (form or self.best.form_).labels
+        chosen = [self.table[name] == label for name, label in labels.items() if name in self.table]
+        return self.table[pd.concat(chosen, axis=1).all(axis=1)] if chosen else self.table
+
+    def model(self, covariance_type: str, n_components: int, **form: Any) -> GaussianMixture:
+        """The fitted estimator of one cell. Its `family`, `transform` and `noise` are by default those of `best`."""
+        own = self.best.form_
         key = resolve(covariance_type, self.best.n_features_in_).code, n_components
-        if key not in self._cells:
-            status = self.table.set_index(_COLUMNS[:2])["status"].get(key, "it was not in the search")
+        wanted = Form.of(**own._asdict() | form)
+        if (build := self._fits.get((*wanted.labels.values(), *key))) is None:
+            status = self._lines(wanted).set_index(_COLUMNS[:2])["status"].get(key, "ok")
+            status = "it was not in the search" if status == "ok" else status
             raise ValueError(f"There is no fit of {key[0]} with {n_components} components: {status}.")
-        return self.best if key == (self.best.structure_, self.best.n_clusters_) else self._build(self._cells[key])
+        return self.best if wanted == own and key == (self.best.structure_, self.best.n_clusters_) else build()
 
     def wide(self, criterion: str | None = None) -> pd.DataFrame:
-        """A criterion (lower is better) with a row for each count and a column for each structure.
+        """A criterion (lower is better) with a row for each count and a column for each structure, in the chosen form.
 
         It is NaN where a model failed, or was not tried.
         """
         name = check_choice("criterion", criterion or self.criterion, CRITERIA)
-        wide = self.table.pivot(index="n_components", columns="covariance_type", values=name)
+        wide = self._lines().pivot(index="n_components", columns="covariance_type", values=name)
         return wide[self.table["covariance_type"].unique()].rename_axis(columns=f"{name.upper()} (lower is better)")
 
     def top(self, n: int = 3, criterion: str | None = None) -> pd.DataFrame:
-        """The best `n` cells, with each one's `difference` from the first."""
+        """The best `n` cells of the chosen form, with each one's `difference` from the first."""
         name = check_choice("criterion", criterion or self.criterion, CRITERIA)
-        top = self.table.dropna(subset=name).sort_values(name, kind="stable").head(check_integer("n", n))
+        top = self._lines().dropna(subset=name).sort_values(name, kind="stable").head(check_integer("n", n))
         return top.drop(columns="status").assign(difference=top[name] - top[name].min()).reset_index(drop=True)
 
     def summary(self) -> Summary:
@@ -81,11 +96,13 @@ class Search:
             f"Best by {self.criterion.upper()} (lower is better): {self.best.structure_} with {k} "
             f"component{'s' * (k > 1)}",
             f"{len(self.table)} models tried" + (f"; {failed} failed, see table['status']" if failed else ""),
+            *[self.reason] * bool(self.reason),
+            *self.best.form_lines(),
             *([READINGS[self.best.weight_type_]] if self.best.weight_type_ else []),
             *self.notes,
             *self.best.notes_,
         ]
-        top = self.top()
+        top = self.top().drop(columns=list(Form._fields), errors="ignore")
         return Summary(lines, top.set_axis(pd.RangeIndex(1, len(top) + 1)))
 
     def __repr__(self) -> str:
@@ -105,7 +122,11 @@ def select(
     *,
     sample_weight: Any = None,
     weight_type: str = "auto",
-    noise: bool | float = False,
+    family: str | Iterable[str] = "gaussian",
+    transform: Any = None,
+    noise: Any = False,
+    staged: bool = False,
+    time_limit: float | None = None,
     prior: Any = None,
     n_init: int = 4,
     tol: float = 1e-6,
@@ -123,13 +144,21 @@ def select(
     covariance_types : str or iterable of str, optional
         By default all 14 structures, or E and V for one column.
     criterion : {"bic", "icl", "aic"}
+    family, transform, noise
+        As for `GaussianMixture`. Lists widen the search to every combination, and add these columns to the table.
+    staged : bool
+        Whether to try the other combinations on a few structures first, and to leave the first one only for a clear
+        lead: 20 points of the criterion for another transform, and 10 for another family or for noise, or more if
+        much is noise.
+    time_limit : float, optional
+        The seconds after which a staged search starts on no other combination.
     n_init : int
         Fresh starts for each cell, which also starts from the solutions of neighbouring cells.
     tol : float
         As for `GaussianMixture`. The three leading cells get more starts, and a ten-thousandth of it.
     progress : bool
         Whether to show a progress bar in a terminal or notebook.
-    random_state, sample_weight, weight_type, noise, prior, max_iter, n_jobs
+    random_state, sample_weight, weight_type, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
     counts = FIRST_COUNTS if n_components is None else _listed("n_components", n_components)
@@ -138,65 +167,120 @@ def select(
     check_choice("criterion", criterion, CRITERIA)
     check_integer("n_init", n_init)
     worker_count(n_jobs)
-    rng = generator(random_state)
-    # One scale for all columns suits every structure, so the rows are held once.
-    data, *_ = checked = read_input(X, False, sample_weight, weight_type, counts[0])
-    structures = list(dict.fromkeys(resolve(name, data.d) for name in types))
-    allowed = [s for s in structures if s.diagonal or prior or not data.singular]
-    # Diagonal structures would spend components on an exact linear relation, and so give a false count.
-    if not allowed or (data.collinear and len(allowed) < len(structures)):
-        raise ValueError(data.singular)
-    options: dict[str, Any] = {"noise": noise, "prior": prior, "tol": tol, "max_iter": max_iter}
-    problem = Problem(checked, counts[-1], not all(s.diagonal for s in allowed), rng, **options)
-    assert problem.sample.whole is not None
-    most = MOST_COUNTED if n_components is None else counts[-1]
-    distinct = count_distinct(problem.sample.whole.columns, most)
-    refused = {(s.code, k): f"only {distinct} distinct rows" for s in structures for k in counts if k > distinct}
-    refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in counts}
-    cells = [Cell(s, k) for s in allowed for k in counts if k <= distinct]
-    problem.check_memory(15 * worker_count(n_jobs), counts[-1], len(cells))
+    arguments = {"family": family, "transform": transform, "noise": noise}
+    choices = product(*(_listed(name, value) for name, value in arguments.items()))
+    forms = list({tuple((form := Form.of(*choice)).labels.values()): form for choice in choices}.values())
+    deadline = time.monotonic() + (math.inf if time_limit is None else check_number("time_limit", time_limit))
+    most, rng = MOST_COUNTED if n_components is None else counts[-1], generator(random_state)
+    options: dict[str, Any] = {"prior": prior, "tol": tol, "max_iter": max_iter}
+    with workers(n_jobs) as mapper:
+        searcher = Searcher(
+            X,
+            sample_weight,
+            weight_type,
+            counts,
+            most,
+            types,
+            criterion,
+            n_init,
+            options,
+            rng,
+            mapper,
+            n_jobs,
+            progress,
+        )
+        outcomes = searcher.staged(forms, deadline) if staged else searcher.every(forms)
+    options = options | {"weight_type": weight_type, "random_state": random_state, "n_jobs": n_jobs}
+    search = _search_of(outcomes, searcher, options, staged, any(map(_is_list, arguments.values())))
+    for note in search.notes + search.best.notes_:
+        warn(note)
+    if search.best.n_clusters_ == most > counts[0]:
+        search.notes.append("The best count is the largest that was tried, so a larger one may be better.")
+    return search
 
-    with workers(n_jobs) as mapper, progress_bar("EM search", (ROUNDS + 1) * len(cells), progress) as advance:
-        stages = Stages(problem, criterion, n_init, rng, mapper, n_jobs)
-        cells = stages.run(cells, min(most, distinct), advance)
 
-    fitted = {(cell.structure, cell.k): cell for cell in cells}
-    cells = [
-        fitted.get((s, k), Cell(s, k))
-        for s in structures
-        for k in range(1, most + 1)
-        if k in counts or (s, k) in fitted
-    ]
-    table = pd.DataFrame([_record(problem, cell, refused) for cell in cells], columns=_COLUMNS)
-    usable = {(c.structure.code, c.k): c for c, status in zip(cells, table["status"], strict=True) if status == "ok"}
-    if not usable:
+def _search_of(
+    outcomes: list[Outcome], searcher: Searcher, options: dict[str, Any], staged: bool, labelled: bool
+) -> Search:
+    """The table and the choice. The table names the forms if it is `labelled`."""
+    criterion, first = searcher.criterion, outcomes[0].form
+    tables, lines, fits = [], [], dict[tuple[Any, ...], Callable[[], GaussianMixture]]()
+    for outcome in outcomes:
+        form, grid, pilot, failure = outcome
+        line = form.labels | {"status": failure or "no model could be fitted"}
+        if grid:
+            table, usable = _table_of(grid, searcher.counts)
+            tables.append(table.assign(**form.labels) if labelled else table)
+            build = partial(_estimator, copy(problem := grid.stages.problem), problem.survey, options | form._asdict())
+            fits |= {(*form.labels.values(), c.structure.code, c.k): partial(build, c) for c in usable}
+            if usable:  # Of equal models, the simplest comes first.
+                line |= table.loc[table[criterion].round(7).idxmin(), [*_COLUMNS[:2], criterion, "status"]].to_dict()
+        elif pilot:
+            model = pilot.structure.code, pilot.mixture.weights.shape[1], pilot.criteria[criterion], "tried in part"
+            line |= dict(zip([*_COLUMNS[:2], criterion, "status"], model, strict=True))
+        lines.append(line | {"lead_asked": round(outcome.lead(first)) * staged})
+    table = pd.concat(tables, ignore_index=True)
+    forms = pd.DataFrame(lines, columns=[*Form._fields, *_COLUMNS[:2], criterion, "lead_asked", "status"])
+    if not fits:
+        remote = outcomes[0].grid.stages.problem.data.remote if outcomes[0].grid else ""
         raise ValueError(
-            f"No model could be fitted; most often {table['status'].mode()[0]}. {data.remote}".rstrip()
+            f"No model could be fitted; most often {table['status'].mode()[0]}. {remote}".rstrip()
             + " Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
         )
-    options |= {"weight_type": weight_type, "random_state": random_state, "n_jobs": n_jobs}
-    build = partial(_estimator, copy(problem), problem.survey, options)
-    best = build(cells[table[criterion].round(7).idxmin()])  # Of equal models, the simplest comes first.
-    notes = [data.singular] if len(allowed) < len(structures) else []
-    leader = min(cells, key=stages.value)
-    if not leader.best.converged and stages.value(leader) < best.criteria_[criterion] - 1e-6:
+    place = (forms[criterion] + forms["lead_asked"])[forms["status"] == "ok"].round(7).idxmin()
+    best, grid = fits[tuple(lines[place][name] for name in [*Form._fields, *_COLUMNS[:2]])](), outcomes[place].grid
+    assert grid is not None
+    data, leader = grid.stages.problem.data, grid.leader
+    notes = [data.singular] if data.singular and data.singular in grid.refused.values() else []
+    if not leader.best.converged and grid.stages.value(leader) < best.criteria_[criterion] - 1e-6:
         notes.append(
             f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
             "Raise max_iter."
         )
-    for note in notes + best.notes_:
-        warn(note)
-    if best.n_clusters_ == most > counts[0]:
-        notes.append("The best count is the largest that was tried, so a larger one may be better.")
-    return Search(best, table, criterion, notes, usable, build)
+    forms = forms.astype({"n_components": "Int64"}).assign(chosen=forms.index == place)
+    return Search(best, table, criterion, notes, forms, _reason(outcomes, forms, place, criterion), fits)
+
+
+def _table_of(grid: Grid, counts: list[int]) -> tuple[pd.DataFrame, list[Cell]]:
+    """A line for each cell that was asked for or added, and the cells that are usable."""
+    fitted = {(cell.structure, cell.k): cell for cell in grid.cells}
+    every = sorted({*counts, *(k for _, k in fitted)})
+    cells = [fitted.get((s, k), Cell(s, k)) for s in grid.structures for k in every if k in counts or (s, k) in fitted]
+    table = pd.DataFrame([_record(grid.stages.problem, cell, grid.refused) for cell in cells], columns=_COLUMNS)
+    return table, [cell for cell, status in zip(cells, table["status"], strict=True) if status == "ok"]
+
+
+def _reason(outcomes: list[Outcome], forms: pd.DataFrame, place: int, criterion: str) -> str:
+    """Why the form at this place was chosen."""
+    if len(outcomes) == 1:
+        return ""
+    gains, name = forms[criterion][0] - forms[criterion], criterion.upper()
+    text = f"Chose {outcomes[place].form}"
+    if place and not math.isnan(gains[place]):
+        text += f", which lower {name} by {gains[place]:,.0f} from {outcomes[0].form}"
+    elif not place and gains.max() >= 1:
+        rival = gains.idxmax()
+        text += (
+            f". {name} is {gains[rival]:,.0f} lower for {outcomes[rival].form}, short of the clear lead of "
+            f"{forms['lead_asked'][rival]} that is asked"
+        )
+    elif not place:
+        text += f", since no other form that was tried lowers {name}"
+    failures = {outcome.failure: outcome.form for outcome in reversed(outcomes) if outcome.failure}
+    return " ".join([f"{text}.", *(f"Did not try {form}: {why.rstrip('.')}." for why, form in failures.items())])
 
 
 def _estimator(problem: Problem, survey: Chunk, options: dict[str, Any], cell: Cell) -> GaussianMixture:
     return GaussianMixture(cell.k, cell.structure.code, **options)._adopt(problem, cell, survey)
 
 
+def _is_list(value: Any) -> bool:
+    by_column = isinstance(value, Mapping) or (isinstance(value, pd.Series) and value.index.inferred_type == "string")
+    return isinstance(value, Iterable) and not isinstance(value, str) and not by_column
+
+
 def _listed(name: str, value: Any) -> list[Any]:
-    values = [value] if isinstance(value, str | Integral) or not isinstance(value, Iterable) else list(value)
+    values = list(value) if _is_list(value) else [value]
     if not values:
         raise ValueError(f"{name} is empty.")
     return values

@@ -36,17 +36,26 @@ class Stages:
     rng: np.random.Generator
     mapper: Mapper
     n_jobs: int | None
+    most: int  # The count up to which the search may widen
 
     def value(self, cell: Cell) -> float:
         """A cell's criterion; infinite without a sound solution."""
         return cell_criteria(self.problem, cell)[self.criterion] if cell.sound else np.inf
 
-    def run(self, cells: list[Cell], most: int, advance: Callable[[int], object]) -> list[Cell]:
-        """Fit the cells, and others of up to `most` components if the data call for them."""
+    def run(self, cells: list[Cell], advance: Callable[[int], object], start: np.ndarray | None = None) -> list[Cell]:
+        """Fit the cells, and others if the data call for them. Those of its count also try a packed `start`."""
         cells = self._fit(cells, advance=advance)
-        if most > max(cell.k for cell in cells):
-            cells = self._widen(cells, most)
+        if self.most > max(cell.k for cell in cells):
+            cells = self._widen(cells, self.most)
+        if start is not None:
+            rivals = [cell for cell in cells if cell.k == len(start) - self.problem.noisy]
+            cells = _with(cells, challenge(self.problem, rivals, start, 1e-3, self.mapper, self.n_jobs))
         return self._confirm(self._seek_peaks(self._admit_blurred(cells)))
+
+    def sketch(self, cells: list[Cell], largest: float) -> list[Cell]:
+        """The first three stages alone, with up to `largest` components."""
+        cells, most = self._fit(cells), int(min(self.most, largest))
+        return self._admit_blurred(self._widen(cells, most) if most > max(cell.k for cell in cells) else cells)
 
     def _fit(
         self, cells: list[Cell], earlier: Sequence[Cell] = (), advance: Callable[[int], object] = lambda steps: None

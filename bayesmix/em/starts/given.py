@@ -25,7 +25,8 @@ class Given(NamedTuple):
     @classmethod
     def of(cls, mixture: Mixture, data: Data) -> "Given":
         """An earlier estimate, which is in the user's units."""
-        return _scaled(mixture.weights[0], mixture.means[0], mixture.covariances[0], data)
+        weights, means, covariances, _ = mixture.local().arrays
+        return _scaled(weights[0], means[0], covariances[0], data)
 
     def override(self, starts: np.ndarray, k: int, d: int) -> np.ndarray:
         """The packed starts with these parts in place of their own."""
@@ -42,8 +43,8 @@ class Given(NamedTuple):
 
 
 def _scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
-    means = None if means is None else data.transform.forward(means)
-    return Given(weights, means, None if covariances is None else data.transform.forward_covariances(covariances))
+    covariances = None if covariances is None else data.transform.forward_covariances(covariances, means)
+    return Given(weights, None if means is None else data.transform.forward(means), covariances)
 
 
 def read_parameters(

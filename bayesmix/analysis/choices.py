@@ -1,0 +1,67 @@
+"""What `analyze` chooses for the user: the forms that the search weighs, and the Bayesian model that follows it."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesmix.core.display import counted
+from bayesmix.data.powers import MOST_LEARNT
+from bayesmix.em.search.selection import Search
+from bayesmix.mixture.structures import resolve
+
+if TYPE_CHECKING:
+    from bayesmix.bayes.estimator import BayesianGaussianMixture
+
+_MOST_A_ROW = 2  # Parameters
+# The lean structures. The others that are leaner than VVV turn their axes, which mixes slowly in many columns.
+_DIAGONAL: tuple[str, ...] = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
+_SHARED: tuple[str, ...] = ("EEE", "VEE")
+
+
+def _wide_prior(d: int) -> tuple[float, float]:
+    """A large sample's prior on the means. Under a narrow one, diagonal clusters would multiply to fit correlations."""
+    from bayesmix.bayes.priors import default_mean_precision
+
+    return default_mean_precision(d, np.inf)[:2]
+
+
+def form_choices(X: Any, family: Any, transform: Any, noise: Any) -> dict[str, Any]:
+    """These arguments for `select`, with the choices in place of each "auto". The plain one comes first."""
+    shape = X.shape if hasattr(X, "shape") else np.shape(X)
+    powers = ["power"] * (len(shape) < 2 or shape[1] <= MOST_LEARNT)
+    choices = {"family": ["gaussian", "t"], "transform": [None, *powers], "noise": [False, True]}
+    given = {"family": family, "transform": transform, "noise": noise}
+    return {
+        name: choices[name] if isinstance(value, str) and value == "auto" else value for name, value in given.items()
+    }
+
+
+def following(
+    search: Search, bayes: "BayesianGaussianMixture", given: dict[str, Any]
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The Bayesian fit's arguments that follow the search and were not `given`, and the reason for any surprise."""
+    em, reasons = search.best, []
+    count, d, powers = em.n_clusters_, em.n_features_in_, em.mixture_.powers
+    sizes = {code: resolve(code, d).n_parameters(max(count, 2), d) for code in ("VVV", "VEE")}
+    changes = em.form_._asdict() | {"transform": powers and powers.as_argument(em.header_.names)}
+    if bayes.covariance_type == "best":
+        changes["covariance_type"] = em.structure_
+    elif "covariance_type" not in given and (size := sizes["VVV"]) > _MOST_A_ROW * em.n_samples_:
+        if bayes.covariance_prior_type == "lkj":
+            allowed = _SHARED
+        else:
+            allowed = _DIAGONAL + _SHARED * (sizes["VEE"] <= _MOST_A_ROW * em.n_samples_)
+        ranked = search.top(len(search.table))["covariance_type"]
+        if len(lean := ranked[ranked.isin(allowed)]):
+            changes["covariance_type"] = code = lean.iloc[0]
+            reasons.append(
+                f"The structure is {code}, the search's best lean one, since VVV would have {size:,} parameters for "
+                f"{counted(round(em.n_samples_), 'row')}."
+            )
+            if code in _DIAGONAL and bayes.mean_precision_prior is None:
+                changes["mean_precision_prior"] = _wide_prior(d)
+    if "n_components" not in given and bayes.weight_concentration_prior_type == "dirichlet_distribution":
+        changes["n_components"] = count
+    elif "n_components" not in given and count >= 10:
+        changes["n_components"] = count + 5
+    return changes, tuple(reasons)

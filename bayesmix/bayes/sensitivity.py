@@ -1,0 +1,50 @@
+"""How the posterior of the count moves with the priors on the weights, the means and the covariances."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from bayesmix.bayes.priors import Gamma, Priors, robust_moments
+from bayesmix.core.arguments import check_number
+from bayesmix.data.prepare import Data
+
+
+def _times(value: float | Gamma, factor: float) -> Any:
+    return (value.shape, value.rate / factor) if isinstance(value, Gamma) else value * factor
+
+
+def sensitivity_table(
+    estimator: Any, X: Any, resolved: tuple[Data, Priors], *lists: Iterable[Any] | None
+) -> pd.DataFrame:
+    """A line for each value in the `lists` of concentrations, mean precisions and covariance shares."""
+    data, priors = resolved
+    transform, own = priors.transform, priors.concentration
+    if all(values is None for values in lists):
+        own = own.shape / own.rate if isinstance(own, Gamma) else own
+        pulls = [_times(priors.mean_precision, factor) for factor in (0.1, 10)]
+        lists = [own * factor for factor in (0.1, 1, 10, 100)], pulls, (0.05, 0.5)
+    covariance = transform.inverse_covariances(transform.linear.forward_covariances(robust_moments(data)[1]))
+    degrees = 1 if priors.lkj_eta else estimator.degrees_of_freedom_prior or data.d + 2
+    changes = {
+        "concentration": lambda value: {"weight_concentration_prior": value},
+        "mean_precision": lambda value: {"mean_precision_prior": value},
+        "covariance_share": lambda value: {"covariance_prior": check_number("A share", value) * degrees * covariance},
+    }
+    cases = [
+        (name, value) for name, values in zip(changes, lists, strict=True) if values is not None for value in values
+    ]
+    fixed = transform.powers and transform.powers.as_argument(list(priors.names))  # They need not be learnt again.
+    lines, converged = [], []
+    for name, value in cases:
+        fit = clone(estimator).set_params(transform=fixed, **changes[name](value)).fit(X)
+        lines.append(fit.n_clusters_proba_)
+        converged.append(fit.converged_)
+    names, values = [name for name, _ in cases], pd.Index([value for _, value in cases], tupleize_cols=False)
+    index = (
+        values.rename(names[0])
+        if len(set(names)) == 1
+        else pd.MultiIndex.from_arrays([names, values], names=["prior", "value"])
+    )
+    return pd.DataFrame(lines, index).sort_index(axis=1).fillna(0.0).assign(converged=converged)

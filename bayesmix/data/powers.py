@@ -1,0 +1,151 @@
+"""Logs and Box-Cox powers (Box and Cox 1964) of single columns, on which skewed groups become symmetric."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import boxcox, inv_boxcox
+
+from bayesmix.core.display import listed
+from bayesmix.data.labels import Header
+from bayesmix.data.tables import Table
+
+LARGEST_POWER = 3.0  # In size
+MOST_LEARNT = 100  # Columns. Each costs a pass over the rows for every step of the powers.
+# A column with fewer values, or with more of its rows on one, shows its ties and not its shape.
+_FEWEST_LEVELS, _LARGEST_TIE = 12, 0.25
+
+
+class Powers(NamedTuple):
+    """Each column's map ``unit * (z ** power - 1) / power``, where ``z = (value + shift) / unit``.
+
+    Well beyond the fitted rows the map goes on as a straight line. So it takes the real line onto itself: every row
+    has a density, and every point of a cluster a value.
+
+    Attributes
+    ----------
+    powers : (d,) array
+        0 for a log, and NaN for a column that is left as it is.
+    shifts, units : (d,) arrays
+        A log has unit 1. Any other power has the geometric mean, which keeps the column's scale whatever the power.
+    lows, highs : (d,) arrays
+        The range of `z` in the fitted rows.
+    learnt : (d,) array of bool
+    """
+
+    powers: np.ndarray
+    shifts: np.ndarray
+    units: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    learnt: np.ndarray
+
+    def take(self, columns: Any) -> Self:
+        """The maps of some of the columns."""
+        return type(self)(*(field[columns] for field in self))
+
+    def at(self, learnt: np.ndarray | float) -> Self:
+        """With these values for the learnt powers."""
+        powers = self.powers.copy()
+        powers[self.learnt] = learnt
+        return self._replace(powers=powers)
+
+    def _knots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the straight lines start: nearby on a side where the power flattens out, and otherwise far away."""
+        return self.lows * np.where(self.powers > 1, 0.5, 1e-6), self.highs * np.where(self.powers < 0, 2, 1e9)
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        """Values (..., d) in the user's units, transformed."""
+        own, out = self.take(bent := ~np.isnan(self.powers)), np.array(values, dtype=float)
+        inner = np.clip(z := (out[..., bent] + own.shifts) / own.units, *own._knots())
+        out[..., bent] = own.units * (boxcox(inner, own.powers) + inner ** (own.powers - 1) * (z - inner))
+        return out
+
+    def inverse(self, values: np.ndarray) -> np.ndarray:
+        """Transformed values (..., d) in the user's units."""
+        own, out = self.take(bent := ~np.isnan(self.powers)), np.array(values, dtype=float)
+        inner = np.clip(y := out[..., bent] / own.units, *boxcox(own._knots(), own.powers))
+        z = np.clip(inv_boxcox(inner, own.powers), *own._knots())
+        out[..., bent] = own.units * (z + z ** (1 - own.powers) * (y - inner)) - own.shifts
+        return out
+
+    def log_slopes(self, values: np.ndarray) -> np.ndarray:
+        """The log derivative of `forward` at each cell (..., d), and 0 at a missing one."""
+        inner = np.clip((values + self.shifts) / self.units, *self._knots())
+        return np.nan_to_num((self.powers - 1) * np.log(inner), copy=False)
+
+    def as_argument(self, names: list[str]) -> dict[str, str | float]:
+        """The `transform` that gives these maps on the same rows, with nothing left to learn."""
+        return {
+            name: "log" if (power, unit) == (0, 1) else float(power)
+            for name, power, unit in zip(names, self.powers, self.units, strict=True)
+            if not np.isnan(power)
+        }
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Plain values for JSON."""
+        return {name: [None if v != v else v for v in field.tolist()] for name, field in self._asdict().items()}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, list[Any]]) -> Self:
+        """The inverse of `to_dict`."""
+        return cls(**{name: np.array(field, bool if name == "learnt" else float) for name, field in values.items()})
+
+
+def read_choices(transform: Any, header: Header) -> list[Any]:
+    """The `transform` argument as a choice for each column: None, "log", "power" or a number."""
+    choices = dict.fromkeys(header.names, transform)
+    if isinstance(transform, Mapping | pd.Series):
+        choices = dict.fromkeys(header.names)
+        for label, choice in transform.items():
+            if not (found := [name for name in (str(label), f"x{label}") if name in choices]):
+                raise ValueError(f"transform names the column {label!r}, but the columns are {listed(header.names)}.")
+            choices[found[0]] = choice
+    for name, choice in choices.items():
+        is_number = isinstance(choice, Real) and not isinstance(choice, bool)
+        if choice is None or (isinstance(choice, str) and choice == "none") or (is_number and np.isnan(choice)):
+            choices[name] = None
+        elif not (
+            abs(choice) <= LARGEST_POWER if is_number else isinstance(choice, str) and choice in ("log", "power")
+        ):
+            raise ValueError(
+                f"transform must be None, 'log', 'power', a number from -{LARGEST_POWER:g} to {LARGEST_POWER:g}, or a "
+                f"dict of these by column; got {choice!r}."
+            )
+    if (count := [*choices.values()].count("power")) > MOST_LEARNT:
+        raise ValueError(
+            f"Powers can be learnt for {MOST_LEARNT} columns, not {count}. Use transform='log', or a dict of columns."
+        )
+    return list(choices.values())
+
+
+def by_position(transform: Any, header: Header) -> dict[int, Any] | None:
+    """The `transform` argument for the same columns without their names."""
+    return None if transform is None else dict(enumerate(read_choices(transform, header)))
+
+
+def read_powers(transform: Any, table: Table, weights: np.ndarray) -> Powers | None:
+    """The maps that `transform` asks for on these rows, with learnt powers at 1; None if no column has one."""
+    if transform is None or isinstance(transform, Powers):
+        return transform
+    weights = weights if len(weights) else np.ones(len(table.values))
+    choices = read_choices(transform, table.header)
+    fields = [_column_map(choice, column, weights) for choice, column in zip(choices, table.values.T, strict=True)]
+    powers = Powers(*map(np.array, zip(*fields, strict=True)))
+    return None if np.isnan(powers.powers).all() else powers
+
+
+def _column_map(choice: Any, column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float, float, bool]:
+    """One column's fields of `Powers`."""
+    used = ~np.isnan(column) & (weights > 0) & (choice is not None)
+    levels, level = np.unique(column[used], return_inverse=True)
+    shares, learnt = np.bincount(level, weights[used] / weights[used].sum()), choice == "power"
+    if len(levels) < 2 or (learnt and (len(levels) < _FEWEST_LEVELS or shares.max() > _LARGEST_TIE)):
+        return np.nan, 0.0, 1.0, 1.0, 1.0, False
+    # A column that reaches zero starts, once shifted, at half the lower quartile of its other values' distances.
+    shift = 0.0 if levels[0] > 0 else float(np.quantile(levels[1:] - levels[0], 0.25) / 2 - levels[0])
+    unit = 1.0 if choice == "log" else float(np.exp(shares @ np.log(levels + shift)))
+    power = 1.0 if learnt else 0.0 if choice == "log" else float(choice)
+    return power, shift, unit, (levels[0] + shift) / unit, (levels[-1] + shift) / unit, learnt

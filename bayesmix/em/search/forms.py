@@ -1,0 +1,213 @@
+"""The search within one form, and the choice among forms.
+
+The cells of a form share one set of powers and tails. A *pilot* finds them on a few structures, where each count
+learns its own, since values that were learnt with a wrong count would favour it. The grid is then searched in full.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesmix.core.arguments import worker_count
+from bayesmix.core.parallel import Mapper
+from bayesmix.core.progress import progress_bar
+from bayesmix.data.prepare import count_distinct
+from bayesmix.em.learning import FIRST_TAIL, Learnt, learn, log_start
+from bayesmix.em.model import pack
+from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.search.cells import Cell
+from bayesmix.em.search.grid import ROUNDS
+from bayesmix.em.search.stages import Stages
+from bayesmix.em.starts.given import Given
+from bayesmix.mixture.forms import Form
+from bayesmix.mixture.structures import Structure, resolve
+
+# The lead that a staged search asks of each departure from its first form, in points of the criterion. Ten is very
+# strong evidence (Kass and Raftery 1995). Powers must gain more, since they can also draw real groups together.
+LEADS = {"family": 10, "transform": 20, "noise": 10}
+_PILOTED = ("VVV", "VEE", "VVI")
+_HANDICAP = 10  # What a pilot may lack of the full search.
+_MOST_GRIDS = 3
+
+
+class Grid(NamedTuple):
+    """The cells of one form. `refused` has the reason for each model that could not be tried."""
+
+    stages: Stages
+    structures: list[Structure]
+    cells: list[Cell]
+    refused: dict[tuple[str, int], str]
+
+    @property
+    def leader(self) -> Cell:
+        """The best cell."""
+        return min(self.cells, key=self.stages.value)
+
+
+class Outcome(NamedTuple):
+    """What was found of one form: a `grid` if it was searched in full, or else its `pilot`, or the `failure`."""
+
+    form: Form
+    grid: Grid | None = None
+    pilot: Learnt | None = None
+    failure: str = ""
+
+    def value(self, criterion: str) -> float:
+        """The best model's criterion."""
+        if self.grid:
+            return self.grid.stages.value(self.grid.leader)
+        return self.pilot.criteria[criterion] if self.pilot else math.inf
+
+    def lead(self, first: Form) -> float:
+        """The lead that is asked of this form over the first.
+
+        The noise component's box is turned and stretched to fit the rows, for which no criterion charges. That matters
+        as far as it holds rows, so it is charged by its weight, or it would pass for a cluster with a free covariance.
+        """
+        lead = float(sum(lead for name, lead in LEADS.items() if getattr(self.form, name) != getattr(first, name)))
+        best = self.pilot.mixture if self.pilot else None
+        if self.grid and (leader := self.grid.leader).sound:
+            best = self.grid.stages.problem.mixture(leader.best.mixture, leader.k)
+        if best and best.noise and not first.noise:
+            d, n = best.means.shape[-1], best.sizes.sum() / best.weights.sum()
+            lead += best.noise.weights[0] * d * (d + 3) / 2 * math.log(n)
+        return lead
+
+
+@dataclass
+class Searcher:
+    """The arguments of `select`, checked. `most` is the count up to which the search may widen."""
+
+    X: Any
+    sample_weight: Any
+    weight_type: str
+    counts: list[int]
+    most: int
+    types: Sequence[str]
+    criterion: str
+    n_init: int
+    options: dict[str, Any]
+    rng: np.random.Generator
+    mapper: Mapper
+    n_jobs: int | None
+    progress: bool
+    piloted: list[str] = field(default_factory=lambda: list(_PILOTED))
+
+    def _grid(self, form: Form, powers: Any, tail: float) -> Grid:
+        """A form's cells under fixed powers and tails, not yet fitted."""
+        # One scale for all columns suits every structure, so the rows are held once.
+        data, *_ = checked = read_input(self.X, False, self.sample_weight, self.weight_type, self.counts[0], powers)
+        structures = list(dict.fromkeys(resolve(name, data.d) for name in self.types))
+        allowed = [s for s in structures if s.diagonal or self.options["prior"] or not data.singular]
+        # Diagonal structures would spend components on an exact linear relation, and so give a false count.
+        if not allowed or (data.collinear and len(allowed) < len(structures)):
+            raise ValueError(data.singular)
+        full, tail = not all(s.diagonal for s in allowed), tail if form.family == "t" else math.inf
+        problem = Problem(checked, self.counts[-1], full, self.rng, noise=form.noise, tail=tail, **self.options)
+        assert problem.sample.whole is not None
+        distinct = count_distinct(problem.sample.whole.columns, self.most)
+        refused = {
+            (s.code, k): f"only {distinct} distinct rows" for s in structures for k in self.counts if k > distinct
+        }
+        refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in self.counts}
+        cells = [Cell(s, k) for s in allowed for k in self.counts if k <= distinct]
+        problem.check_memory(15 * worker_count(self.n_jobs), self.counts[-1], len(cells))
+        stages = Stages(
+            problem, self.criterion, self.n_init, self.rng, self.mapper, self.n_jobs, min(self.most, distinct)
+        )
+        return Grid(stages, structures, cells, refused)
+
+    def _best(self, found: Sequence[Learnt]) -> Learnt | None:
+        return min(found, key=lambda one: one.criteria[self.criterion], default=None)
+
+    def _pilot(self, form: Form, near: Learnt | None = None, largest: float = math.inf) -> Learnt | None:
+        """The best of a few structures with up to `largest` components, from the powers of a form `near` this one."""
+        powers = near.mixture.powers if near else None
+        grids = [self._grid(form, powers or form.transform, FIRST_TAIL)]
+        if not powers and (logs := log_start(grids[0].stages.problem)):
+            grids.append(self._grid(form, logs, FIRST_TAIL))
+        found: list[Learnt] = []
+        for stages, _, cells, _ in grids:
+            codes = {resolve(code, stages.problem.d).code for code in self.piloted}
+            cells = [cell for cell in cells if cell.structure.code in codes] or cells
+            cells = stages.sketch([cell for cell in cells if cell.k <= max(largest, cells[0].k)], largest)
+            ranked = {cell.k: cell for cell in sorted(cells, key=stages.value, reverse=True) if cell.sound}
+            leading = sorted(ranked, key=lambda k: stages.value(ranked[k]))[:3]
+            chosen = [cell for k, cell in ranked.items() if k in leading or k < min(leading[0], 5)]
+            found += [learn(stages.problem, cell, exact=False) for cell in chosen]
+        return self._best(found)
+
+    def in_full(self, form: Form, pilot: Learnt | None = None) -> Grid:
+        """Search a form's whole grid, and again for as long as its leaders learn clearly better powers or tails."""
+        grid, best = None if pilot else self._grid(form, form.transform, FIRST_TAIL), None
+        if grid and grid.stages.problem.n_learnt:
+            pilot = self._pilot(form)
+        for _ in range(_MOST_GRIDS):
+            if pilot:
+                grid = self._grid(form, pilot.mixture.powers, pilot.tail)
+            assert grid is not None
+            stages, title = grid.stages, "EM search" if form == ("gaussian", None, False) else f"EM search, {form}"
+            with progress_bar(title, (ROUNDS + 1) * len(grid.cells), self.progress) as advance:
+                start = pilot and _packed(pilot, stages.problem)
+                grid = grid._replace(cells=stages.run(grid.cells, advance, start))
+            best = min(best or grid, grid, key=lambda one: one.stages.value(one.leader))
+            if not stages.problem.n_learnt:
+                break
+            leaders = [cell for cell in sorted(grid.cells, key=stages.value)[:3] if cell.sound]
+            pilot = self._best([learn(stages.problem, cell, exact=True) for cell in leaders])
+            if not pilot or pilot.criteria[self.criterion] > best.stages.value(best.leader) - 2 * pilot.margin:
+                break
+        assert best is not None
+        return best
+
+    def every(self, forms: Sequence[Form]) -> list[Outcome]:
+        """Search each form in full."""
+        first, *others = forms
+        return [Outcome(first, self.in_full(first))] + [_tried(form, "grid", self.in_full, form) for form in others]
+
+    def staged(self, forms: Sequence[Form], deadline: float) -> list[Outcome]:
+        """Search the first form in full, pilot others one departure at a time, and search the best of them in full."""
+        first, *waiting = forms
+        outcomes = [current := Outcome(first, grid := self.in_full(first))]
+        largest = grid.leader.k + 1 if grid.leader.sound else math.inf
+        self.piloted += [grid.leader.structure.code] * grid.leader.sound
+
+        def charged(outcome: Outcome) -> float:
+            return outcome.value(self.criterion) + outcome.lead(first)
+
+        while near := [f for f in waiting if sum(a != b for a, b in zip(f, current.form, strict=True)) == 1]:
+            with progress_bar("Trying other forms", len(near), self.progress) as advance:
+                for form in near:
+                    start = current.pilot if form.transform == current.form.transform else None
+                    late = Outcome(form, failure="the time limit left no room") if time.monotonic() > deadline else None
+                    outcomes.append(late or _tried(form, "pilot", self._pilot, form, start, largest))
+                    waiting.remove(form)
+                    advance()
+            if current is (current := min(outcomes, key=charged)):
+                break
+        rival = min(outcomes[1:], key=charged, default=None)
+        if rival and charged(rival) < charged(outcomes[0]) + _HANDICAP:
+            place = [outcome is rival for outcome in outcomes].index(True)
+            outcomes[place] = _tried(rival.form, "grid", self.in_full, rival.form, rival.pilot)
+        return outcomes
+
+
+def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -> Outcome:
+    """The outcome of a search. Columns that turn collinear under logs rule out only this form."""
+    try:
+        return Outcome(form, **{part: search(*arguments)})
+    except ValueError as error:
+        if "once transformed" not in str(error):
+            raise
+        return Outcome(form, failure=str(error))
+
+
+def _packed(learnt: Learnt, problem: Problem) -> np.ndarray:
+    """A pilot's mixture as a start for a problem."""
+    _, means, covariances = Given.of(learnt.mixture, problem.data)
+    assert means is not None and covariances is not None
+    return pack(learnt.mixture.all_weights[0], means, covariances)

@@ -1,0 +1,47 @@
+"""A mixture's *form*: the ways in which its clusters may depart from Gaussians."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.core.arguments import check_choice, check_number
+from bayesmix.core.display import joined
+
+FAMILIES = ("gaussian", "t")
+
+
+def read_noise(noise: Any) -> bool | float:
+    """The `noise` argument: whether there is a noise component, or its volume."""
+    if isinstance(noise, bool | np.bool_):
+        return bool(noise)
+    return check_number("noise (True, False or the noise component's volume)", noise)
+
+
+class Form(NamedTuple):
+    """The three arguments that set a form. `transform` is checked when the columns are known."""
+
+    family: str
+    transform: Any
+    noise: bool | float
+
+    @classmethod
+    def of(cls, family: Any, transform: Any, noise: Any) -> Self:
+        """From the user's arguments."""
+        if isinstance(transform, Mapping | pd.Series):
+            transform = dict(transform.items())
+        elif isinstance(transform, str) and transform == "none":
+            transform = None
+        return cls(check_choice("family", family, FAMILIES), transform, read_noise(noise))
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The form as cells of a table."""
+        return self._asdict() | {"transform": "none" if self.transform is None else str(self.transform)}
+
+    def __str__(self) -> str:
+        bent = "logs" if self.transform == "log" else "Box-Cox powers"
+        parts = [bent] * (self.transform is not None) + ["a noise component"] * bool(self.noise)
+        family = "Student-t clusters" if self.family == "t" else "Gaussian clusters"
+        return f"{family} with {joined(parts)}" if parts else "plain " * (self.family != "t") + family
