@@ -19,7 +19,7 @@ from bayesmix.data.prepare import Data
 from bayesmix.data.tables import check_no_response, is_dask
 from bayesmix.em.assessment import assess, cell_criteria, n_parameters
 from bayesmix.em.fitted import FittedEstimate
-from bayesmix.em.learning import FIRST_TAIL, learn, log_start
+from bayesmix.em.learning import EXACT, FIRST_TAIL, learn, log_start
 from bayesmix.em.model import SOUND
 from bayesmix.em.problem import Problem, read_input
 from bayesmix.em.search.cells import Cell, softened
@@ -200,7 +200,7 @@ class GaussianMixture(FittedEstimate):
             if (collinear := starts[1].problem.data.collinear) and first.problem.full and not self.prior:
                 raise ValueError(collinear)
         for _ in range(_MOST_ROUNDS):
-            found = (learn(start.problem, start.cell, exact=True) for start in starts if start.cell.sound)
+            found = (learn(start.problem, start.cell, EXACT) for start in starts if start.cell.sound)
             learnt = min(found, key=lambda one: one.criteria["bic"])
             starts = [solved := solve(learnt.mixture.powers, learnt.tail, learnt.mixture)]
             if not solved.cell.sound or cell_criteria(solved.problem, solved.cell)["bic"] > learnt.bar:

@@ -26,6 +26,7 @@ from bayesmix.mixture.records import Factored, Mixture, noise_offsets
 from bayesmix.mixture.structures import Structure
 
 FIRST_TAIL, _TAILS = 6.0, (1.0, 200.0)
+ROUGH, CLOSE, EXACT = 0.1, 0.01, 1e-4
 _MOST_ROWS = 50_000  # Of more, a sample. A power's standard error is then about 0.01.
 _STEP = 1e-6
 
@@ -149,14 +150,17 @@ class _Profile:
         return -objective / n, (height(point) - np.array(heights)) / (_STEP * n)
 
 
-def learn(problem: Problem, cell: Cell, exact: bool) -> Learnt:
-    """A sound cell at its best powers and tails: `exact` ones, or from the problem's sample and roughly."""
+def learn(problem: Problem, cell: Cell, enough: float) -> Learnt:
+    """A sound cell at its best powers and tails, to within about `enough` in log-likelihood.
+
+    For a `ROUGH` result, the problem's own sample will do.
+    """
     rows, result, gain = problem.sample, None, 0.0
-    if exact and rows is not problem.rows:
+    if enough < ROUGH and rows is not problem.rows:
         rows = problem.rows.sample(_MOST_ROWS, problem.variances, np.random.default_rng(0))
-    profile = _Profile(problem, cell, rows, 1e-10 if exact else 1e-6)
+    profile = _Profile(problem, cell, rows, max(1e-10, min(1e-6, enough / 30 / rows.count)))
     if problem.n_learnt:
-        enough = (1e-4 if exact else 0.1) * problem.row / problem.n  # A smaller gain a row is not worth another step.
+        enough *= problem.row / problem.n * problem.count / rows.count  # For one row
         limits = {
             "ftol": enough / (5 * problem.d + 5),
             "gtol": math.sqrt(enough / len(profile.start)) / 2,

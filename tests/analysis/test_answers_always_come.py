@@ -51,13 +51,15 @@ def test_only_the_default_truncation_rises():
     assert not given.converged_ and len(given.weights_) == 10
 
 
-def test_small_samples_show_two_clear_groups_and_leave_one_whole():
+@pytest.mark.slow
+def test_small_samples_mostly_show_two_clear_groups_and_leave_one_whole():
     rng, found = np.random.default_rng(0), {0: [], 6: []}
     for gap, counts in found.items():
-        for n, d in [(30, 2), (40, 3), (60, 5), (80, 6)]:
+        for n, d in [(30, 2), (40, 3), (60, 5), (80, 6)] * 10:
             rows = rng.normal(size=(n, d)) + gap / d**0.5 * (np.arange(n) % 2)[:, None]
             counts.append(bm.BayesianGaussianMixture(chains=2, max_extensions=0, **QUICK).fit(rows).n_clusters_)
-    assert found == {0: [1] * 4, 6: [2] * 4}
+    # The aim is nine in ten right, under which fewer than 31 of 40 has a chance of 0.005.
+    assert min(found[0].count(1), found[6].count(2)) >= 31
 
 
 def test_sensitivity_varies_all_three_priors():

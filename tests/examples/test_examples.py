@@ -54,7 +54,10 @@ def test_example(script, tmp_path, monkeypatch):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("tutorial", "analysis", "comparing", "plots-and-report", "migrating")),
+        *(
+            f"docs/{name}.md"
+            for name in ("tutorial", "analysis", "forms", "comparing", "plots-and-report", "migrating")
+        ),
     ],
 )
 def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):

@@ -16,10 +16,10 @@ from bayesmix.core.arguments import worker_count
 from bayesmix.core.parallel import Mapper
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.prepare import count_distinct
-from bayesmix.em.learning import FIRST_TAIL, Learnt, learn, log_start
+from bayesmix.em.learning import CLOSE, FIRST_TAIL, ROUGH, Learnt, learn, log_start
 from bayesmix.em.model import pack
 from bayesmix.em.problem import Problem, read_input
-from bayesmix.em.search.cells import Cell
+from bayesmix.em.search.cells import Cell, challenge
 from bayesmix.em.search.grid import ROUNDS
 from bayesmix.em.search.stages import Stages
 from bayesmix.em.starts.given import Given
@@ -30,6 +30,7 @@ from bayesmix.mixture.structures import Structure, resolve
 # strong evidence (Kass and Raftery 1995). Powers must gain more, since they can also draw real groups together.
 LEADS = {"family": 10, "transform": 20, "noise": 10}
 _PILOTED = ("VVV", "VEE", "VVI")
+_PILOT_PASSES = 60
 _HANDICAP = 10  # What a pilot may lack of the full search.
 _MOST_GRIDS = 3
 
@@ -132,14 +133,22 @@ class Searcher:
             grids.append(self._grid(form, logs, FIRST_TAIL))
         found: list[Learnt] = []
         for stages, _, cells, _ in grids:
+            stages.problem.tol, stages.problem.max_iter = max(stages.problem.tol, 1e-5), _PILOT_PASSES
             codes = {resolve(code, stages.problem.d).code for code in self.piloted}
             cells = [cell for cell in cells if cell.structure.code in codes] or cells
             cells = stages.sketch([cell for cell in cells if cell.k <= max(largest, cells[0].k)], largest)
             ranked = {cell.k: cell for cell in sorted(cells, key=stages.value, reverse=True) if cell.sound}
             leading = sorted(ranked, key=lambda k: stages.value(ranked[k]))[:3]
             chosen = [cell for k, cell in ranked.items() if k in leading or k < min(leading[0], 5)]
-            found += [learn(stages.problem, cell, exact=False) for cell in chosen]
-        return self._best(found)
+            found += [learn(stages.problem, cell, ROUGH) for cell in chosen]
+        best, problem = self._best(found), grids[0].stages.problem
+        if best and problem.n_learnt and problem.sample is not problem.rows:
+            # A sample's figures are too rough to set one form against another.
+            problem = self._grid(form, best.mixture.powers, best.tail).stages.problem
+            cell = Cell(best.structure, best.mixture.weights.shape[1])
+            for refitted in challenge(problem, [cell], _packed(best, problem), 0.0, self.mapper, self.n_jobs):
+                best = learn(problem, refitted, CLOSE)
+        return best
 
     def in_full(self, form: Form, pilot: Learnt | None = None) -> Grid:
         """Search a form's whole grid, and again for as long as its leaders learn clearly better powers or tails."""
@@ -158,7 +167,7 @@ class Searcher:
             if not stages.problem.n_learnt:
                 break
             leaders = [cell for cell in sorted(grid.cells, key=stages.value)[:3] if cell.sound]
-            pilot = self._best([learn(stages.problem, cell, exact=True) for cell in leaders])
+            pilot = self._best([learn(stages.problem, cell, CLOSE) for cell in leaders])
             if not pilot or pilot.criteria[self.criterion] > best.stages.value(best.leader) - 2 * pilot.margin:
                 break
         assert best is not None
