@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmix.core.display import counted
 from bayesmix.data.powers import MOST_LEARNT
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.selection import Search, as_list
 from bayesmix.mixture.structures import resolve
 
 if TYPE_CHECKING:
@@ -25,15 +25,19 @@ def _wide_prior(d: int) -> tuple[float, float]:
     return default_mean_precision(d, np.inf)[:2]
 
 
-def form_choices(X: Any, family: Any, transform: Any, noise: Any) -> dict[str, Any]:
-    """These arguments for `select`, with the choices in place of each "auto". The plain one comes first."""
+def search_choices(X: Any, counts: Any, structures: Any, **given: Any) -> dict[str, Any]:
+    """The arguments for `select`, with the choices in place of each "auto" among the form's. The plain one is first.
+
+    One count with one structure is a model that the user has stated, and any other form would bend to hide its misfit.
+    """
+    grid = {"n_components": counts, "covariance_types": structures}
+    grid = {name: None if value is None else as_list(name, value) for name, value in grid.items()}
     shape = X.shape if hasattr(X, "shape") else np.shape(X)
     powers = ["power"] * (len(shape) < 2 or shape[1] <= MOST_LEARNT)
-    choices = {"family": ["gaussian", "t"], "transform": [None, *powers], "noise": [False, True]}
-    given = {"family": family, "transform": transform, "noise": noise}
-    return {
-        name: choices[name] if isinstance(value, str) and value == "auto" else value for name, value in given.items()
-    }
+    choices: dict[str, list[Any]] = {"family": ["gaussian", "t"], "transform": [None, *powers], "noise": [False, True]}
+    most = 1 if all(values and len(values) == 1 for values in grid.values()) else None
+    auto = {name: choices[name][:most] for name, value in given.items() if isinstance(value, str) and value == "auto"}
+    return grid | given | auto
 
 
 def following(

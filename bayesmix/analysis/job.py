@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.analysis.choices import following, form_choices
+from bayesmix.analysis.choices import following, search_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.comparison.clusterings import read_known
 from bayesmix.core.arguments import check_choice, check_number, generator
@@ -75,7 +75,7 @@ def analyze(
         The probability of every interval.
     family, transform, noise
         The clusters' form, as for `GaussianMixture`, in both fits. A staged search chooses each that is "auto", and
-        leaves plain Gaussian clusters only for a clear lead.
+        leaves plain Gaussian clusters only for a clear lead. With one count and one structure, "auto" is plain.
     time_limit : float, optional
         Seconds for the whole job. The search tries no new form after a third of them, and sampling stops at their end.
     em_components, em_structures, criterion, em_prior, em_max_iter, sample_weight, weight_type
@@ -102,8 +102,9 @@ def analyze(
         limit = None if time_limit is None else check_number("time_limit", time_limit)
     with _stage(spellings["em"]):
         shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
-        shared |= form_choices(X, family, transform, noise) | {"staged": True, "time_limit": limit and limit / 3}
-        search = select(X, em_components, em_structures, criterion, sample_weight=sample_weight, **shared)
+        shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
+        shared |= {"staged": True, "time_limit": limit and limit / 3}
+        search = select(X, criterion=criterion, sample_weight=sample_weight, **shared)
     analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
     for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
         warn(note)

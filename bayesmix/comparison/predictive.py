@@ -165,6 +165,8 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
         raise ValueError("This fit was weighted, and kfold would refit it without its weights. Compare by bic instead.")
     values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
     table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
+    if is_mixture(model) and not hasattr(model, "weights_"):  # Its arguments may name the columns.
+        table.columns = frame.columns
     fold_of = rng.permutation(len(values)) % check_integer("folds", folds, 2, len(values))
     fold_of[np.isnan(values).all(axis=1) if is_mixture(model) else np.isnan(values).any(axis=1)] = -1
     # Labels to start from belong to all rows, and would also tell the refit about those held out.

@@ -279,3 +279,25 @@ def test_every_structure_and_weight_prior_takes_every_form(code, inference):
     count = 2 if weights == "dirichlet_distribution" else 5
     fit = bm.BayesianGaussianMixture(count, code, inference=inference, random_state=0, **form).fit(np.exp(values / 5))
     assert fit.converged_ and fit.n_clusters_ == 2 and adjusted_rand_score(GROUPS, fit.predict()) > 0.95
+
+
+@pytest.mark.parametrize("far", [25, 1e4, 1e7])
+def test_one_gross_error_is_noise_and_not_a_cluster(far):
+    rows = np.vstack([table(""), [far, 0, 0]])
+    fit = bm.analyze(rows, inference="em", random_state=0).em
+    assert fit.n_components == 2 and fit.predict(rows)[-1] == -1
+
+
+@pytest.mark.parametrize("levels", [2, 5, 10**9])
+def test_noise_is_not_chosen_to_hold_the_table(levels):
+    rows = np.random.default_rng(0).integers(levels, size=(200, 3))
+    assert bm.analyze(rows, inference="em", random_state=0).em.noise_weight_ <= 0.5
+
+
+def test_cross_validation_keeps_a_transform_by_name():
+    assert np.isfinite(bm.kfold(bm.GaussianMixture(2, transform={"b": "log"}), table("s"), 3).elpd)
+
+
+def test_a_stated_model_stays_plain():
+    stated = {"em_components": iter([2]), "em_structures": "VVV", "inference": "em", "random_state": 0}
+    assert bm.analyze(table("s"), **stated).em.form_ == ("gaussian", None, False)

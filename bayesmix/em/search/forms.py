@@ -24,12 +24,14 @@ from bayesmix.em.search.grid import ROUNDS
 from bayesmix.em.search.stages import Stages
 from bayesmix.em.starts.given import Given
 from bayesmix.mixture.forms import Form
+from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import Structure, resolve
 
 # The lead that a staged search asks of each departure from its first form, in points of the criterion. Ten is very
 # strong evidence (Kass and Raftery 1995). Powers must gain more, since they can also draw real groups together.
 LEADS = {"family": 10, "transform": 20, "noise": 10}
 _PILOTED = ("VVV", "VEE", "VVI")
+_STRAY = 2.5  # Rows
 _PILOT_PASSES = 60
 _HANDICAP = 10  # What a pilot may lack of the full search.
 _MOST_GRIDS = 3
@@ -63,20 +65,29 @@ class Outcome(NamedTuple):
             return self.grid.stages.value(self.grid.leader)
         return self.pilot.criteria[criterion] if self.pilot else math.inf
 
-    def lead(self, first: Form) -> float:
-        """The lead that is asked of this form over the first.
-
-        The noise component's box is turned and stretched to fit the rows, for which no criterion charges. That matters
-        as far as it holds rows, so it is charged by its weight, or it would pass for a cluster with a free covariance.
-        """
-        lead = float(sum(lead for name, lead in LEADS.items() if getattr(self.form, name) != getattr(first, name)))
-        best = self.pilot.mixture if self.pilot else None
+    @property
+    def best(self) -> Mixture | None:
+        """The best model, in the user's units."""
         if self.grid and (leader := self.grid.leader).sound:
-            best = self.grid.stages.problem.mixture(leader.best.mixture, leader.k)
-        if best and best.noise and not first.noise:
-            d, n = best.means.shape[-1], best.sizes.sum() / best.weights.sum()
-            lead += best.noise.weights[0] * d * (d + 3) / 2 * math.log(n)
-        return lead
+            problem = self.grid.stages.problem
+            return problem.mixture(leader.best.mixture, leader.k).in_users_units(problem.data.transform)
+        return self.pilot.mixture if self.pilot else None
+
+    def lead(self, first: "Outcome") -> float:
+        """The lead that is asked of this form over the first, which was searched in full."""
+        lead = sum(lead for name, lead in LEADS.items() if getattr(self.form, name) != getattr(first.form, name))
+        if first.form.noise or not (self.form.noise and (best := self.best) and best.noise and first.grid):
+            return lead
+        problem, share, d = first.grid.stages.problem, best.noise.weights[0], best.means.shape[-1]
+        # No criterion charges for turning and stretching the box to fit the rows, nor for ending it at the centres of
+        # the outermost rounding steps. Both gain as far as the box holds rows.
+        local = best.local().noise or best.noise
+        lead += share * d * (d + 3) / 2 * math.log(problem.n)
+        lead += 2 * share * problem.n * np.log1p(problem.data.resolution / local.widths).sum()
+        # Nor does one charge a cluster of a stray row or two for where in the box it lies, as noise is charged.
+        strays = (plain.sizes < _STRAY * problem.row).sum() if (plain := first.best) else 0
+        spread = np.linalg.slogdet(2 * math.pi * best.covariances[0, best.weights[0].argmax()])[1]
+        return float(lead - strays * max(2 * np.log(best.noise.widths).sum() - spread, 0))
 
 
 @dataclass
@@ -186,14 +197,16 @@ class Searcher:
         self.piloted += [grid.leader.structure.code] * grid.leader.sound
 
         def charged(outcome: Outcome) -> float:
-            return outcome.value(self.criterion) + outcome.lead(first)
+            return outcome.value(self.criterion) + outcome.lead(outcomes[0])
 
         while near := [f for f in waiting if sum(a != b for a, b in zip(f, current.form, strict=True)) == 1]:
             with progress_bar("Trying other forms", len(near), self.progress) as advance:
                 for form in near:
                     start = current.pilot if form.transform == current.form.transform else None
                     late = Outcome(form, failure="the time limit left no room") if time.monotonic() > deadline else None
-                    outcomes.append(late or _tried(form, "pilot", self._pilot, form, start, largest))
+                    outcomes.append(
+                        late or _unless_swamped(_tried(form, "pilot", self._pilot, form, start, largest), first)
+                    )
                     waiting.remove(form)
                     advance()
             if current is (current := min(outcomes, key=charged)):
@@ -201,7 +214,7 @@ class Searcher:
         rival = min(outcomes[1:], key=charged, default=None)
         if rival and charged(rival) < charged(outcomes[0]) + _HANDICAP:
             place = [outcome is rival for outcome in outcomes].index(True)
-            outcomes[place] = _tried(rival.form, "grid", self.in_full, rival.form, rival.pilot)
+            outcomes[place] = _unless_swamped(_tried(rival.form, "grid", self.in_full, rival.form, rival.pilot), first)
         return outcomes
 
 
@@ -213,6 +226,13 @@ def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -
         if "once transformed" not in str(error):
             raise
         return Outcome(form, failure=str(error))
+
+
+def _unless_swamped(outcome: Outcome, first: Form) -> Outcome:
+    """Rule out noise that the user did not ask for, where it would hold more than stray rows."""
+    if not first.noise and (best := outcome.best) and best.noise and best.noise.weights[0] > 0.5:
+        return Outcome(outcome.form, failure="most rows would be noise")
+    return outcome
 
 
 def _packed(learnt: Learnt, problem: Problem) -> np.ndarray:

@@ -161,14 +161,14 @@ def select(
     random_state, sample_weight, weight_type, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
-    counts = FIRST_COUNTS if n_components is None else _listed("n_components", n_components)
+    counts = FIRST_COUNTS if n_components is None else as_list("n_components", n_components)
     counts = sorted({check_components(k) for k in counts})
-    types = CODES if covariance_types is None else _listed("covariance_types", covariance_types)
+    types = CODES if covariance_types is None else as_list("covariance_types", covariance_types)
     check_choice("criterion", criterion, CRITERIA)
     check_integer("n_init", n_init)
     worker_count(n_jobs)
     arguments = {"family": family, "transform": transform, "noise": noise}
-    choices = product(*(_listed(name, value) for name, value in arguments.items()))
+    choices = product(*(as_list(name, value) for name, value in arguments.items()))
     forms = list({tuple((form := Form.of(*choice)).labels.values()): form for choice in choices}.values())
     deadline = time.monotonic() + (math.inf if time_limit is None else check_number("time_limit", time_limit))
     most, rng = MOST_COUNTED if n_components is None else counts[-1], generator(random_state)
@@ -203,7 +203,7 @@ def _search_of(
     outcomes: list[Outcome], searcher: Searcher, options: dict[str, Any], staged: bool, labelled: bool
 ) -> Search:
     """The table and the choice. The table names the forms if it is `labelled`."""
-    criterion, first = searcher.criterion, outcomes[0].form
+    criterion, first = searcher.criterion, outcomes[0]
     tables, lines, fits = [], [], dict[tuple[Any, ...], Callable[[], GaussianMixture]]()
     for outcome in outcomes:
         form, grid, pilot, failure = outcome
@@ -256,7 +256,9 @@ def _reason(outcomes: list[Outcome], forms: pd.DataFrame, place: int, criterion:
         return ""
     gains, name = forms[criterion][0] - forms[criterion], criterion.upper()
     text = f"Chose {outcomes[place].form}"
-    if place and not math.isnan(gains[place]):
+    if place and gains[place] < 1:
+        text += f", since {outcomes[0].form} spend a cluster on a stray row or two"
+    elif place and not math.isnan(gains[place]):
         text += f", which lower {name} by {gains[place]:,.0f} from {outcomes[0].form}"
     elif not place and gains.max() >= 1:
         rival = gains.idxmax()
@@ -267,7 +269,7 @@ def _reason(outcomes: list[Outcome], forms: pd.DataFrame, place: int, criterion:
     elif not place:
         text += f", since no other form that was tried lowers {name}"
     failures = {outcome.failure: outcome.form for outcome in reversed(outcomes) if outcome.failure}
-    return " ".join([f"{text}.", *(f"Did not try {form}: {why.rstrip('.')}." for why, form in failures.items())])
+    return " ".join([f"{text}.", *(f"Left out {form}: {why.rstrip('.')}." for why, form in failures.items())])
 
 
 def _estimator(problem: Problem, survey: Chunk, options: dict[str, Any], cell: Cell) -> GaussianMixture:
@@ -279,7 +281,8 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str) and not by_column
 
 
-def _listed(name: str, value: Any) -> list[Any]:
+def as_list(name: str, value: Any) -> list[Any]:
+    """An argument that is one value or several, as a list."""
     values = list(value) if _is_list(value) else [value]
     if not values:
         raise ValueError(f"{name} is empty.")
