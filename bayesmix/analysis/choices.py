@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesmix.core.display import counted
 from bayesmix.data.powers import MOST_LEARNT
-from bayesmix.em.search.selection import Search, as_list
+from bayesmix.em.search.result import Search
+from bayesmix.em.search.selection import as_list
 from bayesmix.mixture.structures import resolve
 
 if TYPE_CHECKING:

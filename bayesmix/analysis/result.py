@@ -16,7 +16,7 @@ from bayesmix.core.display import Text
 from bayesmix.core.notices import quietly, respelled
 from bayesmix.data.tables import as_frame
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.result import Search
 from bayesmix.files.writing import PathLike
 from bayesmix.mixture.estimator import MixtureEstimator
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesmix.data.labels import Header, Naming, in_row_order, row_labels
 from bayesmix.data.tables import as_frame
 from bayesmix.em.resampling import Bootstrap
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.result import Search
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.posterior.partitions import Partition
 

@@ -13,7 +13,7 @@ from bayesmix.core.arguments import check_number, tails
 from bayesmix.core.display import counted, level
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.result import Search
 from bayesmix.mixture.structures import resolve
 from bayesmix.plots.canvas import COLORS, GREY, INK, MARKERS, PALE, Canvas, Target, color
 from bayesmix.plots.scene import Scene, fitted

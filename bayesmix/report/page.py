@@ -15,7 +15,7 @@ from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.result import Search
 from bayesmix.files.writing import PathLike, atomic_path
 from bayesmix.plots.scene import fitted
 from bayesmix.report import exhibits, wording

@@ -14,7 +14,7 @@ from bayesmix.comparison.fits import DOUBT
 from bayesmix.core.display import counted, joined, level, percent
 from bayesmix.data.weights import READINGS
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.search.selection import Search
+from bayesmix.em.search.result import Search
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.structures import resolve
 from bayesmix.report.subject import Subject
