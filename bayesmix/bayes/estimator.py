@@ -7,6 +7,7 @@ import json
 import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -254,14 +255,17 @@ class BayesianGaussianMixture(FittedPosterior):
         check_no_response(X, y)
         began, (table, data, priors) = time.monotonic(), self._resolve(X)
         rng, deadline = generator(self.random_state), began + (self.time_limit or math.inf)
-        free = self.n_components is None and priors.weights != "dirichlet_distribution"
+        higher = TRUNCATIONS[1:] * (self.n_components is None and priors.weights != "dirichlet_distribution")
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
-            for count in (counts := TRUNCATIONS if free else (priors.n_components,)):
-                priors, began = replace(priors, n_components=count), time.monotonic()
-                tree, diagnosis = self._sample(table, data, priors, rng, deadline, count == counts[-1])
+            tree, diagnosis = self._sample(table, data, priors, rng, deadline, not higher)
+            for count in higher:
                 if not diagnosis.truncated or (now := time.monotonic()) + (now - began) > deadline:
                     break
+                wider = replace(priors, n_components=count)
+                with suppress(MemoryError):  # The fit that was cut off then stands, and says so.
+                    tree, diagnosis = self._sample(table, data, wider, rng, deadline, count == higher[-1])
+                    priors = wider
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),
             options=json.dumps(self.get_params(), default=json_value),

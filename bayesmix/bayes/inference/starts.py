@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import adjusted_rand_score
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
 from bayesmix.bayes.density.records import TAIL, Observed, ScaledPrior, State
@@ -118,6 +117,8 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> li
     Where rows are few for the columns, BIC charges full covariances for far more than the prior does, and EM fits them
     to accidents. So the partitions of two lean structures stand beside those of the model's own.
     """
+    from sklearn.metrics import adjusted_rand_score  # Slow to import, and NUTS does without it.
+
     prior, most = priors.record(), priors.n_components
     inferred = priors.weights != "dirichlet_distribution"
     counts = range(1 if inferred else most, most + 1)

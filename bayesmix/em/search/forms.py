@@ -37,6 +37,10 @@ _HANDICAP = 10  # What a pilot may lack of the full search.
 _MOST_GRIDS = 3
 
 
+class _RuledOut(ValueError):
+    """The transformed columns are collinear, which is no fault of the other forms."""
+
+
 class Grid(NamedTuple):
     """The cells of one form. `refused` has the reason for each model that could not be tried."""
 
@@ -117,7 +121,7 @@ class Searcher:
         allowed = [s for s in structures if s.diagonal or self.options["prior"] or not data.singular]
         # Diagonal structures would spend components on an exact linear relation, and so give a false count.
         if not allowed or (data.collinear and len(allowed) < len(structures)):
-            raise ValueError(data.singular)
+            raise (_RuledOut if data.transform.powers else ValueError)(data.singular)
         full, tail = not all(s.diagonal for s in allowed), tail if form.family == "t" else math.inf
         problem = Problem(checked, self.counts[-1], full, self.rng, noise=form.noise, tail=tail, **self.options)
         assert problem.sample.whole is not None
@@ -219,12 +223,10 @@ class Searcher:
 
 
 def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -> Outcome:
-    """The outcome of a search. Columns that turn collinear under logs rule out only this form."""
+    """The outcome of a search."""
     try:
         return Outcome(form, **{part: search(*arguments)})
-    except ValueError as error:
-        if "once transformed" not in str(error):
-            raise
+    except _RuledOut as error:
         return Outcome(form, failure=str(error))
 
 
