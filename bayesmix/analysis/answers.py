@@ -75,12 +75,12 @@ def fits_text(analysis: "Analysis") -> str:
             *fit.form_lines()[bool(fit.mixture_.powers and em) :],  # The powers are EM's.
             f"Most probable number of clusters{mark}: {fit.n_clusters_}",
             ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
-            large_count_words(fit.n_clusters_table()),
+            large_count_words(analysis.counts),
             f"\nWeights and {centre}s given that number, with {level(analysis.ci_prob)} credible intervals{mark}:",
             clusters.rename_axis(index=None, columns="cluster").to_string(line_width=120),
             f"\nDiagnostics: {replace(diagnosis, problems=analysis.worded('bayes', diagnosis.problems))}",
         ]
-    if (combined := combine(main := [*analysis.fits.values()][-1])).n_clusters_ < main.n_clusters_:
+    if (combined := combine(analysis.main)).n_clusters_ < analysis.main.n_clusters_:
         lines.append(f"\n{combined} In Python, bayesmix.combine gives that view.")
     return "\n".join(lines)
 
@@ -143,8 +143,8 @@ def record(analysis: "Analysis") -> dict[str, Any]:
             "converged": fit.converged_,
             "n_clusters": fit.n_clusters_,
             "n_clusters_proba": {str(count): share for count, share in fit.n_clusters_proba_.items()},
-            "n_clusters_table": _records((table := fit.n_clusters_table()).reset_index()),
-            "min_size": table.attrs["min_size"],
+            "n_clusters_table": _records(analysis.counts.reset_index()),
+            "min_size": analysis.counts.attrs["min_size"],
             "ci_prob": analysis.ci_prob,
             "parameters": _records(fit.summary(analysis.ci_prob).reset_index()),
             "priors": str(fit.priors_).splitlines(),

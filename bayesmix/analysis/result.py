@@ -64,8 +64,18 @@ class Analysis:
 
     @property
     def fits(self) -> dict[str, MixtureEstimator]:
-        """The fits that were made, under "em" and "bayes". The last is the main one."""
+        """The fits that were made, under "em" and "bayes"."""
         return {fit.method: fit for fit in (self.em, self.bayes) if fit is not None}
+
+    @property
+    def main(self) -> MixtureEstimator:
+        """The Bayesian fit, or without one EM's."""
+        return [*self.fits.values()][-1]
+
+    @cached_property
+    def counts(self) -> Any:
+        """The Bayesian fit's `n_clusters_table`, if there is that fit."""
+        return self.bayes and self.bayes.n_clusters_table()
 
     @property
     def converged(self) -> bool:
@@ -94,9 +104,9 @@ class Analysis:
 
     def membership_blocks(self, blocks: Iterable[pd.DataFrame] | None = None) -> Iterator[pd.DataFrame]:
         """`memberships` a block at a time, for a table too large to hold. `blocks` are the fitted rows, relabelled."""
-        tally, main = Tally(list(self.fits)), [*self.fits.values()][-1]
+        tally = Tally(list(self.fits))
         for block in blocks_of(self.X) if blocks is None else blocks:
-            values, labels = main.read_rows(block)
+            values, labels = self.main.read_rows(block)
             yield tally.add(memberships_of(self.fits, values, labels, self.ci_prob), np.isnan(values).all(axis=1))
         self.tally = tally
 

@@ -40,7 +40,7 @@ from bayesmix.em.search.selection import select
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
-from bayesmix.posterior.tables import ApproximateFrame, count_probabilities
+from bayesmix.posterior.tables import count_probabilities, flagged
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -339,6 +339,4 @@ class BayesianGaussianMixture(FittedPosterior):
             Each fixes the typical covariance at that share of the data's. By default 0.05 and 0.5.
         """
         table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
-        table = ApproximateFrame(table) if self.inference != "nuts" else table
-        table.attrs["approximate"] = self.inference != "nuts"
-        return table
+        return flagged(table, self.inference != "nuts")

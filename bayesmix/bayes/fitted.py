@@ -22,9 +22,9 @@ from bayesmix.posterior.diagnostics import Diagnosis, diagnose_advi, diagnose_nu
 from bayesmix.posterior.partitions import BestPartition, best_partition, similarity_matrix
 from bayesmix.posterior.replicates import replicate
 from bayesmix.posterior.tables import (
-    ApproximateFrame,
     cell_table,
     count_probabilities,
+    flagged,
     membership_table,
     parameter_table,
 )
@@ -103,9 +103,7 @@ class FittedPosterior(MixtureEstimator):
         return float(exceeded(self._surprise(self.read_rows(None)[0]), share))
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
-        table = ApproximateFrame(table) if self.approximate_ else table
-        table.attrs["approximate"] = self.approximate_
-        return table
+        return flagged(table, self.approximate_)
 
     def predict_proba(self, X: Any = None, n_clusters: int | None = None) -> np.ndarray:
         """Posterior mean membership probabilities, (n, n_components). The columns after the clusters are zero.

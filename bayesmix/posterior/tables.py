@@ -15,6 +15,13 @@ class ApproximateFrame(NotedFrame):
         return "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
 
 
+def flagged(table: pd.DataFrame, approximate: bool) -> pd.DataFrame:
+    """A table that records whether it is approximate, and if so says it when shown."""
+    table = ApproximateFrame(table) if approximate else table
+    table.attrs["approximate"] = approximate
+    return table
+
+
 def count_probabilities(counts: np.ndarray) -> pd.Series:
     """The share of draws with each number of clusters, from the smallest drawn to the largest."""
     tally = np.bincount(counts.ravel())[counts.min() :]

@@ -1,7 +1,5 @@
 """What a report is about: an analysis, and the rows of it that the page looks at."""
 
-from typing import Any
-
 import numpy as np
 
 from bayesmix.analysis.result import MOST_SCORED, Analysis
@@ -35,8 +33,7 @@ class Subject:
     def __init__(self, analysis: Analysis) -> None:
         self.search, self.em, self.bayes, self.worded = analysis.search, analysis.em, analysis.bayes, analysis.worded
         self.ci_prob, self.seed, self.reasons = analysis.ci_prob, analysis.seed, analysis.reasons
-        self.counts: Any = self.bayes and self.bayes.n_clusters_table()
-        whole, self.main = as_frame(analysis.X), [*analysis.fits.values()][-1]
+        whole, self.main, self.counts = as_frame(analysis.X), analysis.main, analysis.counts
         self.values, rows = self.main.read_rows(whole)[0], some_rows(len(whole), MOST_SCORED)
         self.sampled, self.frame_values = len(rows) < len(whole), self.values[rows]
         self.comparison = analysis.compare_rows(rows) if self.sampled else analysis.comparison
