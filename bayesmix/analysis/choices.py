@@ -35,7 +35,11 @@ def search_choices(X: Any, counts: Any, structures: Any, **given: Any) -> dict[s
     grid = {name: None if value is None else as_list(name, value) for name, value in grid.items()}
     shape = X.shape if hasattr(X, "shape") else np.shape(X)
     powers = ["power"] * (len(shape) < 2 or shape[1] <= MOST_LEARNT)
-    choices: dict[str, list[Any]] = {"family": ["gaussian", "t"], "transform": [None, *powers], "noise": [False, True]}
+    choices: dict[str, list[Any]] = {
+        "family": ["gaussian", "t"],
+        "transform": [None, "log", *powers],
+        "noise": [False, True],
+    }
     most = 1 if all(values and len(values) == 1 for values in grid.values()) else None
     auto = {name: choices[name][:most] for name, value in given.items() if isinstance(value, str) and value == "auto"}
     return grid | given | auto
@@ -47,7 +51,8 @@ def following(
     """The Bayesian fit's arguments that follow the search and were not `given`, and the reason for any surprise."""
     em, reasons = search.best, []
     count, d, powers = em.n_clusters_, em.n_features_in_, em.mixture_.powers
-    sizes = {code: resolve(code, d).n_parameters(max(count, 2), d) for code in ("VVV", "VEE")}
+    # The prior pools the covariances, so further clusters cost less; and a lean winner's count is often too high.
+    sizes = {code: resolve(code, d).n_parameters(min(max(count, 2), 3), d) for code in ("VVV", "VEE")}
     changes = em.form_._asdict() | {"transform": powers and powers.as_argument(em.header_.names)}
     if bayes.covariance_type == "best":
         changes["covariance_type"] = em.structure_
@@ -60,8 +65,8 @@ def following(
         if len(lean := ranked[ranked.isin(allowed)]):
             changes["covariance_type"] = code = lean.iloc[0]
             reasons.append(
-                f"The structure is {code}, the search's best lean one, since VVV would have {size:,} parameters for "
-                f"{counted(round(em.n_samples_), 'row')}."
+                f"The structure is {code}, the search's best lean one, since VVV would have at least {size:,} "
+                f"parameters for {counted(round(em.n_samples_), 'row')}."
             )
             if code in _DIAGONAL and bayes.mean_precision_prior is None:
                 changes["mean_precision_prior"] = _wide_prior(d)

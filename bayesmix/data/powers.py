@@ -14,7 +14,6 @@ from bayesmix.data.tables import Table
 
 LARGEST_POWER = 3.0  # In size
 MOST_LEARNT = 100  # Columns. Each costs a pass over the rows for every step of the powers.
-# A column with fewer values, or with more of its rows on one, shows its ties and not its shape.
 _FEWEST_LEVELS, _LARGEST_TIE = 12, 0.25
 
 
@@ -137,12 +136,17 @@ def read_powers(transform: Any, table: Table, weights: np.ndarray) -> Powers | N
     return None if np.isnan(powers.powers).all() else powers
 
 
+def shows_shape(counts: np.ndarray) -> bool:
+    """Whether a column whose distinct values have these counts shows its shape, and not just its ties."""
+    return len(counts) >= _FEWEST_LEVELS and counts.max() <= _LARGEST_TIE * counts.sum()
+
+
 def _column_map(choice: Any, column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float, float, bool]:
     """One column's fields of `Powers`."""
     used = ~np.isnan(column) & (weights > 0) & (choice is not None)
     levels, level = np.unique(column[used], return_inverse=True)
     shares, learnt = np.bincount(level, weights[used] / weights[used].sum()), choice == "power"
-    if len(levels) < 2 or (learnt and (len(levels) < _FEWEST_LEVELS or shares.max() > _LARGEST_TIE)):
+    if len(levels) < 2 or (learnt and not shows_shape(shares)):
         return np.nan, 0.0, 1.0, 1.0, 1.0, False
     # A column that reaches zero starts, once shifted, at half the lower quartile of its other values' distances.
     shift = 0.0 if levels[0] > 0 else float(np.quantile(levels[1:] - levels[0], 0.25) / 2 - levels[0])

@@ -34,7 +34,8 @@ def resolution_of(levels: np.ndarray, counts: np.ndarray) -> float:
     return step
 
 
-def _tie_counts(column: np.ndarray) -> np.ndarray:
+def tie_counts(column: np.ndarray) -> np.ndarray:
+    """How often each distinct value of a column occurs."""
     return np.unique(column[~np.isnan(column)], return_counts=True)[1]
 
 
@@ -44,7 +45,7 @@ def working_steps(columns: np.ndarray, steps: np.ndarray, deviations: np.ndarray
     A column with a value far more common than the others, as from repeated rows or many exact zeros, gets at least the
     usual gap to a row's nearest neighbour. Under a learnt prior the posterior would otherwise be improper.
     """
-    ties = [_tie_counts(column) for column in columns]
+    ties = [tie_counts(column) for column in columns]
     # Chance gives a rounded column's commonest level several times the rows of a typical one.
     ratios = np.where(steps > 0, 12, 4)
     heaped = np.array([counts.max() / np.median(counts) for counts in ties]) >= ratios
@@ -60,7 +61,7 @@ def working_steps(columns: np.ndarray, steps: np.ndarray, deviations: np.ndarray
 
 def needed_steps(columns: np.ndarray, steps: np.ndarray, scale: np.ndarray, degrees: float) -> np.ndarray:
     """The steps of the columns in which a fixed inverse-Wishart prior would not itself prevent a spike, or else 0."""
-    most = np.array([_tie_counts(column).max() for column in columns])
+    most = np.array([tie_counts(column).max() for column in columns])
     return steps * (np.diag(scale) / (degrees + most) < steps**2 / 12)
 
 

@@ -21,12 +21,13 @@ from bayesmix.mixture.simulation import simulate
 from bayesmix.mixture.structures import CODES
 
 
-def some_modes(columns, heavy=False):
+def some_modes(columns, priors):
     """Soft slices of the last column into one, two and three clusters, with the two-cluster one in two versions."""
-    scores = (columns[-1] - columns[-1].mean())[:, None] / columns[-1].std()
+    scores, noise = (columns[-1] - columns[-1].mean())[:, None] / columns[-1].std(), bool(priors.noise_odds)
     slopes = [np.array(own) for own in ([0], [-2, 2], [1, -1], [-3, 0, 3])]
-    distances = [len(own) * (scores - own / 2) ** 2 for own in slopes] * heavy
-    return modes_of([softmax(scores * own, axis=1) for own in slopes], len(columns), distances)
+    distances = [len(own) * (scores - own / 2) ** 2 for own in slopes] * bool(priors.tail_degrees)
+    tables = [softmax(scores * own, axis=1) * (1 - noise * np.tanh(scores**2) / (1 + len(own))) for own in slopes]
+    return modes_of(tables, len(columns), distances, noise)
 
 
 def features(labels):
@@ -56,7 +57,7 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
     exact = softmax(log_prior + subsets[members @ 2 ** np.arange(8)].sum(axis=1)) @ features(every)
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
-    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns)
+    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
     seen = observed(prior, Chunk.of(columns))._replace(offsets=offsets)
     for _ in range(12_000):
         (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
@@ -105,7 +106,7 @@ def drift(priors, n, replicates, rng):
         columns[: prior.d - 1, 0] = np.nan
         sizes, modes = (
             np.bincount(labels, minlength=prior.slots)[: prior.slots].astype(float),
-            some_modes(columns, bool(priors.tail_degrees)),
+            some_modes(columns, priors),
         )
         (moved,), _, _, new_labels = jump(prior, vector, sizes, observed(prior, Chunk.of(columns)), 1, 8, modes, rng)
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
@@ -132,16 +133,16 @@ def test_jump_keeps_the_joint_distribution_with_tails_and_noise(code, replicates
     assert drift(priors, 10, replicates, np.random.default_rng(number)) < 4.5
 
 
-@pytest.mark.parametrize("form", ["t", "n"])
+@pytest.mark.parametrize("form", ["t", "n", "tn"])
 def test_tails_and_noise_follow_the_enumerated_posterior(form):
     """Every labelling of 6 rows, with the odds of noise integrated on a grid and the rows' scales by simulation."""
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(6, 1)) + np.array([[0], [0], [0], [3], [3], [-7]])
     priors = small_priors("V", d=1, slots=3, weights="sparse_dirichlet", concentration=0.5, form=form)
-    every = np.array(list(itertools.product(range(3 + (form == "n")), repeat=6)))
+    every = np.array(list(itertools.product(range(3 + ("n" in form)), repeat=6)))
     members = every[:, None, :] == np.arange(3)[:, None]
     sizes, scales = members.sum(axis=2), np.ones((1, 6))
-    if form == "t":
+    if "t" in form:
         tails = 1 + rng.gamma(3, 1 / 0.7, (100_000, 1))
         scales = rng.gamma(tails / 2, 2 / tails, (len(tails), 6))
     subsets = np.array(
@@ -154,16 +155,16 @@ def test_tails_and_noise_follow_the_enumerated_posterior(form):
 
     def marks(labels):
         first, second = np.triu_indices(6, 1)
-        return np.c_[labels[:, first] == labels[:, second], (labels == 3)[:, : 6 * (form == "n")]]
+        return np.c_[labels[:, first] == labels[:, second], (labels == 3)[:, : 6 * ("n" in form)]]
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
-    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, bool(priors.tail_degrees))
+    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
     seen = observed(prior, Chunk.of(columns))
     for _ in range(20_000):
         (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
         drawn.append(labels)
     found = marks(np.array(drawn[100:])).T.astype(float)
-    errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 * (form == "t"))  # With that of the simulated scales
+    errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 * ("t" in form))  # With that of the simulated scales
     assert errors.max() < 0.012
     assert np.abs((found.mean(axis=1) - softmax(logs) @ marks(every)) / errors).max() < 4.5
 

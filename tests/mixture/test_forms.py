@@ -28,6 +28,7 @@ def table(kind, seed=0, missing=0.0):
         spread[::50] = rng.uniform(-30, 30, (6, 3))
     values = spread + [6, -5, 4] * GROUPS[:, None]
     values = np.exp(0.4 * values) if "s" in kind else values
+    values = np.c_[np.exp(0.4 * values[:, 0]), np.cbrt(values[:, 1:] + 9)] if "r" in kind else values
     values[:, :2][rng.random((len(values), 2)) < missing] = np.nan
     return pd.DataFrame(values, columns=list("abc"))
 
@@ -185,13 +186,26 @@ def test_lists_widen_the_search():
 
 @pytest.mark.parametrize(
     ("kind", "expected"),
-    [("", ("gaussian", None, False)), ("t", ("t", None, False)), ("s", ("gaussian", "power", False)),
-     ("n", ("gaussian", None, True))],
+    [("", ("gaussian", None, False)), ("t", ("t", None, False)), ("s", ("gaussian", "log", False)),
+     ("r", ("gaussian", "power", False)), ("n", ("gaussian", None, True))],
 )  # fmt: skip
 def test_analyze_finds_the_form_and_the_count(kind, expected):
     analysis = bm.analyze(table(kind), inference="em", random_state=0)
     assert (analysis.em.form_, analysis.em.n_components) == (expected, 2)
     assert analysis.search.reason in analysis.summary()
+
+
+def test_logs_are_not_tried_on_a_coarse_column():
+    frame = table("s").assign(c=np.random.default_rng(0).poisson(2, len(GROUPS)) + 1)
+    assert "log" not in bm.analyze(frame, inference="em", random_state=0).search.forms.to_string()
+
+
+def test_every_chain_gathers_stray_rows_that_lie_together():
+    frame = table("n")
+    frame.iloc[1:5] = [-14, 15, 12] + 1.6 * np.random.default_rng(1).normal(size=(4, 3))
+    fit = bm.BayesianGaussianMixture(noise=True, family="t", random_state=0, max_extensions=0).fit(frame)
+    counts = fit.idata_["posterior"]["n_clusters"].to_numpy()
+    assert fit.converged_ and (np.median(counts, axis=1) == 3).all() and (fit.predict()[1:5] == 2).all()
 
 
 def test_dask_gives_the_same_fit():

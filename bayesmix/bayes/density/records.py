@@ -116,12 +116,15 @@ class Observed(NamedTuple):
         The kernel's: what each row's log density has in each slot beyond its Gaussian factor. Noise has a last line.
     scales : (n,) array
         What each row multiplies its cluster's precision by: the latest draw under Student's t, and otherwise one.
+    strays : (n,) array, or an empty one without noise
+        What each filled row's log weight as noise has beyond its offset; see `bayesmix.bayes.jump.strays`.
     """
 
     chunk: Chunk
     filled: Floats
     offsets: Floats
     scales: Floats
+    strays: Floats
 
 
 class Groups(NamedTuple):
@@ -149,7 +152,8 @@ class Modes(NamedTuple):
     ----------
     counts : (modes,) array
         Each mode's number of clusters.
-    shares, log_shares : (modes, n, largest count) arrays
+    shares, log_shares : (modes, n, largest count + 1) arrays
+        The last entry is that of noise.
     distances : (modes, n, largest count) array
         Each row's squared distance from each cluster. Only Student's t needs them, and otherwise the last size is 0.
     doubt : (n,) array

@@ -75,11 +75,11 @@ def log_allocation(prior: ScaledPrior, concentration: float, sizes: Floats) -> f
 
 @internal
 def expected_weights(process: bool, concentration: float, sizes: Floats, total: float, out: Floats) -> None:
-    """Fill ``out`` with the posterior mean weights, up to a common factor, given slot sizes that sum to ``total``."""
-    left = 1.0
+    """Fill ``out`` with the posterior mean weights, given slot sizes that sum to ``total``."""
+    left = 1.0 if process else 1 / (total + len(sizes) * concentration)
     for k in range(len(sizes)):
         if not process:
-            out[k] = sizes[k] + concentration
+            out[k] = left * (sizes[k] + concentration)
         elif k == len(sizes) - 1:
             out[k] = left
         else:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
-from bayesmix.bayes.density.records import TAIL, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import blank_state
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.jump.labels import draw_labels, tally
+from bayesmix.bayes.jump.groups import tally
+from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.jump.step import draw_given_labels, jump
-from bayesmix.bayes.jump.strays import draw_latent, update_noise
+from bayesmix.bayes.jump.strays import draw_latent
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.notices import quietly
 from bayesmix.data.chunk import Chunk
@@ -32,7 +33,8 @@ def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
     """The rows for one chain, with a missing cell at its column's mean until it is first drawn."""
     offsets, filled = offsets_of(prior, rows), np.nan_to_num(np.array(rows.columns.T, order="C"), copy=False)
     offsets = np.array(np.broadcast_to(offsets, (len(offsets), rows.stop))) if offsets.size else offsets
-    return Observed(rows, filled, np.ascontiguousarray(offsets), np.ones(rows.stop))
+    strays = np.zeros(rows.stop * prior.hyper[NOISE].learnt)
+    return Observed(rows, filled, np.ascontiguousarray(offsets), np.ones(rows.stop), strays)
 
 
 def drawn_labels(prior: ScaledPrior, state: State, data: Data, rng: np.random.Generator) -> np.ndarray:
@@ -51,15 +53,13 @@ def draw_start(
     prior: ScaledPrior, data: Data, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A vector drawn from near the posterior given the labels, and the slot sizes. The largest cluster comes first."""
-    state, chunk, n = blank_state(prior), data.chunk, len(labels)
-    if (noise := labels < 0).any():
-        chunk, labels = Chunk.of(np.ascontiguousarray(data.columns[:, ~noise])), labels[~noise]
-        update_noise(prior, state, int(noise.sum()), n, rng)
-    labels, rows = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels], observed(prior, chunk)
+    state, rows = blank_state(prior), observed(prior, data.chunk)
+    ranks = np.argsort(np.argsort(-np.bincount(labels[labels >= 0]), kind="stable"))
+    labels = np.append(ranks, prior.slots)[labels]
     groups = tally(prior, rows, labels)
     for step in range(40):
         draw_given_labels(prior, state, groups, step < 10, rng)
-        if data.missing or prior.hyper[TAIL].learnt:
+        if data.missing or prior.hyper[TAIL].learnt or prior.hyper[NOISE].learnt:
             draw_latent(prior, state, rows, labels, rng)
             groups = tally(prior, rows, labels)
     return to_vector(prior, state), groups.sizes

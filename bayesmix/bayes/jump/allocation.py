@@ -5,24 +5,37 @@ model only guides the proposal, so it need not be the mixture's own, and any cho
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesmix.jit.compiled import Floats, Integers, internal
 
 
+class Guide(NamedTuple):
+    """The model that guides an allocation.
+
+    Attributes
+    ----------
+    mean, pull, precision, degrees
+        Its prior: the mean and its weight in rows, the inverse covariance and its weight in rows.
+    diagonal : bool
+        Whether the groups learn their variances only.
+    rivals : (m,) array, or an empty one
+        Each point's log weight in a first group that learns nothing, as noise does.
+    """
+
+    mean: Floats
+    pull: float
+    precision: Floats
+    degrees: float
+    diagonal: bool
+    rivals: Floats
+
+
 @internal
 def allocate(
-    points: Floats,
-    sides: Integers,
-    mean: Floats,
-    pull: float,
-    precision: Floats,
-    degrees: float,
-    diagonal: bool,
-    redraw: bool,
-    floor: float,
-    rng: np.random.Generator,
+    points: Floats, sides: Integers, guide: Guide, redraw: bool, floor: float, rng: np.random.Generator
 ) -> float:
     """Divide the points, or without ``redraw`` follow a given division, and return its log probability.
 
@@ -32,13 +45,11 @@ def allocate(
         In the order of allocation. The first two found the groups.
     sides : (m,) array
         0 or 1 for each point, filled in if ``redraw``.
-    mean, pull, precision, degrees
-        The guide's prior: the mean and its weight in rows, the inverse covariance and its weight in rows.
-    diagonal : bool
-        Whether the groups learn their variances only.
+    guide : Guide
     floor : float
         Stop, and return minus infinity, once the log probability falls below this.
     """
+    mean, pull, precision, degrees, diagonal, rivals = guide
     d = len(mean)
     sizes, heights, distances, scores = np.zeros(2), np.zeros(2), np.zeros(2), np.zeros(2)
     means, gaps, solved, inverses = np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d, d))
@@ -61,8 +72,8 @@ def allocate(
                 distance += along * gaps[side, i]
             distances[side] = distance * (pull + sizes[side]) / (pull + sizes[side] + 1)
             scores[side] = math.log1p(distances[side])
-        lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1] - heights[0]
-        lead += (degrees + sizes[0] + 1) / 2 * scores[0]
+        lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1]
+        lead -= rivals[m] if len(rivals) else heights[0] - (degrees + sizes[0] + 1) / 2 * scores[0]
         if m < 2:
             sides[m] = m
         else:

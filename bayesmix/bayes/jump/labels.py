@@ -4,7 +4,15 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import CONCENTRATION, MEAN_PRECISION, TAIL, Groups, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import (
+    CONCENTRATION,
+    MEAN_PRECISION,
+    NOISE,
+    TAIL,
+    Observed,
+    ScaledPrior,
+    State,
+)
 from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.data.chunk import Chunk
@@ -27,9 +35,17 @@ def choose(weights: Floats, uniform: float) -> int:
 
 
 @internal
+def offset_of(rows: Observed, row: int, k: int) -> float:
+    """What a row's log weight in slot `k` has beyond the terms that `Groups` give, less a constant of the row's own."""
+    if len(rows.strays) and k == len(rows.offsets) - 1:
+        return rows.offsets[k, row] + rows.strays[row] - rows.filled.shape[1] / 2 * math.log(rows.scales[row])
+    return rows.offsets[k, row] if rows.offsets.size else 0.0
+
+
+@internal
 def offset_gain(rows: Observed, row: int, old: int, new: int) -> float:
-    """What a row's offset gains from one slot to another."""
-    return rows.offsets[new, row] - rows.offsets[old, row] if rows.offsets.size else 0.0
+    """What that gains from one slot to another."""
+    return offset_of(rows, row, new) - offset_of(rows, row, old)
 
 
 @internal
@@ -92,33 +108,6 @@ def draw_missing(
                 rows[row, gaps[a]] = state.means[k, gaps[a]] + shift[a]
 
 
-@compiled
-def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
-    """The statistics of every slot's rows."""
-    rows, scales = observed.filled, observed.scales
-    slots, d, width = prior.slots, prior.d, 1 if is_diagonal(prior) else prior.d
-    sizes, masses, means, scatters = np.zeros(slots), np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
-    for row in range(len(labels)):
-        sizes[labels[row]] += 1
-        masses[labels[row]] += scales[row]
-        for i in range(d):
-            means[labels[row], i] += scales[row] * rows[row, i]
-    for k in range(slots):
-        for i in range(d * (sizes[k] > 0)):
-            means[k, i] /= masses[k]
-    for row in range(len(labels)):
-        k = labels[row]
-        for i in range(d):
-            gap = scales[row] * (rows[row, i] - means[k, i])
-            for j in range(max(i + 1 - width, 0), i + 1):
-                scatters[k, i, j] += gap * (rows[row, j] - means[k, j])
-    for k in range(slots):
-        for i in range(d):
-            for j in range(i):
-                scatters[k, j, i] = scatters[k, i, j]
-    return Groups(sizes, masses, means, scatters)
-
-
 @internal
 def sweep_labels(
     prior: ScaledPrior, state: State, observed: Observed, labels: Integers, rng: np.random.Generator
@@ -129,18 +118,18 @@ def sweep_labels(
     an empty slot wherever it lies (compare algorithm 8 of Neal 2000). Empty slots first enter by an upper bound on
     their weight, and are evaluated only when that bound is drawn.
     """
-    state, labels, rows, offsets = borrowed((state, labels, observed.filled, observed.offsets))
-    slots, d, pull, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], borrowed(observed.scales)
-    heavy, masses, penalties = prior.hyper[TAIL].learnt, np.zeros(slots), np.zeros(slots)
-    width = 1 if is_diagonal(prior) else d
-    factors, sizes, sums = factors_of(prior, state), np.zeros(slots), np.zeros((slots, d))
+    state, labels, observed = borrowed((state, labels, observed))
+    slots, d, pull, rows, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], observed.filled, observed.scales
+    heavy, masses, penalties = prior.hyper[TAIL].learnt, np.zeros(slots + 1), np.zeros(slots)
+    width, options = 1 if is_diagonal(prior) else d, slots + prior.hyper[NOISE].learnt
+    factors, sizes, sums = factors_of(prior, state), np.zeros(slots + 1), np.zeros((slots + 1, d))
     for row in range(len(labels)):
         sizes[labels[row]] += 1
         masses[labels[row]] += scales[row]
         for i in range(d):
             sums[labels[row], i] += scales[row] * rows[row, i]
-    peaks, heights, scores = np.zeros(slots), np.zeros(slots), np.zeros(slots)
-    shares, weights, gap = np.zeros(slots), np.zeros(slots), np.zeros(d)
+    peaks, heights, scores = np.zeros(slots + 1), np.zeros(slots + 1), np.zeros(slots + 1)
+    shares, weights, gap = np.ones(slots + 1), np.zeros(slots + 1), np.zeros(d)
     for k in range(slots):
         penalties[k] = rounding_penalty(factors[k], False, prior.rounding)
         peaks[k] = -d / 2 * state.log_volumes[k] - penalties[k]
@@ -161,10 +150,10 @@ def sweep_labels(
             for k in range(slots):
                 widening = math.log1p(scale / (pull + masses[k])) if sizes[k] else vacant
                 heights[k] = peaks[k] - (scale - 1) * penalties[k] - d / 2 * widening
-        expected_weights(process, concentration, sizes, len(labels) - 1.0, shares)
+        expected_weights(process, concentration, sizes[:slots], len(labels) - 1 - sizes[slots], shares)
         bounded = -1
         for attempt in range(2):
-            top = -math.inf
+            top, scores[slots] = -math.inf, 0.0
             for k in range(slots):
                 scores[k] = heights[k]
                 if sizes[k] > 0 or attempt:
@@ -178,13 +167,13 @@ def sweep_labels(
                     scores[k] -= scale * distance / (2 + 2 * scale * share)
             if attempt and rng.standard_exponential() > heights[bounded] - scores[bounded]:
                 break
-            for k in range(slots):
-                scores[k] += offsets[k, row] if len(offsets) else 0.0
+            for k in range(options):
+                scores[k] += offset_of(observed, row, k)
                 top = max(top, scores[k])
-            for k in range(slots):
+            for k in range(options):
                 weights[k] = shares[k] * math.exp(scores[k] - top)
             new = bounded = choose(weights, rng.random())
-            if sizes[new] > 0:
+            if sizes[new] > 0 or new == slots:
                 break
         labels[row] = new
         sizes[new] += 1

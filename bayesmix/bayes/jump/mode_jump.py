@@ -13,7 +13,8 @@ from bayesmix.bayes.density.records import TAIL, Groups, Modes, Observed, Scaled
 from bayesmix.bayes.density.state import adopt, copied
 from bayesmix.bayes.density.weights import total_of
 from bayesmix.bayes.jump.conditionals import accepts
-from bayesmix.bayes.jump.labels import choose, offset_gain, tally
+from bayesmix.bayes.jump.groups import tally
+from bayesmix.bayes.jump.labels import choose, offset_of
 from bayesmix.bayes.jump.transport import carry_shared, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 
@@ -32,6 +33,9 @@ def _log_proposal(modes: Modes, m: int, labels: Integers, sizes: Floats, matchin
         return -math.inf
     fits, total = np.zeros((len(sizes), count)), 0.0
     for row in range(len(labels)):
+        if labels[row] == len(sizes):
+            total += modes.log_shares[m, row, -1]
+            continue
         for j in range(count):
             fits[labels[row], j] += modes.log_shares[m, row, j]
     for k in range(len(sizes)):
@@ -75,7 +79,8 @@ def _distances(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats
         if term > best:
             best = term
             for row in range(len(labels)):
-                out[row] = modes.distances[m, row, matching[labels[row]]]
+                # A noise row's scale has mean 1, as at this distance.
+                out[row] = prior.d if labels[row] == prior.slots else modes.distances[m, row, matching[labels[row]]]
     return out
 
 
@@ -87,10 +92,10 @@ def _carry_scales(
 
     Scales that were fitted to one partition would veto every other. The reverse move undoes this map.
     """
-    new_sizes, gain = np.zeros(prior.slots), 0.0
+    new_sizes, gain = np.zeros(prior.slots + 1), 0.0
     for label in proposed:
         new_sizes[label] += 1
-    before, after = _distances(prior, modes, labels, sizes), _distances(prior, modes, proposed, new_sizes)
+    before, after = _distances(prior, modes, labels, sizes), _distances(prior, modes, proposed, new_sizes[:-1])
     for row in range(len(labels)):
         ratio = (tail + before[row]) / (tail + after[row])
         gain += (tail + prior.d) / 2 * math.log(ratio) - tail / 2 * (ratio - 1) * scales[row]
@@ -126,12 +131,12 @@ def jump_to_mode(
     m, proposed = int(rng.random() * len(modes.counts)), labels.copy()
     count, sizes, matching = modes.counts[m], np.zeros(prior.slots), np.zeros(prior.slots, np.int64)
     for row in range(len(labels)):
-        left, j = rng.random() - modes.shares[m, row, 0], 0
-        while left > 0 and j < count - 1:
+        left, j = rng.random() - modes.shares[m, row, -1], -1
+        while left >= 0 and j < count - 1:
             j += 1
             left -= modes.shares[m, row, j]
-        proposed[row] = j
-        sizes[j] += 1
+        proposed[row] = prior.slots if j < 0 else j
+        sizes[j] += j >= 0
     if _log_proposal(modes, m, proposed, sizes, matching) == -math.inf:
         return groups
     for j in range(count):
@@ -139,11 +144,12 @@ def jump_to_mode(
             return groups
     slots = _place(prior, sizes, count, rng)
     for row in range(len(labels)):
-        proposed[row] = slots[proposed[row]]
-        gain += offset_gain(rows, row, labels[row], proposed[row])
-    moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy())
+        proposed[row] = slots[proposed[row]] if proposed[row] < prior.slots else prior.slots
+    moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy(), rows.strays)
     if modes.distances.shape[2]:
         gain += _carry_scales(prior, state.hyper[TAIL], modes, labels, groups.sizes, proposed, moved.scales)
+    for row in range(len(labels) if rows.offsets.size else 0):
+        gain += offset_of(moved, row, proposed[row]) - offset_of(rows, row, labels[row])
     after, trial = tally(prior, moved, proposed), copied(state)
     if not carry_shared(prior, trial, groups, after):
         return groups

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesmix.bayes.density.records import TAIL, Modes, ScaledPrior
+from bayesmix.bayes.density.records import NOISE, TAIL, Modes, ScaledPrior
 from bayesmix.bayes.draws import Run, mixture_of
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
@@ -15,31 +15,37 @@ _MOST_CELLS = 20_000_000  # Rows x components x modes.
 _DRAWS = 60  # Averaged for each mode.
 
 
-def modes_of(probabilities: list[np.ndarray], d: int = 0, distances: Sequence[np.ndarray] = ()) -> Modes:
-    """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach."""
+def modes_of(
+    probabilities: list[np.ndarray], d: int = 0, distances: Sequence[np.ndarray] = (), noise: bool = False
+) -> Modes:
+    """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach.
+
+    With `noise`, what a row's probabilities lack of one is its share of that.
+    """
     doubts = []
     for table in probabilities:
         sizes = table.sum(axis=0)
         doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes)))
     counts = np.array([table.shape[1] for table in probabilities], dtype=np.int64)
-    shares = np.ones((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0)))
+    shares = np.zeros((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0) + 1))
     for target, table in zip(shares, probabilities, strict=True):
-        table = table + 0.1 / table.size
-        target[:, : table.shape[1]] = table / table.sum(axis=1, keepdims=True)
-    far = np.zeros((*shares.shape[:2], shares.shape[2] if distances else 0))
+        target[:, : table.shape[1]] = table + 0.1 / table.size
+        target[:, -1] = noise * (np.maximum(1 - table.sum(axis=1), 0) + 0.1 / table.size)
+        target /= target.sum(axis=1, keepdims=True)
+    far = np.zeros((*shares.shape[:2], counts.max() if distances else 0))
     for target, table in zip(far, distances, strict=False):
         target[:, : table.shape[1]] = table
-    return Modes(counts, shares, np.log(shares), far, np.max(doubts, axis=0) if doubts else np.zeros(0))
+    return Modes(counts, shares, np.log(shares.clip(1e-300)), far, np.max(doubts, axis=0) if doubts else np.zeros(0))
 
 
 def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
-    """The rows' squared distances (n, count) from the mean clusters. An incomplete row gets 0 in every mode."""
+    """The rows' squared distances (n, count) from the mean clusters. An incomplete row gets d in every mode."""
     _, (means,), (covariances,), _ = clusters.mean().arrays
     gaps = (columns - mean[:, None] for mean in means)
     squares = [
         (gap * (np.linalg.pinv(matrix) @ gap)).sum(axis=0) for gap, matrix in zip(gaps, covariances, strict=True)
     ]
-    return np.nan_to_num(np.abs(squares)).T
+    return np.nan_to_num(np.abs(squares), nan=len(columns)).T
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
@@ -75,4 +81,4 @@ def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Seq
         if not any(_alike(old, table) for old in found):
             found.append(table)
             distances += [_distances(clusters, columns)] if heavy else []
-    return modes_of(found, prior.d, distances)
+    return modes_of(found, prior.d, distances, prior.hyper[NOISE].learnt)

@@ -21,12 +21,13 @@ from bayesmix.bayes.density.records import (
 )
 from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_of
 from bayesmix.bayes.density.weights import expected_weights, total_of
-from bayesmix.bayes.jump.allocation import allocate
+from bayesmix.bayes.jump.allocation import Guide, allocate
 from bayesmix.bayes.jump.conditionals import accepts
+from bayesmix.bayes.jump.groups import add_rows, copy_of, vacate
 from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, offset_gain
 from bayesmix.bayes.jump.transport import carry_shared, move_weight
 from bayesmix.jit.compiled import Floats, Integers, borrowed, internal
-from bayesmix.mixture.linalg import add, inverse, matmul, sandwich, times
+from bayesmix.mixture.linalg import add, inverse, log_det, matmul, sandwich, times
 
 
 @internal
@@ -40,12 +41,12 @@ def _vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
 
 
 @internal
-def _members(labels: Integers, first: int, second: int, rng: np.random.Generator) -> Integers:
-    """The rows in the clusters of two rows: those two, then the rest in random order."""
-    members, count = np.zeros(len(labels), np.int64), 2
+def _members(labels: Integers, first: int, second: int, kept: int, other: int, rng: np.random.Generator) -> Integers:
+    """Two rows, then in random order the rest of those that have either of two labels."""
+    members, count = np.zeros(len(labels) + 1, np.int64), 2
     members[0], members[1] = first, second
     for row in range(len(labels)):
-        if (labels[row] == labels[first] or labels[row] == labels[second]) and row != first and row != second:
+        if (labels[row] == kept or labels[row] == other) and row != first and row != second:
             place = 2 + int(rng.random() * (count - 1))
             members[count] = members[place]
             members[place] = row
@@ -54,16 +55,22 @@ def _members(labels: Integers, first: int, second: int, rng: np.random.Generator
 
 
 @internal
+def _points(rows: Observed, members: Integers) -> Floats:
+    points = np.zeros((len(members), rows.filled.shape[1]))
+    for m in range(len(members)):
+        for i in range(points.shape[1]):
+            points[m, i] = rows.filled[members[m], i]
+    return points
+
+
+@internal
 def _divide(
-    prior: ScaledPrior, merged: State, k: int, rows: Floats, members: Integers, sides: Integers, redraw: bool,
+    prior: ScaledPrior, merged: State, k: int, rows: Observed, members: Integers, sides: Integers, redraw: bool,
     floor: float, rng: np.random.Generator,
 ) -> float:  # fmt: skip
     """`allocate` under a guide drawn at random given the merged state, and so alike for a split and its reverse."""
     d, precision, degrees = prior.d, precision_of(prior, merged, k), merged.hyper[DEGREES]
-    points, mean = np.zeros((len(members), d)), prior.mean.copy()
-    for m in range(len(members)):
-        for i in range(d):
-            points[m, i] = rows[members[m], i]
+    points, mean = _points(rows, members), prior.mean.copy()
     if prior.rotation == SHARED_AXES:
         points, mean = matmul(points, merged.axes[k]), matmul(mean.reshape(1, d), merged.axes[k])[0]
         precision = sandwich(merged.axes[k], precision)
@@ -75,36 +82,8 @@ def _divide(
     else:
         degrees = (d + 2) * 10 ** (1 + 3 * rng.random())
     diagonal = is_diagonal(prior) or prior.rotation == SHARED_AXES
-    return allocate(points, sides, mean, merged.hyper[MEAN_PRECISION], precision, degrees, diagonal, redraw, floor, rng)
-
-
-@internal
-def _add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap: Floats) -> None:
-    """Add ``size`` rows of this ``mass`` that all lie at ``mean`` to a slot's statistics (Welford's update)."""
-    share = mass / (groups.masses[k] + mass)
-    for i in range(len(mean)):
-        gap[i] = mean[i] - groups.means[k, i]
-        groups.means[k, i] += share * gap[i]
-    for i in range(len(mean)):
-        weighted = groups.masses[k] * share * gap[i]
-        for j in range(len(mean)):
-            groups.scatters[k, i, j] += weighted * gap[j]
-    groups.sizes[k] += size
-    groups.masses[k] += mass
-
-
-@internal
-def _copy_of(groups: Groups) -> Groups:
-    return Groups(groups.sizes.copy(), groups.masses.copy(), groups.means.copy(), groups.scatters.copy())
-
-
-@internal
-def _vacate(groups: Groups, k: int) -> None:
-    groups.sizes[k] = groups.masses[k] = 0.0
-    for i in range(groups.means.shape[1]):
-        groups.means[k, i] = 0.0
-        for j in range(groups.means.shape[1]):
-            groups.scatters[k, i, j] = 0.0
+    guide = Guide(mean, merged.hyper[MEAN_PRECISION], precision, degrees, diagonal, np.zeros(0))
+    return allocate(points, sides, guide, redraw, floor, rng)
 
 
 @internal
@@ -117,25 +96,27 @@ def split_or_merge(
     first = int(rng.random() * n)
     second = (first + 1 + int(rng.random() * (n - 1))) % n
     kept, other = labels[first], labels[second]
+    if max(kept, other) == prior.slots:
+        return groups
     splitting, trial = kept == other, copied(state)
-    after = _copy_of(groups)
+    after = copy_of(groups)
     members = sides = np.zeros(0, np.int64)
     if splitting:
         odds = _vacancies(prior, state, groups.sizes)
         if total_of(odds) == 0:
             return groups
-        other, members = choose(odds, rng.random()), _members(labels, first, second, rng)
+        other, members = choose(odds, rng.random()), _members(labels, first, second, kept, kept, rng)
         sides = np.zeros(len(members), np.int64)
-        gain = -_divide(prior, state, kept, rows.filled, members, sides, splitting, -math.inf, rng)
+        gain = -_divide(prior, state, kept, rows, members, sides, splitting, -math.inf, rng)
         gain -= math.log(odds[other] / total_of(odds))
-        _vacate(after, kept)
+        vacate(after, kept)
         for m in range(len(members)):
-            _add_rows(after, other if sides[m] else kept, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
+            add_rows(after, other if sides[m] else kept, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
             gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
     else:
-        _add_rows(after, kept, groups.sizes[other], groups.masses[other], groups.means[other], gap)
+        add_rows(after, kept, groups.sizes[other], groups.masses[other], groups.means[other], gap)
         add(after.scatters[kept], 1.0, groups.scatters[other])
-        _vacate(after, other)
+        vacate(after, other)
         odds = _vacancies(prior, state, after.sizes)
         gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
 
@@ -152,14 +133,82 @@ def split_or_merge(
         needed = -rng.standard_exponential() - gain
         if not needed < 0:
             return groups
-        members = _members(labels, first, second, rng)
+        members = _members(labels, first, second, kept, other, rng)
         sides = np.zeros(len(members), np.int64)
         for m in range(len(members)):
             sides[m] = labels[members[m]] == other
-        if not _divide(prior, trial, kept, rows.filled, members, sides, splitting, needed, rng) > needed:
+        if not _divide(prior, trial, kept, rows, members, sides, splitting, needed, rng) > needed:
             return groups
     for m in range(len(members)):
         labels[members[m]] = other if splitting and sides[m] else kept
+    adopt(state, trial)
+    return after
+
+
+@internal
+def _row_with(labels: Integers, label: int, rank: int) -> int:
+    """The row that has this rank among those with a label."""
+    for row in range(len(labels)):
+        rank -= labels[row] == label
+        if rank < 0:
+            return row
+    return -1
+
+
+@internal
+def gather_or_scatter(
+    prior: ScaledPrior, state: State, groups: Groups, rows: Observed, labels: Integers, rng: np.random.Generator
+) -> Groups:
+    """Try to gather noise rows into a new cluster around one of them, or to turn a whole cluster into noise.
+
+    One at a time, stray rows that lie together would seldom become a cluster or cease to be one.
+    """
+    state, rows, labels = borrowed((state, rows, labels))
+    d, noise, gathering, after, trial = prior.d, prior.slots, rng.random() < 0.5, copy_of(groups), copied(state)
+    others, strays = np.zeros(prior.slots), len(labels) - total_of(groups.sizes)
+    for k in range(prior.slots):
+        others[k] = groups.sizes[k] > 0
+    k = choose(_vacancies(prior, state, groups.sizes) if gathering else others, rng.random())
+    if gathering and (others[k] or strays == 0):
+        return groups
+    others[k], size = 0.0, groups.sizes[k]
+    if total_of(others) == 0:
+        return groups
+    vacate(after, k)
+    odds = _vacancies(prior, state, after.sizes)
+    # The log odds of the reverse choices over the forward ones when gathering, but for the cluster's size.
+    choices = math.log((strays + size) * total_of(odds) / odds[k] / (total_of(others) + 1))
+    gain = needed = -math.inf
+    if not gathering:
+        gain = move_weight(prior, trial, after, k, k, False, True, rng) - choices + math.log(size)
+        gain += cluster_offset_gain(rows, labels, k, k, noise) - move_weight(
+            prior, state, groups, k, k, False, False, rng
+        )
+        needed = -rng.standard_exponential() - gain
+        if not needed < 0:
+            return groups
+    anchor = _row_with(labels, noise if gathering else k, int(rng.random() * (strays if gathering else size)))
+    members = _members(labels, anchor, anchor, noise, k, rng)
+    precision = times(10 ** (1.5 * rng.random() - 0.5), precision_of(prior, state, choose(others, rng.random())))
+    degrees, sides, rivals = (d + 2) * 10 ** rng.random(), np.zeros(len(members), np.int64), np.zeros(len(members))
+    level = math.log(len(labels)) - (log_det(precision) - d * math.log(degrees)) / 2
+    for m in range(len(members)):
+        sides[m], rivals[m] = labels[members[m]] == k, level + rows.offsets[noise, members[m]] + rows.strays[members[m]]
+    guide = Guide(prior.mean, state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals)
+    log_proposal = allocate(_points(rows, members), sides, guide, gathering, needed, rng)
+    if gathering:
+        gain, gap = choices - log_proposal, np.zeros(d)
+        for m in range(1, len(members)):
+            if sides[m]:
+                add_rows(after, k, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
+                gain += offset_gain(rows, members[m], noise, k)
+        gain += move_weight(prior, trial, after, k, k, False, True, rng) - math.log(after.sizes[k])
+        if not accepts(gain - move_weight(prior, state, groups, k, k, False, False, rng), rng):
+            return groups
+    elif not log_proposal > needed:
+        return groups
+    for m in range(1, len(members)):
+        labels[members[m]] = k if gathering and sides[m] else noise
     adopt(state, trial)
     return after
 
@@ -181,12 +230,12 @@ def transfer_row(
     old, others = labels[row], np.zeros(prior.slots)
     for k in range(prior.slots):
         others[k] = groups.sizes[k] > 0 and k != old
-    if groups.sizes[old] == 1 or total_of(others) == 0:
+    if old == prior.slots or groups.sizes[old] == 1 or total_of(others) == 0:
         return groups
     new, gap, trial = choose(others, rng.random()), np.zeros(prior.d), copied(state)
-    after = _copy_of(groups)
-    _add_rows(after, old, -1.0, -rows.scales[row], rows.filled[row], gap)
-    _add_rows(after, new, 1.0, rows.scales[row], rows.filled[row], gap)
+    after = copy_of(groups)
+    add_rows(after, old, -1.0, -rows.scales[row], rows.filled[row], gap)
+    add_rows(after, new, 1.0, rows.scales[row], rows.filled[row], gap)
     gain = move_weight(prior, trial, after, old, new, False, True, rng) + offset_gain(rows, row, old, new)
     if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
         return groups

@@ -25,10 +25,11 @@ from bayesmix.bayes.density.records import (
 from bayesmix.bayes.density.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, total_of
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper, update_covariances
-from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels, sweep_labels, tally
+from bayesmix.bayes.jump.groups import tally
+from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels, sweep_labels
 from bayesmix.bayes.jump.mode_jump import jump_to_mode
-from bayesmix.bayes.jump.split_merge import split_or_merge, transfer_row
-from bayesmix.bayes.jump.strays import draw_latent, update_noise, without_noise
+from bayesmix.bayes.jump.split_merge import gather_or_scatter, split_or_merge, transfer_row
+from bayesmix.bayes.jump.strays import draw_latent
 from bayesmix.jit.compiled import Floats, Integers, borrowed, compiled, internal
 
 _MOST_TRANSFERS = 8
@@ -48,7 +49,8 @@ def _reorder_slots(
     """Exchange clusters between slots, since stick-breaking is not indifferent to their order."""
     concentration, sizes, slots = state.hyper[CONCENTRATION], np.zeros(prior.slots), prior.slots
     for label in labels:
-        sizes[label] += 1
+        if label < slots:
+            sizes[label] += 1
     source, target = np.zeros(slots, np.int64), np.zeros(slots, np.int64)
     for k in range(slots):
         source[k] = k
@@ -69,7 +71,7 @@ def _reorder_slots(
         copy_slot(state, k, before, source[k])
         target[source[k]] = k
     for row in range(len(labels)):
-        labels[row] = target[labels[row]]
+        labels[row] = target[labels[row]] if labels[row] < slots else slots
 
 
 @compiled
@@ -127,26 +129,22 @@ def jump(
     for step in range(steps):
         state, new_sizes = to_state(prior, vector), sizes
         labels = draw_labels(prior, state, rows.chunk, rows.offsets, rng)
-        kept, part, near, own = labels[:0], rows, modes, labels
-        if prior.hyper[NOISE].learnt:
-            kept, part, near, own = without_noise(prior, rows, modes, labels)
-            update_noise(prior, state, len(labels) - len(own), len(labels), rng)
         for _ in range(sweeps):
-            draw_latent(prior, state, part, own, rng)
+            draw_latent(prior, state, rows, labels, rng)
             if prior.process:
-                _reorder_slots(prior, state, part, own, rng)
-            sweep_labels(prior, state, part, own, rng)
-            groups = tally(prior, part, own)
-            for _ in range(_proposals(prior) * (len(own) > 1)):
-                groups = split_or_merge(prior, state, groups, part, own, rng)
-            for _ in range(min(int(5 * total_of(near.doubt)), _MOST_TRANSFERS) * prior.own_form):
-                groups = transfer_row(prior, state, groups, part, own, choose(near.doubt, rng.random()), rng)
-            if len(near.counts) > 1:
-                groups = jump_to_mode(prior, state, groups, part, own, near, rng)
+                _reorder_slots(prior, state, rows, labels, rng)
+            sweep_labels(prior, state, rows, labels, rng)
+            groups = tally(prior, rows, labels)
+            for _ in range(_proposals(prior) * (len(labels) > 1)):
+                groups = split_or_merge(prior, state, groups, rows, labels, rng)
+                if prior.hyper[NOISE].learnt:
+                    groups = gather_or_scatter(prior, state, groups, rows, labels, rng)
+            for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
+                groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
+            if len(modes.counts) > 1:
+                groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
             draw_given_labels(prior, state, groups, False, rng)
             new_sizes = groups.sizes
-        for place in range(len(kept)):
-            labels[kept[place]] = own[place]
         new_vector = to_vector(prior, state)
         value, gradient = log_likelihood(prior, new_vector, rows.chunk, rows.offsets)
         if math.isfinite(value + total_of(new_vector) + total_of(gradient)):

@@ -15,7 +15,9 @@ import numpy as np
 from bayesmix.core.arguments import worker_count
 from bayesmix.core.parallel import Mapper
 from bayesmix.core.progress import progress_bar
+from bayesmix.data.powers import shows_shape
 from bayesmix.data.prepare import count_distinct
+from bayesmix.data.rounding import tie_counts
 from bayesmix.em.learning import CLOSE, FIRST_TAIL, ROUGH, Learnt, learn, log_start
 from bayesmix.em.model import pack
 from bayesmix.em.problem import Problem, read_input
@@ -198,6 +200,11 @@ class Searcher:
         first, *waiting = forms
         outcomes = [current := Outcome(first, grid := self.in_full(first))]
         largest = grid.leader.k + 1 if grid.leader.sound else math.inf
+        sample = grid.stages.problem.sample.whole
+        assert sample is not None
+        if not all(shows_shape(tie_counts(column)) for column in sample.columns):
+            # Logs would gain by stretching the steps of such a column, in which no power is learnt either.
+            waiting = [form for form in waiting if form.transform != "log" or first.transform == "log"]
         self.piloted += [grid.leader.structure.code] * grid.leader.sound
 
         def charged(outcome: Outcome) -> float:
