@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import plots as plots
+from . import pymc as pymc
 from .analysis.job import analyze as analyze
 from .analysis.result import Analysis as Analysis
 from .bayes.estimator import BayesianGaussianMixture as BayesianGaussianMixture

@@ -141,6 +141,7 @@ def record(analysis: "Analysis") -> dict[str, Any]:
             "method": fit.inference,
             "approximate": fit.approximate_,
             "converged": fit.converged_,
+            "n_transitions": fit.n_transitions_,
             "n_clusters": fit.n_clusters_,
             "n_clusters_proba": {str(count): share for count, share in fit.n_clusters_proba_.items()},
             "n_clusters_table": _records(analysis.counts.reset_index()),

@@ -36,6 +36,6 @@ def prior_predictive(priors: Priors, n_rows: int, draws: int, rng: np.random.Gen
     states = [draw_from_prior(prior, rng) for _ in range(draws)]
     sizes = [draw_sizes(prior, state, n_rows, rng) for state in states]
     vectors = [to_vector(prior, state) for state in states]
-    variables = variables_of(priors, Run(np.array([vectors]), np.array([sizes]), {}), aligned=False)
+    variables = variables_of(priors, Run(np.array([vectors]), np.array([sizes]), {}), aligned=False)[0]
     tables = replicate(priors.mixture(variables), variables, n_rows, rng, True)
     return xr.DataTree.from_dict({"prior": variables, "prior_predictive": tables})

@@ -7,21 +7,15 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from bayesmix.bayes.density.coordinates import to_mixtures
-from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior, State
+from bayesmix.bayes.density.coordinates import layout_of, to_mixtures
+from bayesmix.bayes.density.log_density import PRIOR_TERMS, prior_terms
+from bayesmix.bayes.density.records import FULL, IDENTITY, NOISE, TAIL, ScaledPrior, State
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, coords_of, hide_empty, observed_data, part_dimensions
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.records import Mixture, Noise, noise_offsets
 from bayesmix.posterior.alignment import align, modal_count
-
-_DIMENSIONS = {
-    "weights": ("component",),
-    "sizes": ("component",),
-    "means": ("component", "column"),
-    "medians": ("component", "column"),
-    "covariances": ("component", "column", "column_bis"),
-}
 
 
 class Run(NamedTuple):
@@ -61,36 +55,35 @@ def mixture_of(prior: ScaledPrior, vectors: np.ndarray, sizes: np.ndarray) -> tu
     return Mixture(np.exp(log_weights) / (1 + odds[:, None]), means, covariances, sizes, noise, tails), hyper
 
 
-def variables_of(priors: Priors, run: Run, aligned: bool = True) -> xr.Dataset:
-    """The draws with named dimensions, and with components aligned on the most probable count."""
-    shape = run.sizes.shape[:2]
-    vectors = run.vectors.reshape(-1, run.vectors.shape[-1])
-    draws, hyper = mixture_of(priors.record(), vectors, run.sizes.reshape(len(vectors), -1))
+def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dataset, xr.Dataset]:
+    """The draws with named dimensions and components aligned on the most probable count; and their log priors."""
+    prior, chains = priors.record(), len(run.sizes)
+    vectors, sizes = run.vectors.reshape(-1, run.vectors.shape[-1]), run.sizes.reshape(-1, prior.slots)
+    draws, hyper = mixture_of(prior, vectors, sizes)
     draws = draws.in_users_units(priors.transform)
     if aligned:
-        draws = align(draws, modal_count(draws))
-    variables = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
-    if draws.powers:
-        variables["medians"] = draws.powers.inverse(draws.means)
-    for column, (name, value) in enumerate(priors.hyperparameters.items()):
-        if isinstance(value, Gamma):
-            variables[name] = hyper[:, column]
-    coords = {"chain": range(shape[0]), "draw": range(shape[1]), "component": range(priors.n_components)}
-    return xr.Dataset(
-        {
-            name: (("chain", "draw", *_DIMENSIONS.get(name, ())), values.reshape(*shape, *values.shape[1:]))
-            for name, values in variables.items()
-        },
-        coords | {"column": list(priors.names), "column_bis": list(priors.names)},
-    )
+        draws = align(draws, modal_count(draws), keep_numbers=priors.mean.ndim > 1)
+    learnt = {name: isinstance(value, Gamma) for name, value in priors.hyperparameters.items()}
+    arrays = arrays_of(draws) | {name: values for name, values in zip(learnt, hyper.T, strict=True) if learnt[name]}
+    terms, typical = prior_terms(prior, vectors, sizes.astype(float))
+    if prior.center_degrees:
+        typical = priors.transform.linear.inverse_covariances(typical)
+        typical = typical if prior.family == FULL else np.diagonal(typical, axis1=1, axis2=2)
+        arrays["typical_covariance"] = typical[:, 0] if prior.family == IDENTITY else typical
+    terms = {name: values for name, values in zip([*learnt, *PRIOR_TERMS], terms.T, strict=True) if name in arrays}
+    return by_chain(arrays, chains, DIMENSIONS | part_dimensions(priors), coords_of(priors)), by_chain(terms, chains)
 
 
 def tree_of(priors: Priors, run: Run, values: np.ndarray, index: pd.Index) -> xr.DataTree:
     """The ArviZ tree of a run on the rows ``values`` (n, d)."""
-    posterior = variables_of(priors, run)
-    coords = {"row": index.to_flat_index().rename("row"), "column": list(priors.names)}
-    groups = {"posterior": posterior, "observed_data": xr.Dataset({"x": (("row", "column"), values)}, coords)}
+    posterior, log_prior = variables_of(priors, run)
+    groups = hide_empty(posterior) | {"observed_data": observed_data(values, index, priors.names)}
     if run.stats:
-        stats = {name: (("chain", "draw"), stat) for name, stat in run.stats.items()}
-        groups["sample_stats"] = xr.Dataset(stats, {"chain": posterior["chain"], "draw": posterior["draw"]})
+        stats = by_chain({name: stat.ravel() for name, stat in run.stats.items()}, len(run.sizes))
+        stats["lp"] = stats["total_log_likelihood"] + sum(log_prior.values())
+        # Most draws have no trajectory. A momentum is independent of the position, so each gets one of its own.
+        layout = layout_of(priors.record())
+        free = layout.size - (layout.block + 1) * (run.sizes == 0).sum(axis=2)
+        stats["energy"] = np.random.default_rng(0).gamma(free / 2) - stats["lp"]
+        groups |= {"sample_stats": stats, "log_prior": log_prior}
     return xr.DataTree.from_dict(groups)

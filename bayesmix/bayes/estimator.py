@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import arviz_base  # noqa: F401 (its import inspects every loaded module, and so is quickest first)
@@ -20,8 +21,10 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.before_fitting import prior_predictive, prior_sizes
 from bayesmix.bayes.draws import tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
+from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
 from bayesmix.bayes.sensitivity import sensitivity_table
+from bayesmix.bayes.tree import observed_data
 from bayesmix.core.arguments import (
     check_choice,
     check_integer,
@@ -68,7 +71,8 @@ class BayesianGaussianMixture(FittedPosterior):
         The first two infer the number of clusters. The last is for a mixture whose components are all meant to be used.
     weight_concentration_prior : float or (shape, rate), optional
         The concentration, or its gamma hyperprior.
-    mean_prior : (d,) array, optional
+    mean_prior : (d,) or (n_components, d) array, optional
+        A row for each cluster needs a fixed count, and gives the clusters their numbers.
         Here and in `covariance_prior`, a Series or DataFrame is matched to the columns by its labels.
     mean_precision_prior : float or (shape, rate), optional
         A component's mean is Normal(mean_prior, covariance / mean_precision_prior).
@@ -82,6 +86,8 @@ class BayesianGaussianMixture(FittedPosterior):
     inference : {"nuts", "advi", "fullrank_advi"}
     draws, tune, chains : int
         Draws kept and tuning iterations for each NUTS chain. ADVI gives one chain of ``draws`` independent draws.
+    nuts_every : int, optional
+        One draw in so many has a NUTS transition; all have a jump step. By default it follows the data.
     max_extensions : int
         How often chains that have not converged are run on, each time with three times the moves between draws.
     target_accept : float
@@ -106,8 +112,11 @@ class BayesianGaussianMixture(FittedPosterior):
         Its mode.
     weights_, means_, covariances_, full_covariances_ : arrays
         Posterior means given that count, for all ``n_components``. The clusters come first, by decreasing weight.
+        The components after them have NaN for their means and covariances.
     converged_, approximate_ : bool
         The verdict of `diagnose`, and whether the fit is by ADVI.
+    changed_model_ : bool
+        Whether `fit` was given a model that had been changed.
     priors_ : Priors
     idata_ : xarray.DataTree
         The aligned draws and the data, for ArviZ.
@@ -134,6 +143,7 @@ class BayesianGaussianMixture(FittedPosterior):
         draws: int = 1000,
         tune: int = 500,
         chains: int = 4,
+        nuts_every: int | None = None,
         max_extensions: int = 3,
         target_accept: float = 0.8,
         max_iter: int = 20_000,
@@ -160,6 +170,7 @@ class BayesianGaussianMixture(FittedPosterior):
         self.draws = draws
         self.tune = tune
         self.chains = chains
+        self.nuts_every = nuts_every
         self.max_extensions = max_extensions
         self.target_accept = target_accept
         self.max_iter = max_iter
@@ -175,8 +186,9 @@ class BayesianGaussianMixture(FittedPosterior):
         for name, least in {"draws": 1, "tune": 0, "chains": 1, "max_extensions": 0, "max_iter": 1}.items():
             check_integer(name, getattr(self, name), least)
         check_number("target_accept", self.target_accept, 0, 1)
-        if self.batch_size is not None:
-            check_integer("batch_size", self.batch_size)
+        for name in ("batch_size", "nuts_every"):
+            if (value := getattr(self, name)) is not None:
+                check_integer(name, value)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit)
         components, form = self._components(), self._form()
@@ -213,58 +225,69 @@ class BayesianGaussianMixture(FittedPosterior):
         return search.best.mixture_.powers
 
     def _sample(
-        self, table: Table, data: Data, priors: Priors, rng: np.random.Generator, deadline: float, is_last: bool
+        self,
+        table: Table,
+        data: Data,
+        priors: Priors,
+        changed: Any,
+        rng: np.random.Generator,
+        deadline: float,
+        is_last: bool,
     ) -> tuple[xr.DataTree, Diagnosis]:
-        """The posterior under these priors. Unless they are the last to try, a cut-off count ends the work."""
-        workers, values, k = worker_count(self.n_jobs), np.array(table.values), priors.n_components
+        """The posterior under these priors, or of a `changed` model. See `until_converged` for `is_last`."""
+        values, k = np.array(table.values), priors.n_components
         (n, d), chains = values.shape, self.chains if self.inference == "nuts" else 1
         check_memory(
             8 * chains * (5 * self.draws * k * (d + 1) ** 2 + n * (3 * d + k + 4)),
             f"A posterior of {chains * self.draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
-        shared: dict[str, Any] = {"draws": self.draws, "progress": self.progress, "rng": rng, "deadline": deadline}
-        if self.inference != "nuts":
+        options: dict[str, Any] = {"draws": self.draws, "rng": rng, "deadline": deadline}
+        diagnose = partial(diagnosis_of, priors=priors)
+        if self.inference == "nuts":
+            options |= {name: getattr(self, name) for name in ("chains", "tune", "target_accept", "progress")}
+        else:
+            options |= {"full_rank": self.inference == "fullrank_advi", "max_iter": self.max_iter}
+        if changed:
+            from bayesmix.bayes.changed import advi_trees, nuts_trees
+
+            trees = (nuts_trees if self.inference == "nuts" else advi_trees)(changed, table, data, **options)
+        elif self.inference == "nuts":
+            from bayesmix.bayes.inference.nuts import sample_nuts
+
+            runs = sample_nuts(priors, data, workers=worker_count(self.n_jobs), nuts_every=self.nuts_every, **options)
+            trees = (tree_of(priors, run, values, table.labels) for run in runs)
+        else:
             from bayesmix.bayes.inference.variational import fit_advi
 
-            shared |= {"batch_size": self.batch_size, "max_iter": self.max_iter}
-            run, record = fit_advi(priors, data, full_rank=self.inference == "fullrank_advi", **shared)
-            tree = tree_of(priors, run, values, table.labels)
-            tree["variational"], tree.attrs["out_of_time"] = record, int(time.monotonic() > deadline)
-            return tree, diagnosis_of(tree, priors)
-        from bayesmix.bayes.inference.nuts import sample_nuts
-
-        shared |= {"tune": self.tune, "target_accept": self.target_accept}
-        runs = sample_nuts(priors, data, values, chains=self.chains, workers=workers, **shared)
-        earlier, began = None, time.monotonic()
-        for extension, run in enumerate(runs):
-            tree, now = tree_of(priors, run, values, table.labels), time.monotonic()
-            tree.attrs["out_of_time"] = int(now > deadline)
-            diagnosis = diagnosis_of(tree, priors)
-            hopeful = diagnosis.slow_mixing and diagnosis.is_closing(earlier) and (is_last or not diagnosis.truncated)
-            # An extension takes about three times as long, and one that was cut short would lose draws.
-            if not hopeful or extension == self.max_extensions or now + 3 * (now - began) > deadline:
-                break
-            earlier, began = diagnosis, now
-        return tree, diagnosis
+            run, record = fit_advi(priors, data, batch_size=self.batch_size, progress=self.progress, **options)
+            trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
+        return until_converged(trees, diagnose, self.max_extensions, deadline, is_last)
 
     @isolated
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges."""
+    def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None) -> Self:
+        """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges.
+
+        ``model`` is one from ``build_model(X)``. If it has been changed, the count must be fixed.
+        """
         self._forget()
         check_no_response(X, y)
-        began, (table, data, priors) = time.monotonic(), self._resolve(X)
+        began, (table, data, priors), changed = time.monotonic(), self._resolve(X), None
+        if model is not None:
+            from bayesmix.bayes.changed import checked_model
+
+            changed = checked_model(model, priors, table)
         rng, deadline = generator(self.random_state), began + (self.time_limit or math.inf)
         higher = TRUNCATIONS[1:] * (self.n_components is None and priors.weights != "dirichlet_distribution")
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
-            tree, diagnosis = self._sample(table, data, priors, rng, deadline, not higher)
+            tree, diagnosis = self._sample(table, data, priors, changed, rng, deadline, not higher)
             for count in higher:
                 if not diagnosis.truncated or (now := time.monotonic()) + (now - began) > deadline:
                     break
                 wider = replace(priors, n_components=count)
                 with suppress(MemoryError):  # The fit that was cut off then stands, and says so.
-                    tree, diagnosis = self._sample(table, data, wider, rng, deadline, count == higher[-1])
+                    tree, diagnosis = self._sample(table, data, wider, None, rng, deadline, count == higher[-1])
                     priors = wider
         tree.attrs.update(
             priors=json.dumps(priors.to_dict()),
@@ -272,7 +295,7 @@ class BayesianGaussianMixture(FittedPosterior):
             named=int(data.header.naming),
             converged=int(diagnosis.converged),
         )
-        self._restore(tree)._derived["diagnosis"] = diagnosis
+        self._restore(tree)._derived |= {"diagnosis": diagnosis} | ({"model": model} if changed else {})
         if not diagnosis.converged:
             message = f"The Bayesian fit did not converge. {' '.join(diagnosis.problems)}"
             warn(message, ConvergenceWarning)
@@ -285,12 +308,20 @@ class BayesianGaussianMixture(FittedPosterior):
 
     @property
     def model_(self) -> "pm.Model":
-        """The PyMC model of the fitted rows, built anew on each access."""
+        """The PyMC model of the fitted rows: the changed one that was given, or else one built anew on each access."""
         from bayesmix.bayes.model import build_model
 
         if not self.__sklearn_is_fitted__():
             raise AttributeError("model_ is that of the fitted rows. Before fitting, call build_model(X).")
-        return build_model(self.priors_, self.read_rows(None)[0])
+        if not self.changed_model_:
+            return build_model(self.priors_, *self.read_rows(None))
+        if "model" not in self._derived:
+            raise AttributeError("This fit was of a changed model, and a saved or copied fit does not keep that model.")
+        return self._derived["model"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_derived": {}} if "_derived" in state else state  # A PyMC model cannot be pickled.
 
     def resolve_priors(self, X: Any) -> Priors:
         """The priors that a fit to ``X`` would use."""
@@ -301,14 +332,14 @@ class BayesianGaussianMixture(FittedPosterior):
         from bayesmix.bayes.model import build_model
 
         table, _, priors = self._resolve(X)
-        return build_model(priors, table.values)
+        return build_model(priors, table.values, table.labels)
 
     def sample_prior_predictive(self, X: Any, draws: int = 100) -> xr.DataTree:
         """Parameters from the priors for ``X``, and a table as large as ``X`` from each, as an ArviZ tree."""
         (table, _, priors), draws = self._resolve(X), check_integer("draws", draws)
         check_memory(8 * draws * table.values.size, "The simulated tables", "Ask for fewer draws.")
         tree = prior_predictive(priors, len(table.values), draws, generator(self.random_state))
-        tree["observed_data"] = xr.Dataset({"x": (("row", "column"), table.values)}, {"column": table.names})
+        tree["observed_data"] = observed_data(table.values, pd.RangeIndex(len(table.values)), table.names)
         return tree
 
     def n_clusters_prior(self, n_rows: int) -> pd.Series:
@@ -338,5 +369,6 @@ class BayesianGaussianMixture(FittedPosterior):
         covariance_shares : numbers, optional
             Each fixes the typical covariance at that share of the data's. By default 0.05 and 0.5.
         """
+        self.check_refittable("sensitivity")
         table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
         return flagged(table, self.inference != "nuts")

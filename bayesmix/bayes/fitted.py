@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.bayes.before_fitting import prior_sizes
 from bayesmix.bayes.priors import Priors
+from bayesmix.bayes.tree import draws_of, renumbered, with_derived
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.labels import Header, Naming
 from bayesmix.mixture.estimator import MixtureEstimator, read_only
@@ -32,13 +33,20 @@ from bayesmix.posterior.tables import (
 
 def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
     """The diagnostics that suit the way in which ``tree`` was made."""
-    diagnosis = (diagnose_advi if "variational" in tree else diagnose_nuts)(tree, priors.weights)
-    if diagnosis.slow_mixing and (draws := priors.mixture(tree["posterior"])).counts.min() > 0:
+    if "variational" in tree:
+        diagnosis = diagnose_advi(tree, priors.weights)
+    else:
+        posterior, names = (
+            tree["posterior"].to_dataset(),
+            ["tail_degrees", "noise_odds", *tree.attrs.get("added", "").split("\n")],
+        )
+        others = posterior[[name for name in names if name in posterior]]
+        diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.weights, others)
+    if diagnosis.slow_mixing and (draws := draws_of(tree, priors)).counts.min() > 0:
         chains, values = tree["posterior"].sizes["chain"], tree["observed_data"]["x"].to_numpy()
         diagnosis.problems[:0] = [common_ground(draws, chains, values)] if chains > 1 else []
     if tree.attrs.get("out_of_time"):
-        diagnosis.notes.append("The time limit cut the fit short.")
-        diagnosis.problems += ["Raise time_limit, which cut the fit short."] * (not diagnosis.converged)
+        diagnosis.mark_out_of_time()
     return diagnosis
 
 
@@ -54,26 +62,36 @@ class FittedPosterior(MixtureEstimator):
 
     def _restore(self, tree: xr.DataTree) -> Self:
         """Become fitted, with a finished tree."""
-        self.idata_, self.priors_ = tree, Priors.from_dict(json.loads(tree.attrs["priors"]))
+        self.priors_, self.changed_model_ = (
+            Priors.from_dict(json.loads(tree.attrs["priors"])),
+            "changed_model" in tree.attrs,
+        )
         self.converged_, self.approximate_ = bool(tree.attrs["converged"]), "variational" in tree
-        self.structure_, draws = self.priors_.covariance_type, self.priors_.mixture(tree["posterior"])
+        self.structure_, draws = self.priors_.covariance_type, draws_of(tree, self.priors_)
+        self.idata_ = with_derived(tree, self.priors_, draws)
         self.n_clusters_, self.n_clusters_proba_ = modal_count(draws), count_probabilities(draws.counts)
         if self.approximate_:
             self.n_clusters_proba_.name = "approximate probability"
         header = Header(list(self.priors_.names), Naming(tree.attrs["named"]))
         self._derived: dict[str, Any] = {}  # What is worked out on first use.
-        self._set_mixture(header, draws, draws.take(draws.counts == self.n_clusters_).mean())
+        estimate = draws.take(draws.counts == self.n_clusters_).mean()
+        estimate.means[:, self.n_clusters_ :] = estimate.covariances[:, self.n_clusters_ :] = np.nan
+        self._set_mixture(header, draws, estimate)
         return self
 
     def _reorder(self, order: np.ndarray) -> Self:
-        tree, posterior = self.idata_.copy(), self.idata_["posterior"].to_dataset()
-        moved = posterior.isel(component=[*order, *range(len(order), posterior.sizes["component"])])
-        tree["posterior"] = moved.assign_coords(component=posterior["component"])
-        return self._restore(tree)
+        return self._restore(renumbered(self.idata_, order))
+
+    def check_refittable(self, what: str) -> None:
+        """Refuse to let `what` refit an estimator whose arguments do not state the whole of its model."""
+        if getattr(self, "changed_model_", False):
+            raise ValueError(
+                f"{what} would refit this estimator without the changes to its model. Use loo, or arviz.psense_summary."
+            )
 
     def describe(self) -> str:
         """A few words on how the fit was made."""
-        return f"Bayesian {self._model_words()}" + " by ADVI" * self.approximate_
+        return f"Bayesian {self._model_words()}" + " by ADVI" * self.approximate_ + ", changed" * self.changed_model_
 
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order."""
@@ -98,6 +116,11 @@ class FittedPosterior(MixtureEstimator):
         if "cuts" not in self._derived:
             self._derived["cuts"] = exceeded(self._surprise(self.read_rows(None)[0], every_draw=False), SHARES)
         return self._derived["cuts"]
+
+    @read_only
+    def n_transitions_(self) -> int:
+        """How many of the draws had a NUTS transition."""
+        return 0 if self.approximate_ else int((self.idata_["sample_stats"]["n_steps"] > 0).sum())
 
     def _fitted_cut(self, share: float) -> float:
         return float(exceeded(self._surprise(self.read_rows(None)[0]), share))
@@ -187,9 +210,11 @@ class FittedPosterior(MixtureEstimator):
         """Replicates of the fitted table, one for each of about ``draws`` posterior draws, as an ArviZ tree."""
         (values, index), posterior = self.read_rows(None), self.idata_["posterior"].to_dataset()
         step = max(1, posterior["n_clusters"].size // check_integer("draws", draws))
-        posterior = posterior.isel(draw=slice(None, None, step))
+        posterior = (thinned := self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore"))[
+            "posterior"
+        ].to_dataset()
         check_memory(8 * posterior["n_clusters"].size * values.size, "The replicates", "Ask for fewer draws.")
-        tables = replicate(self.priors_.mixture(posterior), posterior, len(values), self._rng(random_state))
+        tables = replicate(draws_of(thinned, self.priors_), posterior, len(values), self._rng(random_state))
         tables = tables.assign_coords(row=index)
         observed = self.idata_["observed_data"].to_dataset()
         return xr.DataTree.from_dict(

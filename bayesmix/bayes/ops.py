@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
-from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.basic import PerformLinker
@@ -32,7 +33,7 @@ class Call(Op):
 
 
 class LogDensity(Call):
-    """A scalar function of a vector, and of constants after it, that returns its gradient in the same pass."""
+    """A scalar function of a vector that returns its gradient in the same pass."""
 
     def __init__(self, function: Callable[..., Sequence[Any]], size: int) -> None:
         super().__init__(function, (), (size,))
@@ -40,8 +41,7 @@ class LogDensity(Call):
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         if not isinstance(cotangents[1].type, DisconnectedType):
             raise NotImplementedError("The mixture has no second derivatives.")
-        rest = [grad_not_implemented(self, position, value) for position, value in enumerate(inputs) if position]
-        return [cotangents[0] * outputs[1], *rest]
+        return [cotangents[0] * outputs[1]]
 
 
 @node_rewriter([Elemwise])
@@ -56,3 +56,10 @@ def _call_numpy(_: Any, node: Apply) -> list[Any] | None:
 
 # The work is inside the Ops, so the few nodes between them run in Python.
 INTERPRETED = Mode(PerformLinker(allow_gc=False), "fast_compile").register((dfs_rewriter(_call_numpy), 1000))
+
+
+def flat_model(density: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> pm.Model:
+    """A log density with its gradient, as a model of one vector ``parameters`` for PyMC's NUTS and ADVI to move."""
+    with pm.Model(model=None) as model:
+        pm.Potential("log_density", LogDensity(density, size)(pm.Flat("parameters", shape=size))[0])
+    return model

@@ -80,7 +80,7 @@ class Priors:
         The structure's code, the number of components and the kind of weight prior.
     concentration, mean_precision, degrees_of_freedom : float or Gamma
         Fixed, or learnt under a hyperprior.
-    mean : (d,) array
+    mean : (d,) or (n_components, d) array
     typical_covariance : (d, d) array
         The inverse-Wishart scale over the degrees of freedom, or its prior mean if it is learnt. Under the LKJ prior,
         its diagonal holds the median variances.
@@ -128,6 +128,11 @@ class Priors:
         """The scalars that may be learnt, by their names in the posterior."""
         absent = {"tail_degrees": np.inf, "noise_odds": 0.0}
         return {name: getattr(self, name) or absent[name] for name in _SCALARS}
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """The `family` and `noise`, as EM takes them."""
+        return {"family": "t" if self.tail_degrees else "gaussian", "noise": bool(self.noise_odds)}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
@@ -190,7 +195,7 @@ class Priors:
             eta=float(self.lkj_eta),
             center_degrees=float(self.typical_degrees),
             hyper=hyper,
-            mean=linear.forward(self.mean),
+            mean=np.atleast_2d(linear.forward(self.mean)),
             center=np.ascontiguousarray(center),
             frame=frame,
             rounding=(self.resolution / self.transform.scale) ** 2 / 12 * (not self.dithered),
@@ -214,7 +219,7 @@ class Priors:
             "weights": f"~ {weights}, {self.n_components} components",
             "concentration": stated(self.concentration),
             "means": "~ Normal(prior mean, covariance / mean precision)",
-            "prior mean": f"= {listed(self.mean)}",
+            "prior mean": "= " + "; ".join(map(listed, np.atleast_2d(self.mean))),
             "mean precision": stated(self.mean_precision),
             "structure": f"= {structure.code}: volume {words[structure.volume]}, shape {words[structure.shape]}, "
             f"orientation {words[structure.orientation]}",
@@ -261,6 +266,20 @@ def robust_moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     return data.transform.linear.inverse(mean), data.transform.linear.inverse_covariances(covariance)
 
 
+def _given_mean(value: Any, data: Data, fixed_count: int) -> np.ndarray:
+    """`mean_prior` after any powers: one for all clusters, or a row for each of a `fixed_count`."""
+    value = data.header.arrange("mean_prior", value)
+    rows = np.shape(np.asarray(value, dtype=object))[:-1]
+    if len(rows) == 1 and rows[0] not in (1, fixed_count):
+        raise ValueError(
+            f"mean_prior has a row for each of {rows[0]} clusters. That needs n_components={rows[0]} and "
+            "weight_concentration_prior_type='dirichlet_distribution'."
+        )
+    mean = check_array("mean_prior", value, (*rows[:1], data.d))
+    mean = mean[0] if rows == (1,) else mean
+    return data.transform.powers.forward(mean) if data.transform.powers else mean
+
+
 def _given_scale(value: Any, data: Data) -> np.ndarray:
     """`covariance_prior` as a matrix. As in scikit-learn, a number or a vector stands for a diagonal."""
     value, d = data.header.arrange("covariance_prior", value, square=True), data.d
@@ -298,8 +317,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_
     degrees, scale = options["degrees_of_freedom_prior"], options["covariance_prior"]
     mean, covariance = robust_moments(data)
     if options["mean_prior"] is not None:
-        mean = check_array("mean_prior", data.header.arrange("mean_prior", options["mean_prior"]), (d,))
-        mean = data.transform.powers.forward(mean) if data.transform.powers else mean
+        mean = _given_mean(options["mean_prior"], data, n_components * (weights == "dirichlet_distribution"))
     form = Form.of(options["family"], options["transform"], options["noise"])
     box = noise_box(Rows(data.columns, data.weights, data.missing), data, form.noise)
     if degrees is not None:

@@ -171,6 +171,7 @@ def _add_bayes(parser: argparse.ArgumentParser) -> None:
     add("--draws", type=_count, metavar="N", help="draws kept from each chain")
     add("--tune", type=_whole, metavar="N", help="tuning iterations of each chain")
     add("--chains", type=_count, metavar="N", help="number of chains")
+    add("--nuts-every", type=_count, metavar="N", help="one draw in N has a NUTS transition; 1 for all")
     add("--target-accept", type=_probability, metavar="P", help="raise it if NUTS diverges")
     add("--max-iter", type=_count, metavar="N", help="the most ADVI steps for one start")
     add("--batch-size", type=_count, metavar="N", help="rows in an ADVI minibatch")

@@ -28,7 +28,7 @@ _BAYES_OPTIONS = {
     "components": "n_components",
     "concentration": "weight_concentration_prior",
     "covariance_prior": "covariance_prior_type",
-    **{name: name for name in ("draws", "tune", "chains", "target_accept", "max_iter", "batch_size")},
+    **{name: name for name in ("draws", "tune", "chains", "nuts_every", "target_accept", "max_iter", "batch_size")},
 }
 _OPTIONS = _BAYES_OPTIONS | {"method": "inference", "seed": "random_state", "jobs": "n_jobs"}
 _OPTIONS |= {name: name for name in ("em_components", "em_structures", "em_prior", "em_max_iter", "criterion", "noise")}

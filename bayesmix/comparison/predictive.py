@@ -51,7 +51,7 @@ def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
     """Effective draws for each draw, from the log-likelihood. ArviZ's own would average over the empty components."""
     if fit.approximate_:
         return 1.0
-    draws = fit.idata_["sample_stats"]["log_likelihood"].to_numpy()
+    draws = fit.idata_["sample_stats"]["total_log_likelihood"].to_numpy()
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(array_stats.ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
 
@@ -163,6 +163,8 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
         raise TypeError(f"kfold needs a Gaussian mixture with a predictive density; got {type(model).__name__}.")
     if getattr(model, "weight_type_", None):
         raise ValueError("This fit was weighted, and kfold would refit it without its weights. Compare by bic instead.")
+    if isinstance(model, BayesianGaussianMixture):
+        model.check_refittable("kfold")
     values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
     table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
     if is_mixture(model) and not hasattr(model, "weights_"):  # Its arguments may name the columns.

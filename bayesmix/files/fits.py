@@ -26,7 +26,7 @@ from bayesmix.mixture.simulation import simulate
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -64,7 +64,12 @@ def save(fit: Any, path: PathLike, overwrite: bool = False) -> None:
         raise TypeError(f"save(fit, path) takes a fitted bayesmix estimator, not a {type(fit).__name__}.{hint}")
     if not fit.__sklearn_is_fitted__():
         raise ValueError("This estimator is not fitted, so there is nothing to save. Call fit first.")
-    tree = _em_tree(fit) if isinstance(fit, GaussianMixture) else cast(Any, fit).idata_
+    if isinstance(fit, GaussianMixture):
+        tree = _em_tree(fit)
+    else:
+        from bayesmix.bayes.tree import stored
+
+        tree = stored(cast(Any, fit).idata_)
     groups = {name: _with_plain_labels(group) for name, group in tree.to_dict().items()}
     header = {"format": FORMAT_VERSION, "estimator": _ESTIMATORS[fit.method], "written_by": __version__}
     groups["/"] = groups["/"].assign_attrs({_HEADER: json.dumps(header)})
@@ -95,7 +100,7 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
             return _em_fit(tree)
         from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-        return BayesianGaussianMixture.from_idata(tree)
+        return BayesianGaussianMixture.from_idata(_upgraded_format_3(tree) if header["format"] <= 3 else tree)
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not hold a fit that bayesmix {__version__} can read ({error!r}).") from error
 
@@ -197,3 +202,17 @@ def _upgrade_format_2(tree: xr.DataTree) -> None:
     if "em" not in tree:
         name, added = "priors", added | {"noise_odds": None, "noise_box": [[], []]}
     tree.attrs[name] = json.dumps(json.loads(tree.attrs[name]) | added)
+
+
+def _upgraded_format_3(tree: xr.DataTree) -> xr.DataTree:
+    """A Bayesian tree as format 4 has it: under names that ArviZ leaves free, and with the empty components apart."""
+    from bayesmix.bayes.tree import hide_empty
+
+    names, groups = {"component": "cluster", "column": "feature", "column_bis": "feature_bis"}, {}
+    for path, group in tree.to_dict().items():
+        groups[path] = group.rename({old: new for old, new in names.items() if old in group.dims})
+    posterior = groups.pop("/posterior").copy(deep=True)
+    groups |= hide_empty(posterior.assign({name: posterior[name].astype(float) for name in ("sizes", "n_clusters")}))
+    if "/sample_stats" in groups:
+        groups["/sample_stats"] = groups["/sample_stats"].rename(log_likelihood="total_log_likelihood")
+    return xr.DataTree.from_dict(groups)

@@ -5,6 +5,7 @@ Ctrl-C, or speed.
 """
 
 import hashlib
+import inspect
 import pickle
 import sys
 import zlib
@@ -29,6 +30,7 @@ from numpy.typing import NDArray
 
 from bayesmix.core.interrupts import check_interrupt, uninterrupted
 from bayesmix.jit.fingerprint import fingerprint
+from bayesmix.jit.linking import Pipeline
 
 type Floats = NDArray[np.float64]
 type Integers = NDArray[np.int64]
@@ -120,17 +122,25 @@ class _Cache(FunctionCache):
             super().save_overload(signature, result)
 
 
+class _Callee(CPUDispatcher):
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
+
 class _Dispatcher(CPUDispatcher):
     """What `numba.njit` makes, but safe under Ctrl-C and beside other threads."""
+
+    callee: CPUDispatcher  # The same function for compiled callers, and for this entry.
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         # Numba calls Python to convert records and generators, and crashes if a signal handler raises in there.
         check_interrupt()
         return uninterrupted(super().__call__, *args, **keywords)
 
-    def get_call_template(self, args: Any, keywords: Any) -> Any:
-        # Left alone, Numba compiles a callee afresh for each constant that a compiled caller passes to it.
-        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self.callee)
 
     def compile(self, signature: Any) -> Any:
         # To tidy its own warnings, Numba would capture those of every thread for as long as it infers types.
@@ -145,7 +155,12 @@ class _Dispatcher(CPUDispatcher):
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with Numba on first use: cached on disk, free of the GIL, with IEEE arithmetic."""
-    dispatcher: Any = _Dispatcher(function, targetoptions={"nopython": True, "nogil": True, **_OPTIONS})
+    options, names = {"nopython": True, **_OPTIONS}, ", ".join(inspect.signature(function).parameters)
+    callee = _Callee(function, targetoptions=options | {"no_cpython_wrapper": True}, pipeline_class=Pipeline)
+    entry = eval(f"lambda {names}: _callee({names})", {"_callee": callee, "__name__": function.__module__})
+    entry.__qualname__, entry.__doc__ = f"{function.__name__}_entry", function.__doc__
+    dispatcher: Any = _Dispatcher(entry, targetoptions=options | {"nogil": True}, pipeline_class=Pipeline)
+    dispatcher.callee = callee
     # Numba caches beside the source, or else in the user's cache folder. With neither writable, or with a source that
     # has no sure fingerprint, the process compiles for itself.
     with suppress(RuntimeError, OSError):
@@ -155,7 +170,7 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 
 def internal[Function: Callable[..., Any]](function: Function) -> Function:
     """As `compiled`, for a function that only compiled code calls. It compiles faster, having no Python entry."""
-    return extending.register_jitable(**_OPTIONS)(function)
+    return extending.register_jitable(no_cpython_wrapper=True, pipeline_class=Pipeline, **_OPTIONS)(function)
 
 
 def element_address(context: Any, builder: Any, kind: Any, array: Any, indices: list[Any]) -> Any:

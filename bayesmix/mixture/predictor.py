@@ -26,11 +26,23 @@ _LARGEST = 1e100  # In standard deviations. Farther cells are drawn in, so that 
 
 @compiled
 def _evaluate(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) -> None:
-    """The kernel's terms for each draw. The arrays of `draws` and `out` lead with an axis of draws."""
+    """The kernel's terms by draw. All arrays lead with an axis of draws, which in `offsets` may have one entry."""
     for s in range(len(draws.log_weights)):
         log_weights, means, factors, diagonal, rounding, degrees = draws
         mixture = Factored(log_weights[s], means[s], factors[s], diagonal, rounding, degrees[s])
-        kernel_pass(rows, mixture, offsets, RowTerms(out.log_densities[s], out.responsibilities[s]), False)
+        terms = RowTerms(out.log_densities[s], out.responsibilities[s])
+        kernel_pass(rows, mixture, offsets[s % len(offsets)], terms, False)
+
+
+def intervals_of(shares: np.ndarray, ci_prob: float) -> np.ndarray:
+    """The mean and equal-tailed bounds (rows, components, 3) of memberships (draws, components, rows)."""
+    ordered, bounds = np.array(shares.transpose(1, 2, 0), order="C"), []
+    ordered.sort(axis=-1)
+    # Vectorised sorting and interpolation are several times faster here than np.quantile's selection.
+    for place in (len(shares) - 1) * tails(ci_prob):
+        below, above = ordered[..., math.floor(place)], ordered[..., math.ceil(place)]
+        bounds.append(below + place % 1 * (above - below))
+    return np.stack([shares.mean(axis=0), *bounds]).T
 
 
 class _Conditional(NamedTuple):
@@ -68,13 +80,19 @@ class Predictor:
         singular = np.nonzero(np.isnan(self._draws.factors).any(axis=(2, 3)))
         self._draws.log_weights[singular], self._draws.factors[singular] = -np.inf, np.eye(*covariances.shape[2:])
 
-    def evaluate(self, values: np.ndarray, memberships: bool) -> RowTerms:
-        """Log densities (draws, rows), and responsibilities (draws, components, rows) if `memberships` are wanted."""
+    def evaluate(self, values: np.ndarray, memberships: bool, factors: np.ndarray | None = None) -> RowTerms:
+        """Log densities (draws, rows), and responsibilities (draws, components, rows) if `memberships` are wanted.
+
+        Any `factors` (draws, components, rows) multiply the weights.
+        """
         with np.errstate(over="ignore"):
             columns = self._transform.columns(values)
         rows, (draws, components) = Chunk.of(columns.clip(-_LARGEST, _LARGEST, columns)), self._draws.log_weights.shape
         out = RowTerms(np.empty((draws, len(values))), np.empty((draws, components * memberships, len(values))))
-        _evaluate(rows, self._draws, noise_offsets(self._widths, self._draws.means.shape[1], rows), out)
+        offsets = noise_offsets(self._widths, self._draws.means.shape[1], rows)[None]
+        if factors is not None:
+            offsets = np.ascontiguousarray(np.log(factors.clip(1e-300)) + (offsets if offsets.size else 0))
+        _evaluate(rows, self._draws, offsets, out)
         out.log_densities[:] += self._transform.linear.log_jacobian(rows)
         if powers := self.mixture.powers:
             out.log_densities[:] += powers.log_slopes(values).sum(axis=1)
@@ -120,19 +138,7 @@ class Predictor:
 
     def intervals(self, values: np.ndarray, ci_prob: float) -> np.ndarray:
         """The mean and equal-tailed bounds of each membership probability, (rows, components, 3)."""
-        places = (self.mixture.n_draws - 1) * tails(ci_prob)
-
-        def summary(terms: RowTerms) -> np.ndarray:
-            ordered = np.ascontiguousarray(terms.responsibilities.transpose(1, 2, 0))
-            ordered.sort(axis=-1)
-            # Vectorised sorting and interpolation are several times faster here than np.quantile's selection.
-            bounds = []
-            for place in places:
-                below, above = ordered[..., math.floor(place)], ordered[..., math.ceil(place)]
-                bounds.append(below + place % 1 * (above - below))
-            return np.stack([terms.responsibilities.mean(axis=0), *bounds]).T
-
-        return self.summarise(values, True, summary)
+        return self.summarise(values, True, lambda terms: intervals_of(terms.responsibilities, ci_prob))
 
     def draw_labels(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A draw of every row's component for each draw of the parameters, (draws, rows)."""

@@ -142,16 +142,24 @@ class Mixture(NamedTuple):
     def of(cls, posterior: Any) -> Self:
         """The four arrays of an ArviZ posterior group, with its chains joined."""
         arrays = [posterior[name].to_numpy() for name in ("weights", "means", "covariances", "sizes")]
-        return cls(*(array.reshape(-1, *array.shape[2:]) for array in arrays))
+        weights, means, covariances, sizes = (array.reshape(-1, *array.shape[2:]) for array in arrays)
+        return cls(weights, means, covariances, sizes.astype(np.int64))
+
+    @classmethod
+    def chained(cls, mixtures: list[Self]) -> Self:
+        """The draws of several mixtures that have the same components, with the first one's box and powers."""
+        first = mixtures[0]
+        noise = first.noise and first.noise._replace(
+            weights=np.concatenate([own.all_weights[:, -1] for own in mixtures])
+        )
+        tails = None if first.tails is None else np.concatenate([np.asarray(own.tails) for own in mixtures])
+        weights, means, covariances, sizes = map(np.concatenate, zip(*(part.arrays for part in mixtures), strict=True))
+        return cls(weights, means, covariances, sizes, noise, tails, first.powers)
 
     @classmethod
     def joined(cls, mixtures: list[Self]) -> Self:
-        """The draws of several mixtures that have the same components, each made `local`, with the first one's box."""
-        mixtures = [mixture.local() for mixture in mixtures]
-        noises = [mixture.noise for mixture in mixtures if mixture.noise]
-        noise = noises[0]._replace(weights=np.concatenate([noise.weights for noise in noises])) if noises else None
-        weights, means, covariances, sizes = map(np.concatenate, zip(*(part.arrays for part in mixtures), strict=True))
-        return cls(weights, means, covariances, sizes, noise)
+        """The same for reading, where each has powers of its own: all are made `local`."""
+        return cls.chained([mixture.local()._replace(tails=None) for mixture in mixtures])
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

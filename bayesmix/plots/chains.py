@@ -20,7 +20,7 @@ _CHAIN_COLORS = ("#332288", "#88CCEE", "#CC6677", "#DDCC77", "#117733", "#AA4499
 def _quantities(fit: BayesianGaussianMixture) -> xr.Dataset:
     """The count, the log-likelihood and the two largest weights, whose meaning does not change with the count."""
     posterior = fit.idata_["posterior"].to_dataset()
-    quantities = {_COUNT: posterior["n_clusters"], "log-likelihood": fit.idata_["sample_stats"]["log_likelihood"]}
+    quantities = {_COUNT: posterior["n_clusters"], "log-likelihood": fit.idata_["sample_stats"]["total_log_likelihood"]}
     ordered = np.sort(posterior["weights"].to_numpy(), axis=-1)
     for place, name in enumerate(["largest weight", "second largest weight"][: 2 * (fit.n_clusters_ > 1)]):
         quantities[name] = posterior["n_clusters"].copy(data=ordered[..., -1 - place])

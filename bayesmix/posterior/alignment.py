@@ -17,7 +17,8 @@ def modal_count(draws: Mixture) -> int:
     return int(np.bincount(draws.counts).argmax())
 
 
-def _permuted(draws: Mixture, order: np.ndarray) -> Mixture:
+def permuted(draws: Mixture, order: np.ndarray) -> Mixture:
+    """The draws with their components in this order (draws, components)."""
     return draws.take(np.arange(len(order))[:, None], order)
 
 
@@ -63,25 +64,33 @@ def _orders(draws: Mixture, pivots: Pivots) -> np.ndarray:
     return np.argsort(ranks)
 
 
-def align(draws: Mixture, count: int) -> Mixture:
-    """Permute each draw's components so that a position means the same cluster in every draw with ``count`` clusters.
+def alignment(draws: Mixture, count: int, keep_numbers: bool = False) -> np.ndarray:
+    """The order (draws, components) in which a position means the same cluster in every draw with ``count`` clusters.
 
-    Those clusters come first, by decreasing mean weight. Other draws are matched to them as far as their own count
-    allows. Surplus components follow by decreasing weight.
+    Those clusters come first: by decreasing mean weight, or with `keep_numbers` by the positions that they mostly had.
+    Other draws are matched to them as far as their own count allows. Surplus components follow by decreasing weight.
     """
-    draws = _permuted(draws, np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
+    draws = permuted(draws, by_weight := np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
     chosen = np.flatnonzero(draws.counts == count)
-    sample = draws.take(chosen, slice(count)).thinned(500)
+    sample = draws.take(chosen[np.linspace(0, len(chosen) - 1, min(500, len(chosen))).astype(int)], slice(count))
     pivots, orders = _pivots(sample.take([len(sample.weights) // 2])), None
     for _ in range(20):
         orders, before = _orders(sample, pivots), orders
-        pivots = _pivots(_permuted(sample, orders))
+        pivots = _pivots(permuted(sample, orders))
         if np.array_equal(orders, before):
             break
-    draws = _permuted(draws, _orders(draws, pivots))
-    order = np.arange(draws.weights.shape[1])
-    order[:count] = np.argsort(-draws.weights[chosen, :count].mean(axis=0), kind="stable")
-    return draws.take(slice(None), order)
+    orders = _orders(draws, pivots)
+    ranks = -np.take_along_axis(draws.weights, orders, axis=1)[chosen, :count].mean(axis=0)
+    orders = np.take_along_axis(by_weight, orders, axis=1)
+    if keep_numbers:
+        ranks = linear_sum_assignment(-(orders[chosen, :count, None] == np.arange(orders.shape[1])).sum(axis=0))[1]
+    orders[:, :count] = orders[:, np.argsort(ranks, kind="stable")]
+    return orders
+
+
+def align(draws: Mixture, count: int, keep_numbers: bool = False) -> Mixture:
+    """The draws in their `alignment`."""
+    return permuted(draws, alignment(draws, count, keep_numbers))
 
 
 def given_count(draws: Mixture, count: int) -> Mixture:

@@ -50,6 +50,11 @@ class Diagnosis:
         """Whether every check passed."""
         return not self.problems
 
+    def mark_out_of_time(self) -> None:
+        """Say that the time limit was reached."""
+        self.notes.append("The time limit cut the fit short.")
+        self.problems += ["Raise time_limit, which cut the fit short."] * (not self.converged)
+
     def is_closing(self, earlier: "Diagnosis | None") -> bool:
         """Whether the chains are near each other, or clearly nearer than in an `earlier` run."""
         gap, before = (np.nan_to_num(one.table["r_hat"].max() - 1) for one in (self, earlier or self))
@@ -92,7 +97,7 @@ def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> d
     kept = [np.flatnonzero(chain == count) for chain in counts]
     fewest = min(map(len, kept))
     draws = np.array([chain[np.linspace(0, len(chain) - 1, fewest).astype(int)] for chain in kept])
-    chains, names = np.arange(len(counts))[:, None], list(posterior["column"].to_numpy())
+    chains, names = np.arange(len(counts))[:, None], list(posterior["feature"].to_numpy())
     weights, means, covariances = (
         posterior[name].to_numpy()[chains, draws, :count] for name in ("weights", "means", "covariances")
     )
@@ -101,13 +106,13 @@ def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> d
     return {name: _measure(values) for name, values in scalars if count > 1 or name != "weights[0]"}
 
 
-def _truncation(tree: xr.DataTree, weights: str) -> list[str]:
-    counts, slots = tree["posterior"]["n_clusters"].to_numpy(), tree["posterior"].sizes["component"]
+def _truncation(posterior: xr.Dataset, stats: xr.Dataset | None, weights: str) -> list[str]:
+    counts, slots = posterior["n_clusters"].to_numpy(), posterior.sizes["cluster"]
     if weights == "dirichlet_distribution" or slots == 1:
         return []
     full = counts >= slots
-    if weights == "dirichlet_process" and "sample_stats" in tree:
-        full = full | (tree["sample_stats"]["last_size"].to_numpy() > 2)
+    if weights == "dirichlet_process" and stats is not None:
+        full = full | (stats["last_size"].to_numpy() > 2)
     if full.mean() <= MAX_AT_TRUNCATION:
         return []
     return [
@@ -157,21 +162,20 @@ def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray,
     return problems
 
 
-def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
-    """Judge a NUTS fit with the given kind of weight prior."""
-    posterior, stats = tree["posterior"].to_dataset(), tree["sample_stats"]
-    counts, log_likelihood = posterior["n_clusters"].to_numpy(), stats["log_likelihood"].to_numpy()
+def diagnose_nuts(posterior: xr.Dataset, stats: xr.Dataset, weights: str, others: xr.Dataset) -> Diagnosis:
+    """Judge aligned draws by NUTS under this kind of weight prior, and every entry of some `others` as it is."""
+    counts, log_likelihood = posterior["n_clusters"].to_numpy().astype(int), stats["total_log_likelihood"].to_numpy()
     count = int(np.bincount(counts.ravel()).argmax())
     measures = {"n_clusters": _measure(counts), "log_likelihood": _measure(log_likelihood)}
     measures |= _parameter_table(posterior, counts, count)
-    measures |= {
-        name: _measure(posterior[name].to_numpy()) for name in ("tail_degrees", "noise_odds") if name in posterior
-    }
+    for name, values in others.items():
+        for place in np.ndindex(values.shape[2:]):
+            measures[f"{name}{list(place) or ''}"] = _measure(values.values[:, :, *place])
     table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
     problems = _mixing(table, counts, log_likelihood, count)
-    truncation = _truncation(tree, weights)
+    truncation = _truncation(posterior, stats, weights)
     # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
-    cut_off = bool(truncation) and count == posterior.sizes["component"]
+    cut_off = bool(truncation) and count == posterior.sizes["cluster"]
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
     result.truncated = bool(truncation)
     diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
@@ -182,9 +186,10 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
             f"{diverging.sum()} of {transitions} NUTS transitions diverged. Raise target_accept, say to 0.95."
         )
     result.notes.append(
-        f"{len(counts)} chains of {counts.shape[1]} draws; {diverging.sum()} of {transitions} transitions diverged. "
+        f"{len(counts)} chains of {counts.shape[1]} draws; {transitions} draws had a NUTS transition, and "
+        f"{diverging.sum()} diverged. "
         f"Count: R-hat {table['r_hat'].iloc[0]:.3f}, ESS {table['ess_bulk'].iloc[0]:.0f}. Log-likelihood: R-hat "
-        f"{table['r_hat'].iloc[1]:.3f}, ESS {table['ess_bulk'].iloc[1]:.0f}. Cluster parameters: largest R-hat "
+        f"{table['r_hat'].iloc[1]:.3f}, ESS {table['ess_bulk'].iloc[1]:.0f}. Parameters: largest R-hat "
         f"{parameters['r_hat'].max():.3f}, smallest ESS {parameters['ess_bulk'].min():.0f}."
     )
     return result
@@ -192,9 +197,9 @@ def diagnose_nuts(tree: xr.DataTree, weights: str) -> Diagnosis:
 
 def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     """Judge an ADVI fit. Convergence is of the optimiser, and does not make the approximation exact."""
-    record = tree["variational"].to_dataset()
+    record, posterior = tree["variational"].to_dataset(), tree["posterior"].to_dataset()
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
-    result = Diagnosis(table, truncation := _truncation(tree, weights), truncated=bool(truncation))
+    result = Diagnosis(table, truncation := _truncation(posterior, None, weights), truncated=bool(truncation))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
     # Fewer ratios tell less of their tail (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
     limit = min(1 - 1 / np.log10(int(record["pareto_draws"])), MAX_PARETO_K)
@@ -203,7 +208,8 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
         result.problems.insert(
             0, "The ELBO was still rising when ADVI stopped. Raise max_iter, or use inference='nuts'."
         )
-    if not all(np.isfinite(tree["posterior"][name]).all() for name in ("weights", "means", "covariances")):
+    used = posterior["sizes"].to_numpy() > 0
+    if not all(np.isfinite(posterior[name].to_numpy()[used]).all() for name in ("weights", "means", "covariances")):
         result.problems.insert(0, "Some draws are not finite. Use inference='nuts'.")
     result.notes += [
         "ADVI is approximate: its intervals tend to be too narrow and its count too sure. Confirm with NUTS.",

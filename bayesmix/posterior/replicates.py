@@ -12,9 +12,9 @@ def replicate(
 ) -> xr.Dataset:
     """A table of ``n`` new rows for each draw, labelled like its ArviZ group; optionally with that draw's sizes."""
     tables = np.empty((mixture.n_draws, n, mixture.means.shape[-1]))
-    for draw, (table, sizes) in enumerate(zip(tables, mixture.sizes, strict=True)):
+    for draw, (table, sizes) in enumerate(zip(tables, mixture.sizes.astype(int), strict=True)):
         labels = rng.permutation(np.repeat([*range(len(sizes)), -1], [*sizes, n - sizes.sum()])) if keep_sizes else None
         table[:] = simulate(mixture, draw, n, rng, labels)[0]
-    dims = ("chain", "draw", "row", "column")
+    dims = ("chain", "draw", "row", "feature")
     tables = tables.reshape(*variables["weights"].shape[:2], *tables.shape[1:])
-    return xr.Dataset({"x": (dims, tables)}, {name: variables[name] for name in ("chain", "draw", "column")})
+    return xr.Dataset({"x": (dims, tables)}, {name: variables[name] for name in ("chain", "draw", "feature")})

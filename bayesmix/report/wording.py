@@ -209,14 +209,17 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         f"A Bayesian {_kind(fit)} was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
         f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
     )
+    text += "That model was then changed in PyMC, in ways that this report does not state. " * fit.changed_model_
     text += "The powers were held fixed, so the intervals leave out their uncertainty. " * bool(fit.mixture_.powers)
     if fit.approximate_:
         method = INFERENCE_WORDS[fit.inference]
         text += f"The posterior was approximated by {method} (Kucukelbir et al. 2017), with {draws:,} draws. "
     else:
+        moves = "" if fit.changed_model_ else " alternating with Gibbs and split-merge moves"
         text += (
-            "The posterior was sampled by NUTS (Hoffman and Gelman 2014) alternating with Gibbs and split-merge moves, "
-            f"in {counted(chains, 'chain')} of {draws:,} draws after at least {fit.tune:,} tuning iterations. "
+            f"The posterior was sampled by NUTS (Hoffman and Gelman 2014){moves}, in {counted(chains, 'chain')} of "
+            f"{draws:,} draws after at least {fit.tune:,} tuning iterations. {fit.n_transitions_:,} of the draws had a "
+            "NUTS transition. "
         )
     return text + (
         "A cluster is a component that holds at least one row. Draws were aligned to undo label switching, and "

@@ -108,8 +108,10 @@ def ranks(code: str, kind: str, form: str, replicate: int) -> np.ndarray:
         "workers": 1,
         "progress": False,
     }
-    run = next(sample_nuts(priors, unscaled(values), values, rng=rng, **settings))
-    drawn = _quantities(priors.mixture(variables_of(priors, run, aligned=False)).take(slice(0, None, THINNING)), values)
+    run = next(sample_nuts(priors, unscaled(values), rng=rng, **settings))
+    drawn = _quantities(
+        priors.mixture(variables_of(priors, run, aligned=False)[0]).take(slice(0, None, THINNING)), values
+    )
     truth = _quantities(priors.mixture(simulated["prior"]), values)
     return (drawn < truth).sum(axis=0) + rng.integers((drawn == truth).sum(axis=0) + 1)
 

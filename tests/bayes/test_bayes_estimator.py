@@ -8,7 +8,6 @@ import sys
 import arviz as az
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 from bayes_support import quick, two_groups
 from scipy import stats
@@ -19,9 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from bayesmix import BayesianGaussianMixture, GaussianMixture
-from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.jit.compiled import compilations
-from bayesmix.mixture.records import Mixture
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +47,7 @@ def log_parts(draws, row):
 
 
 def test_memberships_and_density_match_scipy(fit, frame):
-    draws = Mixture.of(fit.idata_["posterior"])
+    draws = fit.mixture_
     parts = log_parts(draws, frame.to_numpy()[3])
     shares = softmax(parts[draws.counts == 2, :2], axis=1)
     table = fit.membership(ci_prob=0.8)
@@ -78,8 +75,8 @@ def test_another_count_can_be_summarised(fit):
 
 
 def test_idata_works_in_arviz_and_rebuilds_the_fit(fit, frame):
-    assert fit.idata_["posterior"]["covariances"].dims == ("chain", "draw", "component", "column", "column_bis")
-    assert az.summary(fit.idata_, var_names="means", coords={"component": [0]}).shape[0] == 2
+    assert fit.idata_["posterior"]["covariances"].dims == ("chain", "draw", "cluster", "feature", "feature_bis")
+    assert az.summary(fit.idata_, var_names="means", coords={"cluster": [0]}).shape[0] == 2
     assert fit.n_clusters_proba_.sum() == pytest.approx(1)
     for copy in (BayesianGaussianMixture.from_idata(fit.idata_), pickle.loads(pickle.dumps(fit))):
         pd.testing.assert_frame_equal(copy.membership(frame), fit.membership())
@@ -87,19 +84,8 @@ def test_idata_works_in_arviz_and_rebuilds_the_fit(fit, frame):
 
 
 def test_stored_log_likelihood_is_in_the_users_units(fit):
-    stored = fit.idata_["sample_stats"]["log_likelihood"].to_numpy().ravel()
+    stored = fit.idata_["sample_stats"]["total_log_likelihood"].to_numpy().ravel()
     np.testing.assert_allclose(fit.log_likelihood_draws().sum(axis=1), stored, rtol=1e-8)
-
-
-def test_the_model_is_a_pymc_model(fit, frame):
-    model, options = quick(3).build_model(frame), {"compile_kwargs": {"mode": INTERPRETED}}
-    drawn = pm.sample_prior_predictive(2, model=model, random_seed=0, **options)
-    assert drawn["prior_predictive"]["x"].shape == (1, 2, 100, 2)
-    first = drawn["prior"].to_dataset().isel(chain=[0], draw=[0]).assign(sizes=lambda draw: draw["weights"])
-    expected = sum(logsumexp(log_parts(Mixture.of(first), row)) for row in frame.dropna(how="all").to_numpy())
-    logp = model.compile_logp(model["x"], mode=INTERPRETED)
-    assert logp({"parameters": first["parameters"].to_numpy()[0, 0]}) == pytest.approx(expected, rel=1e-6)
-    assert isinstance(fit.model_, pm.Model)
 
 
 def test_imputed_intervals_cover_the_hidden_cells():
@@ -120,12 +106,12 @@ def test_predictive_draws_resemble_the_data(fit, frame):
     rows, _ = fit.sample(4000)
     tables = fit.sample_posterior_predictive(40)["posterior_predictive"]["x"]
     assert tables.shape == (4, 10, 100, 2)
-    for drawn in (rows[:, 1], tables.sel(column="b").to_numpy().ravel()):
+    for drawn in (rows[:, 1], tables.sel(feature="b").to_numpy().ravel()):
         assert stats.ks_2samp(drawn, frame["b"].dropna()).pvalue > 0.01
 
 
 def test_similarity_is_the_chance_of_sharing_a_cluster(fit, frame):
-    draws = Mixture.of(fit.idata_["posterior"])
+    draws = fit.mixture_
     first, second = (softmax(log_parts(draws, frame.to_numpy()[row]), axis=1) for row in (3, 70))
     found = fit.similarity_matrix(frame.iloc[[3, 70]], draws=1200)[0, 1]
     assert found == pytest.approx((first * second).sum(axis=1).mean(), abs=4 * 0.5 / 1200**0.5)
@@ -148,7 +134,7 @@ def test_prior_count_matches_the_closed_forms():
 def test_prior_predictive_and_printed_priors_are_in_the_users_units(frame):
     stated = {"mean_prior": [7, 9], "mean_precision_prior": 2, "degrees_of_freedom_prior": 13}
     estimator = quick(2, covariance_prior=[10, 40], **stated)
-    prior = estimator.sample_prior_predictive(frame, 1000)["prior"].to_dataset().isel(chain=0, component=0)
+    prior = estimator.sample_prior_predictive(frame, 1000)["prior"].to_dataset().isel(chain=0, cluster=0)
     for values, expected in [(prior["means"], [7, 9]), (prior["covariances"][:, 1], [0, 4])]:
         assert (np.abs(values.mean("draw") - expected) < 4 * stats.sem(values)).all()
     assert "a 7, b 9" in str(estimator.resolve_priors(frame))

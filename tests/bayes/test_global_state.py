@@ -41,7 +41,7 @@ def test_single_precision_in_pytensor_changes_no_draw(inference):
 def test_single_precision_in_pytensor_does_not_change_the_model():
     def evaluated():
         model = estimator().build_model(X)
-        point = {"parameters": np.linspace(-1, 1, model["parameters"].type.shape[0])}
+        point = {name: np.full(value.shape, 0.3) for name, value in model.initial_point().items()}
         assert {value.dtype for value in model.basic_RVs} == {"float64"}
         with model:
             means = pm.draw(model["means"], random_seed=0, mode=INTERPRETED)

@@ -1,6 +1,7 @@
 """The jump step against enumeration, and against the joint distribution that it must leave unchanged."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -131,6 +132,13 @@ def test_jump_keeps_the_joint_distribution_with_tails_and_noise(code, replicates
     weights, form = ["dirichlet_process", "sparse_dirichlet"][number % 2], ["tn", "t", "tn", "n", "tn"][number % 5]
     priors = small_priors(code, "learnt", weights=weights, form=form)
     assert drift(priors, 10, replicates, np.random.default_rng(number)) < 4.5
+
+
+@pytest.mark.parametrize("code", ["VVV", "EEI", "VEV"])
+def test_jump_keeps_the_joint_distribution_with_a_prior_for_each_cluster(code):
+    priors = small_priors(code, "learnt", weights="dirichlet_distribution", concentration=1.5)
+    priors = replace(priors, mean=3 * np.eye(4, 3) - 1)
+    assert drift(priors, 10, 1000, np.random.default_rng(0)) < 4.5
 
 
 @pytest.mark.parametrize("form", ["t", "n", "tn"])

@@ -12,7 +12,6 @@ from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.inference.nuts import Chain, Phase, Posterior
 from bayesmix.bayes.inference.starts import draw_start
 from bayesmix.bayes.jump.modes import modes_of
-from bayesmix.bayes.model import build_model
 from bayesmix.datasets import load_galaxies
 from bayesmix.mixture.records import NO_OFFSETS
 from bayesmix.mixture.structures import CODES
@@ -23,7 +22,7 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     (rows, groups), rng = two_groups(gap=15), np.random.default_rng(0)
     priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
     prior, data = priors.record(), calibration.unscaled(rows)
-    posterior, vectors = Posterior(build_model(priors, rows)), []
+    posterior, vectors = Posterior.of(prior, data.chunk), []
     chain = Chain(posterior, prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
     chain.refit()
     for step in range(2200):
@@ -44,7 +43,7 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
 def test_jumps_in_one_go_are_those_made_one_by_one():
     rows, groups = two_groups()
     priors, data = calibration.small_priors("VVV", d=2), calibration.unscaled(rows)
-    posterior, prior, runs = Posterior(build_model(priors, rows)), priors.record(), []
+    posterior, prior, runs = Posterior.of(priors.record(), data.chunk), priors.record(), []
     for stride in (1, 4):
         rng, told = np.random.default_rng(0), []
         chain = Chain(posterior, prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
@@ -53,7 +52,7 @@ def test_jumps_in_one_go_are_those_made_one_by_one():
     np.testing.assert_array_equal(runs[0].vectors, runs[1].vectors)
     np.testing.assert_array_equal(runs[0].sizes, runs[1].sizes)
     expected = [log_likelihood(prior, vector, data.chunk, NO_OFFSETS)[0] for vector in runs[0].vectors]
-    np.testing.assert_allclose(runs[1].stats["log_likelihood"], expected, rtol=1e-12)
+    np.testing.assert_allclose(runs[1].stats["total_log_likelihood"], expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("d", [2, 25])
@@ -63,7 +62,7 @@ def test_nuts_runs_regularly_at_any_width(d):
     transitions = np.flatnonzero(stats["n_steps"].any("chain"))
     assert len(transitions) >= 30 and len(set(np.diff(transitions))) == 1
     np.testing.assert_array_equal(stats["step_size"].isnull(), stats["n_steps"] == 0)
-    assert stats["log_likelihood"].notnull().all()
+    assert stats["total_log_likelihood"].notnull().all()
 
 
 def test_a_slice_of_simulation_based_calibration():

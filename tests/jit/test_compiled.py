@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from bayesmix.jit import fingerprint
+from bayesmix.jit.compiled import NOTICE
 
 SCRIPT = """
 import numpy as np
@@ -42,7 +43,10 @@ import sys, numba
 print("numba.np.arrayobj" in sys.modules)
 print(numba.njit(lambda a: matmul(a, a))(np.ones((3, 3))).sum(), compilations.count)
 """
-    assert start(SCRIPT + more, NUMBA_CACHE_DIR=str(tmp_path)).communicate() == ("4.0 False\nFalse\n27.0 0\n", "")
+    assert start(SCRIPT + more, NUMBA_CACHE_DIR=str(tmp_path)).communicate() == (
+        "4.0 False\nFalse\n27.0 1\n",
+        f"{NOTICE}\n",
+    )
 
 
 HEAD = "from bayesmix.jit.compiled import compiled, internal\n"
@@ -166,3 +170,13 @@ for delay in rng.uniform(1e-4, 5e-4, 500):
 print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
 """
     assert start(script).communicate(timeout=120)[0] == "0 [1.]\nTrue\n"
+
+
+def test_other_compiled_code_gets_its_own_copy_of_what_an_entry_has_optimised(tmp_path):
+    script = """
+import numba, numpy as np
+from bayesmix.mixture.linalg import eigh
+matrix = np.diag([1.0, 3, 2])
+print(eigh(matrix)[0], numba.njit(lambda a: eigh(a)[0] + eigh(2 * a)[0])(matrix))
+"""
+    assert start(script, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == "[3. 2. 1.] [9. 6. 3.]\n"

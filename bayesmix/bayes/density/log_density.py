@@ -33,13 +33,15 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import along_axes, factored, precision_of
-from bayesmix.bayes.density.weights import log_beta, softplus, stick_shapes, total_of
+from bayesmix.bayes.density.state import along_axes, factored, mean_distance, precision_of, prior_mean
+from bayesmix.bayes.density.weights import log_beta, log_weights_of, softplus, stick_shapes, total_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
 from bayesmix.mixture.kernel import accumulate
-from bayesmix.mixture.linalg import add, inner, inverse, log_det, matmul, sandwich, times
+from bayesmix.mixture.linalg import add, diagonal_ranks, inner, inverse, log_det, matmul, sandwich, times
 from bayesmix.mixture.tails import digamma
+
+PRIOR_TERMS = ("weights", "means", "covariances", "typical_covariance")
 
 
 @compiled
@@ -113,9 +115,9 @@ def _means(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, h
     for k in range(slots):
         counts[k] = 1.0
         for i in range(d):
-            sums[k, i] = rows * (prior.mean[i] - state.means[k, i])
+            sums[k, i] = rows * (prior_mean(prior, k, i) - state.means[k, i])
             for j in range(d):
-                scatters[k, i, j] = sums[k, i] * (prior.mean[j] - state.means[k, j])
+                scatters[k, i, j] = sums[k, i] * (prior_mean(prior, k, j) - state.means[k, j])
         distance = inner(precision_of(prior, state, k), scatters[k])
         total += d / 2 * (math.log(rows / (2 * math.pi)) - state.log_volumes[k]) - distance / 2
         hyper_slope[MEAN_PRECISION] += (d - distance) / (2 * rows)
@@ -233,3 +235,53 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
         gradient[at] += prior.center_degrees * d / 2 + inner(center_slope, center)
         pull_form(prior.family, times(math.exp(vector[at]), center_slope), vector, at + 1, gradient)
     return total, gradient
+
+
+def log_posterior(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Floats) -> tuple[float, Floats]:
+    """The sum of `log_prior` and `log_likelihood`."""
+    before, given = log_prior(prior, vector), log_likelihood(prior, vector, rows, offsets)
+    return before[0] + given[0], before[1] + given[1]
+
+
+@compiled
+def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """Each draw's log prior, by hyperparameter and then by `PRIOR_TERMS`; and its typical covariance.
+
+    Empty components are left out. Along turning axes, the typical covariance has the order of their pooled variances.
+    """
+    prior, d, first = borrowed(prior), prior.d, len(prior.hyper)
+    terms, centers = np.zeros((len(vectors), first + 4)), np.zeros((len(vectors), d, d))
+    for s in range(len(vectors)):
+        state, pooled = to_state(prior, vectors[s]), np.zeros((d, d))
+        concentration, pull, degrees = state.hyper[CONCENTRATION], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
+        for i in range(first):
+            _, learnt, shape, rate, floor = prior.hyper[i]
+            if learnt:
+                excess = math.log(state.hyper[i] - floor)
+                terms[s, i] = log_gamma_density(excess, shape, rate) - excess
+        log_weights = log_weights_of(state.logits, prior.slots)
+        terms[s, first] = 0.0 if prior.process else math.lgamma(prior.slots * concentration)
+        for k in range(prior.slots):
+            used, form, log_volume = sizes[s, k] > 0, state.forms[k], state.log_volumes[k]
+            if used:
+                terms[s, first] += (
+                    math.log(concentration)
+                    if prior.process
+                    else concentration * log_weights[k] - math.lgamma(concentration)
+                )
+                terms[s, first] -= log_weights[k]
+                distance = mean_distance(prior, precision_of(prior, state, k), state.means[k], k)
+                terms[s, first + 1] += d / 2 * (math.log(pull / (2 * math.pi)) - log_volume) - pull * distance / 2
+                for i in range(d):
+                    pooled[i, i] -= math.exp(log_weights[k] + log_volume) / form[i, i]
+            if used if prior.own_form else k == 0:
+                terms[s, first + 2] += log_form_prior(prior, state.center, degrees, form)
+            if used if prior.own_volume else k == 0:
+                typical = typical_volume(prior, state.center, form)
+                terms[s, first + 2] += log_volume_prior(prior, typical, degrees, log_volume)
+        terms[s, first + 3] = log_center_prior(prior, state.center) if prior.center_degrees > 0 else 0.0
+        ranks, turned = diagonal_ranks(pooled), prior.rotation != FIXED_AXES
+        for i in range(d):
+            for j in range(d):
+                centers[s, ranks[i] if turned else i, ranks[j] if turned else j] = state.center[i, j]
+    return terms, centers

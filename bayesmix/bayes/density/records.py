@@ -48,8 +48,8 @@ class ScaledPrior(NamedTuple):
     hyper : five Hyper
         The concentration, the mean precision, the inverse-Wishart's degrees of freedom, those of Student's t, and the
         odds of noise. Unless they are learnt, the last two are infinity and 0.
-    mean : (d,) array
-        The prior mean of the component means.
+    mean : (1, d) or (truncation, d) array
+        The prior mean of the component means: one for all, or each one's own.
     center : (d, d) array
         The typical covariance or its prior mean, in the family of the form (so along ``frame`` where axes rotate).
     frame : (d, d) array

@@ -66,6 +66,22 @@ def adopt(state: State, accepted: State) -> None:
 
 
 @internal
+def prior_mean(prior: ScaledPrior, k: int, i: int) -> float:
+    """Entry `i` of the prior mean of slot `k`'s mean."""
+    return prior.mean[min(k, len(prior.mean) - 1), i]
+
+
+@internal
+def mean_distance(prior: ScaledPrior, precision: Floats, mean: Floats, k: int) -> float:
+    """The squared distance of a mean from slot `k`'s prior mean."""
+    total = 0.0
+    for i in range(prior.d):
+        for j in range(prior.d):
+            total += precision[i, j] * (mean[i] - prior_mean(prior, k, i)) * (mean[j] - prior_mean(prior, k, j))
+    return total
+
+
+@internal
 def is_diagonal(prior: ScaledPrior) -> bool:
     """Whether every covariance is diagonal."""
     return prior.family != FULL and prior.rotation == FIXED_AXES
@@ -113,7 +129,7 @@ def draw_mean(prior: ScaledPrior, state: State, k: int, mass: float, average: Fl
         for j in range(i):
             rest -= factor[i, j] * noise[j]
         noise[i] = rest / factor[i, i]
-        state.means[k, i] = prior.mean[i] + mass / rows * (average[i] - prior.mean[i]) + noise[i]
+        state.means[k, i] = (1 - mass / rows) * prior_mean(prior, k, i) + mass / rows * average[i] + noise[i]
 
 
 @compiled
@@ -130,7 +146,7 @@ def refresh_empty(prior: ScaledPrior, state: State, sizes: Floats, rng: np.rando
         if prior.own_volume:
             typical = typical_volume(prior, state.center, state.forms[k])
             state.log_volumes[k] = draw_volume_from_prior(prior, typical, degrees, rng)
-        draw_mean(prior, state, k, sizes[k], prior.mean, rng)
+        draw_mean(prior, state, k, sizes[k], prior.mean[0], rng)
 
 
 @compiled

@@ -8,10 +8,10 @@ one step size suits every parameter and the mean-field family is not hurt by cor
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
 import pytensor
 from pymc.variational.approximations import FullRank, MeanField
 from pymc.variational.inference import KLqp
@@ -19,12 +19,12 @@ from pymc.variational.updates import adam
 from scipy import sparse
 
 from bayesmix.bayes.density.coordinates import layout_of, to_state
-from bayesmix.bayes.density.log_density import log_likelihood, log_prior
+from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
-from bayesmix.bayes.ops import INTERPRETED, LogDensity
+from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.data.prepare import Data
 
@@ -35,7 +35,39 @@ EMPTIED = 0.2  # Rows. A component that holds even one has a weight of about 0.5
 
 
 class Target:
-    """The log posterior of whitened coordinates.
+    """A log density of vectors, as one of whitened points: a vector is ``start + forward @ point``."""
+
+    minibatch = False
+
+    def __init__(self, density: Callable[..., Any], start: np.ndarray, forward: Any, log_jacobian: float) -> None:
+        self.density, self.start, self.forward, self.log_jacobian = density, start, forward, log_jacobian
+        self.backward = forward.T.tocsr() if sparse.issparse(forward) else forward.T
+
+    def vector(self, point: np.ndarray) -> np.ndarray:
+        """The model's vector at a whitened point."""
+        return self.start + self.forward @ point
+
+    def value(self, point: np.ndarray) -> float:
+        """The log density."""
+        return self.density(self.vector(point))[0] + self.log_jacobian
+
+    def estimate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        """An unbiased estimate of `density`."""
+        return self.density(vector)
+
+    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """That estimate of the log density and its gradient."""
+        value, gradient = self.estimate(self.vector(point))
+        gradient = self.backward @ gradient
+        return value + self.log_jacobian, gradient if np.isfinite(value + gradient.sum()) else -point
+
+    def goes_on_from(self, point: np.ndarray) -> bool:
+        """Take note of where a run has got to, and say whether it is worth going on."""
+        return True
+
+
+class MixtureTarget(Target):
+    """The built-in model's posterior.
 
     A minibatch estimate is corrected by its own error at an anchor where the full value is known (Johnson and Zhang
     2013). Plain rescaling would leave noise far above the posterior's width.
@@ -44,18 +76,15 @@ class Target:
     def __init__(
         self, prior: ScaledPrior, data: Data, start: np.ndarray, sizes: np.ndarray, batch: int, rng: np.random.Generator
     ) -> None:
-        self.prior, self.data, self.start, self.batch, self.rng = prior, data, start, batch, rng
+        self.prior, self.data, self.batch, self.rng = prior, data, batch, rng
         information, sticks = curvature(prior, start, sizes), stick_deviations(sizes, layout_of(prior).sticks)
         blocks = [np.diag(np.where(sticks > 0, sticks, 1.5)), *roots(information.own)[1]]
         blocks += [roots(information.shared)[1], roots(information.hyper)[1]]
-        self.log_jacobian = sum(np.linalg.slogdet(block)[1] for block in blocks)
-        self.forward = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
-        self.backward = self.forward.T.tocsr()
-        self.anchor_at(np.zeros(len(start)))
-
-    def vector(self, point: np.ndarray) -> np.ndarray:
-        """The model's vector at a whitened point."""
-        return self.start + self.forward @ point
+        forward = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
+        density = partial(log_posterior, prior, rows=data.chunk, offsets=offsets_of(prior, data.chunk))
+        super().__init__(density, start, forward, sum(np.linalg.slogdet(block)[1] for block in blocks))
+        self.minibatch = batch < data.columns.shape[1]
+        self.goes_on_from(np.zeros(len(start)))
 
     def sizes(self, point: np.ndarray) -> np.ndarray:
         """The rows that each component's weight stands for."""
@@ -66,35 +95,30 @@ class Target:
         rows = self.data.chunk._replace(columns=columns, stop=columns.shape[1])
         return log_likelihood(self.prior, vector, rows, offsets_of(self.prior, rows))
 
-    def anchor_at(self, point: np.ndarray) -> None:
-        """Move the anchor of the minibatch correction."""
-        self.anchor = self.vector(point)
-        self.exact = self._likelihood(self.anchor, self.data.columns)
+    def goes_on_from(self, point: np.ndarray) -> bool:
+        """Move the anchor of the minibatch correction here. A run ends when a component has emptied."""
+        if self.minibatch:
+            self.anchor = self.vector(point)
+            self.exact = self._likelihood(self.anchor, self.data.columns)
+        return bool(self.sizes(point).min() >= EMPTIED)
 
-    def value(self, point: np.ndarray) -> float:
-        """The log posterior from every row, up to the evidence."""
-        vector = self.vector(point)
-        return log_prior(self.prior, vector)[0] + self._likelihood(vector, self.data.columns)[0] + self.log_jacobian
-
-    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        """An unbiased estimate of the value and gradient."""
-        vector, columns = self.vector(point), self.data.columns
-        if (share := self.batch / columns.shape[1]) >= 1:
-            value, gradient = self._likelihood(vector, columns)
-        else:
-            columns = columns.take(self.rng.integers(columns.shape[1], size=self.batch), axis=1)
-            here, there = self._likelihood(vector, columns), self._likelihood(self.anchor, columns)
-            value = self.exact[0] + (here[0] - there[0]) / share
-            gradient = self.exact[1] + (here[1] - there[1]) / share
-        density, slope = log_prior(self.prior, vector)
-        gradient = self.backward @ (gradient + slope)
-        return value + density + self.log_jacobian, gradient if np.isfinite(gradient).all() else -point
+    def estimate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        if not self.minibatch:
+            return self.density(vector)
+        n = self.data.columns.shape[1]
+        columns = self.data.columns.take(self.rng.integers(n, size=self.batch), axis=1)
+        terms = self._likelihood(vector, columns), self._likelihood(self.anchor, columns), self.exact
+        value, gradient = (
+            before + exact + (here - there) * n / self.batch
+            for before, here, there, exact in zip(log_prior(self.prior, vector), *terms, strict=True)
+        )
+        return value, gradient
 
 
 class Approximation(NamedTuple):
     """A fitted Gaussian in whitened coordinates, with the ELBO after each window of steps."""
 
-    target: Target
+    target: Any
     mean: np.ndarray
     factor: Any
     steps: list[int]
@@ -127,9 +151,7 @@ def _compile(target: Target, full_rank: bool, rate: Any, seed: int) -> tuple[Cal
             updates.update(adam([gradient], [variable], learning_rate=rate * damping, beta2=0.99))
         return updates
 
-    with pm.Model(model=None) as model:
-        pm.Potential("log_posterior", LogDensity(target, size)(pm.Flat("whitened", shape=size))[0])
-    family = (FullRank if full_rank else MeanField)(model=model, params=parameters, random_seed=seed)
+    family = (FullRank if full_rank else MeanField)(model=flat_model(target, size), params=parameters, random_seed=seed)
     # Without score=True, PyMC does not advance the step's random stream.
     step = KLqp(family).objective.step_function(
         obj_optimizer=optimizer, score=True, compile_kwargs={"mode": INTERPRETED}
@@ -157,7 +179,7 @@ def optimise(
     """
     size, rate = len(target.start), pytensor.shared(0.1)
     step, parameters = _compile(target, full_rank, rate, int(rng.integers(2**30)))
-    noise = rng.standard_normal((32 if target.batch >= target.data.columns.shape[1] else 8, size))
+    noise = rng.standard_normal((8 if target.minibatch else 32, size))
     steps, path, plateaus, before = [0], [], 0, None
     while True:
         window = min(round(_WINDOW * (0.1 / rate.get_value()) ** 0.6), max_iter - steps[-1])
@@ -179,6 +201,5 @@ def optimise(
         steps.append(steps[-1] + window)
         path.append(float(ratios.mean()))
         spent = steps[-1] >= max_iter or time.monotonic() > deadline
-        if plateaus == _PLATEAUS or spent or target.sizes(fit.mean).min() < EMPTIED:
+        if plateaus == _PLATEAUS or spent or not target.goes_on_from(fit.mean):
             return fit._replace(steps=steps[1:], path=path, settled=plateaus == _PLATEAUS)
-        target.anchor_at(fit.mean)

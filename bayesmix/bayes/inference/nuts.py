@@ -10,24 +10,25 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, product
 from threading import Lock
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
 
-from bayesmix.bayes.density.log_density import log_likelihood, log_prior
+from bayesmix.bayes.density.coordinates import layout_of
+from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
 from bayesmix.bayes.density.records import Modes, Path, ScaledPrior
-from bayesmix.bayes.draws import Run
+from bayesmix.bayes.draws import Run, offsets_of
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, labels_from, observed
 from bayesmix.bayes.jump.modes import find_modes, modes_of
 from bayesmix.bayes.jump.step import jump
-from bayesmix.bayes.model import build_model
-from bayesmix.bayes.ops import INTERPRETED
+from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
+from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.mixture.structures import resolve
 
@@ -40,7 +41,7 @@ _NARROW = 20  # Up to this many columns, a stride of jump steps is one call. Lon
 _SHARED_CELLS = 200_000  # Rows x columns x components.
 _CLEAR_LEAD = 10.0  # In log-likelihood.
 # Our name for each of PyMC's statistics, and its value in a draw that has no transition.
-_STATS = {
+STATS = {
     "diverging": ("diverging", False),
     "mean_tree_accept": ("acceptance_rate", np.nan),
     "step_size_bar": ("step_size", np.nan),
@@ -59,15 +60,24 @@ class Phase(NamedTuple):
 
 
 class Posterior:
-    """The model's log density and gradient as PyMC evaluates them, which one chain at a time may do."""
+    """A log density and its gradient as PyMC evaluates them, which one chain at a time may do."""
 
     @builds_graph
-    def __init__(self, model: pm.Model) -> None:
-        self.model, self.turn = model, Lock()
-        point = {"parameters": np.zeros(model["parameters"].type.shape)}
-        self.function = model.logp_dlogp_function(
-            ravel_inputs=True, initial_point=point, mode=INTERPRETED, trust_input=True
+    def __init__(self, density: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> None:
+        self.model, self.turn = flat_model(density, size), Lock()
+        self.function = self.model.logp_dlogp_function(
+            ravel_inputs=True, initial_point={"parameters": np.zeros(size)}, mode=INTERPRETED, trust_input=True
         )
+
+    @classmethod
+    def of(cls, prior: ScaledPrior, rows: Chunk) -> Self:
+        """That of the built-in model."""
+        offsets = offsets_of(prior, rows)
+        return cls(lambda vector: log_posterior(prior, np.array(vector), rows, offsets), layout_of(prior).size)
+
+    def nuts(self, vector: np.ndarray, **options: Any) -> pm.NUTS:
+        """A sampler for a chain that is at this vector."""
+        return pm.NUTS(model=self.model, logp_dlogp_func=self.function, initial_point={"parameters": vector}, **options)
 
 
 class Chain:
@@ -91,15 +101,13 @@ class Chain:
     @builds_graph
     def aim(self, target_accept: float) -> None:
         """Start NUTS afresh, to be tuned to this acceptance rate."""
-        self.nuts = pm.NUTS(
-            model=self.posterior.model,
-            logp_dlogp_func=self.posterior.function,
+        self.nuts = self.posterior.nuts(
+            self.vector,
             potential=self.metric,
             max_treedepth=MAX_TREE_DEPTH,
             early_max_treedepth=MAX_TREE_DEPTH,
             target_accept=target_accept,
             step_scale=0.25 * len(self.vector) ** 0.25,
-            initial_point={"parameters": self.vector},
             rng=self.rng.spawn(1)[0],
         )
 
@@ -126,16 +134,18 @@ class Chain:
     def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
         """Go through a phase. ``advance`` is told of the iterations made."""
         vectors, sizes = np.empty((phase.steps, len(self.vector))), np.empty((phase.steps, len(self.sizes)), np.int64)
-        stats = {name: np.full(phase.steps, blank) for name, blank in [("log_likelihood", np.nan), *_STATS.values()]}
+        stats = {
+            name: np.full(phase.steps, blank) for name, blank in [("total_log_likelihood", np.nan), *STATS.values()]
+        }
         self.nuts.tune = phase.nuts == "tuning"
         batch = phase.stride if self.prior.d <= _NARROW else 1
         for first in range(0, phase.steps, batch):
             if phase.nuts != "off" and first % phase.stride == 0 and (report := self.nuts_step()):
-                for theirs, (ours, _) in _STATS.items():
+                for theirs, (ours, _) in STATS.items():
                     stats[ours][first] = report[theirs]
             last = min(first + batch, phase.steps)
             path = self.jump(last - first, phase.sweeps, phase.modes)
-            vectors[first:last], sizes[first:last], stats["log_likelihood"][first:last], _ = path
+            vectors[first:last], sizes[first:last], stats["total_log_likelihood"][first:last], _ = path
             self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
             advance(last - first)
         return Run(vectors, sizes, stats)
@@ -176,7 +186,7 @@ def run_chains(
     return _joined(parts, np.hstack) if len(parts) > 1 else parts[0]
 
 
-def _share_of_time(deadline: float, share: float) -> float:
+def share_of_time(deadline: float, share: float) -> float:
     """The time at which this share of what is left until the deadline has passed."""
     return (now := time.monotonic()) + share * (deadline - now)
 
@@ -184,7 +194,6 @@ def _share_of_time(deadline: float, share: float) -> float:
 def sample_nuts(
     priors: Priors,
     data: Data,
-    values: np.ndarray,
     *,
     chains: int,
     tune: int,
@@ -194,6 +203,7 @@ def sample_nuts(
     progress: bool,
     rng: np.random.Generator,
     deadline: float = math.inf,
+    nuts_every: int | None = None,
 ) -> Iterator[Run]:
     """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
 
@@ -201,21 +211,21 @@ def sample_nuts(
     divergences it also takes smaller steps. Each phase is cut short as need be to end by the `deadline`, which is a
     reading of `time.monotonic`.
     """
-    prior, model, started = priors.record(), build_model(priors, values), []
+    prior, started = priors.record(), []
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
-    shared = Posterior(model) if data.columns.size * prior.slots < _SHARED_CELLS else None
+    shared = Posterior.of(prior, data.chunk) if data.columns.size * prior.slots < _SHARED_CELLS else None
     for number, stream in enumerate(rng.spawn(chains)):
         start = draw_start(prior, data, chain_labels(priors, data, number, chains, stream), stream)
-        started.append(Chain(shared or Posterior(model), prior, data, start, target_accept, stream))
+        started.append(Chain(shared or Posterior.of(prior, data.chunk), prior, data, start, target_accept, stream))
     smallness = _SMALL // data.columns.shape[1]
-    stride = int(np.clip(2 * smallness, 1, 10))
+    stride = nuts_every or int(np.clip(2 * smallness, 1, 10))
     sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
     modes, shift = modes_of([]), data.log_jacobian
     started[0].jump(0, sweeps, modes)  # It compiles here, before a progress bar is drawn.
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
     suggested, code = [], priors.covariance_type
     if not smallness and priors.weights != "dirichlet_distribution":
-        suggested = em_memberships(priors, data, code, range(1, priors.n_components + 1), 1, rng)
+        suggested = em_memberships(data.columns, [code], range(1, priors.n_components + 1), 1, rng, **priors.form)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
@@ -223,16 +233,16 @@ def sample_nuts(
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             go = partial(run_chains, started, workers=workers, advance=advance)
             if alone:
-                run = go(Phase(alone, sweeps, stride, modes, "off"), until=_share_of_time(deadline, 0.2))
+                run = go(Phase(alone, sweeps, stride, modes, "off"), until=share_of_time(deadline, 0.2))
                 modes = find_modes(prior, run, data.columns, suggested)
-                best = run.stats["log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
+                best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
             for chain in started:
                 chain.refit()
-            go(Phase(together, sweeps, -(-stride // 3), modes, "tuning"), until=_share_of_time(deadline, 0.2))
+            go(Phase(together, sweeps, -(-stride // 3), modes, "tuning"), until=share_of_time(deadline, 0.2))
             run = go(Phase(draws, sweeps, stride, modes, "sampling"), until=deadline)
-        run.stats["log_likelihood"] += shift
+        run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         run.stats["sweeps"] = np.full(run.sizes.shape[:2], sweeps)
         yield run

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
@@ -49,13 +51,24 @@ def labels_from(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.where(labels < table.shape[1], labels, -1)
 
 
+def slots_for(prior: ScaledPrior, data: Data, labels: np.ndarray) -> np.ndarray:
+    """Each row's slot, given labels with -1 for noise: the clusters go to their nearest priors, or else by size."""
+    names, places, sizes = np.unique(labels[labels >= 0], return_inverse=True, return_counts=True)
+    slots = np.argsort(np.argsort(-sizes, kind="stable"))
+    if len(prior.mean) > 1:
+        means = np.array([np.nan_to_num(data.columns[:, labels == name]).mean(axis=1) for name in names])
+        slots = linear_sum_assignment(cdist(means, prior.mean[: prior.slots], "sqeuclidean"))[1]
+    out = np.full(len(labels), prior.slots)
+    out[labels >= 0] = slots[places]
+    return out
+
+
 def draw_start(
     prior: ScaledPrior, data: Data, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A vector drawn from near the posterior given the labels, and the slot sizes. The largest cluster comes first."""
+    """A vector drawn from near the posterior given the labels, and the slot sizes."""
     state, rows = blank_state(prior), observed(prior, data.chunk)
-    ranks = np.argsort(np.argsort(-np.bincount(labels[labels >= 0]), kind="stable"))
-    labels = np.append(ranks, prior.slots)[labels]
+    labels = slots_for(prior, data, labels)
     groups = tally(prior, rows, labels)
     for step in range(40):
         draw_given_labels(prior, state, groups, step < 10, rng)
@@ -65,30 +78,37 @@ def draw_start(
     return to_vector(prior, state), groups.sizes
 
 
-def _pilot(data: Data, rng: np.random.Generator) -> np.ndarray:
-    n = data.columns.shape[1]
-    return data.columns if n <= _PILOT_ROWS else data.columns.take(rng.choice(n, _PILOT_ROWS, replace=False), axis=1)
+def _pilot(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    n = columns.shape[1]
+    return columns if n <= _PILOT_ROWS else columns.take(rng.choice(n, _PILOT_ROWS, replace=False), axis=1)
 
 
-def scattered_labels(data: Data, count: int, rng: np.random.Generator) -> np.ndarray:
+def scattered_labels(columns: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's nearest of ``count`` k-means++ seeds."""
-    n = data.columns.shape[1]
-    return k_means(np.nan_to_num(data.columns), np.ones(n), rng.random((min(count, n), 2)), 0)
+    n = columns.shape[1]
+    return k_means(np.ascontiguousarray(np.nan_to_num(columns)), np.ones(n), rng.random((min(count, n), 2)), 0)
 
 
 def em_memberships(
-    priors: Priors, data: Data, code: str, counts: Sequence[int], most: int, rng: np.random.Generator
+    columns: np.ndarray, codes: Sequence[str], counts: Sequence[int], most: int, rng: np.random.Generator, **form: Any
 ) -> list[np.ndarray]:
-    """Membership probabilities (n, count) under EM's fits of one structure, at the best ``most`` counts."""
-    form: dict[str, Any] = {"family": "t" if priors.tail_degrees else "gaussian", "noise": bool(priors.noise_odds)}
+    """Membership probabilities (n, count) under the best ``most`` of EM's fits to `columns` (d, n)."""
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
-            search = select(_pilot(data, rng).T, counts, [code], random_state=rng, n_jobs=1, progress=False, **form)
+            search = select(_pilot(columns, rng).T, counts, codes, random_state=rng, n_jobs=1, progress=False, **form)
         except ValueError:  # The prior can fit data on which plain EM is singular.
             return []
-        top = search.top(most)
-        fits = [search.model(code, count) for count in top["n_components"][top["difference"] < _BIC_MARGIN]]
-        return [fit.predict_proba(data.columns.T)[:, : fit.n_clusters_] for fit in fits]
+        top = search.top(most).loc[lambda lines: lines["difference"] < _BIC_MARGIN]
+        fits = map(search.model, top["covariance_type"], top["n_components"])
+        return [fit.predict_proba(columns.T)[:, : fit.n_clusters_] for fit in fits]
+
+
+def fixed_labels(
+    columns: np.ndarray, codes: Sequence[str], count: int, rng: np.random.Generator, **form: Any
+) -> np.ndarray:
+    """Labels of so many clusters, from a run of EM where that succeeds."""
+    found = em_memberships(columns, codes, [count], 1, rng, **form)
+    return labels_from(found[0], rng) if found else scattered_labels(columns, count, rng)
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -102,13 +122,10 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     If the count is inferred, the chains' counts run from one to ``n_components``, so that their agreement is evidence.
     Otherwise each chain starts from its own run of EM.
     """
-    count = priors.n_components
-    if priors.weights != "dirichlet_distribution":
-        count = _most_clusters(priors, data)
-        count = round(count ** (chain / (chains - 1))) if chains > 1 else count
-    elif found := em_memberships(priors, data, priors.covariance_type, [count], 1, rng):
-        return labels_from(found[0], rng)
-    return scattered_labels(data, count, rng)
+    if priors.weights == "dirichlet_distribution":
+        return fixed_labels(data.columns, [priors.covariance_type], priors.n_components, rng, **priors.form)
+    most = _most_clusters(priors, data)
+    return scattered_labels(data.columns, round(most ** (chain / (chains - 1))) if chains > 1 else most, rng)
 
 
 def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> list[np.ndarray]:
@@ -122,15 +139,15 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> li
     prior, most = priors.record(), priors.n_components
     inferred = priors.weights != "dirichlet_distribution"
     counts = range(1 if inferred else most, most + 1)
-    tables = em_memberships(priors, data, priors.covariance_type, counts, 3, rng)
+    tables = em_memberships(data.columns, [priors.covariance_type], counts, 3, rng, **priors.form)
     for code in _LEAN:
-        for table in em_memberships(priors, data, code, counts, 1, rng):
+        for table in em_memberships(data.columns, [code], counts, 1, rng, **priors.form):
             tables += [table] * all(adjusted_rand_score(table.argmax(1), other.argmax(1)) < 0.9 for other in tables)
     found = [labels_from(table, rng) for table in tables]
-    pilot = replace(data, columns=_pilot(data, rng))
+    pilot = replace(data, columns=_pilot(data.columns, rng))
     rows = observed(prior, pilot.chunk)
     for count in (1, _most_clusters(priors, data)) if inferred else (most, most):
-        vector, sizes = draw_start(prior, pilot, scattered_labels(pilot, count, rng), rng)
+        vector, sizes = draw_start(prior, pilot, scattered_labels(pilot.columns, count, rng), rng)
         for _ in range(_PILOT_SWEEPS // 10):  # In short goes, between which Ctrl-C is heard.
             path = jump(prior, vector, sizes, rows, 1, 10, modes_of([]), rng)
             vector, sizes = path.vectors[0], path.sizes[0]

@@ -15,8 +15,8 @@ from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
 from bayesmix.bayes.density.state import refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, stick_count
 from bayesmix.bayes.draws import Run, draw_sizes
-from bayesmix.bayes.inference.advi import EMPTIED, Approximation, Target, optimise
-from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels
+from bayesmix.bayes.inference.advi import EMPTIED, Approximation, MixtureTarget, optimise
+from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels, slots_for
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.progress import progress_bar
@@ -30,13 +30,10 @@ class Start(NamedTuple):
     """One start's approximation, and how it compares."""
 
     fit: Approximation
+    n_clusters: int
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
-
-    @property
-    def n_clusters(self) -> int:
-        return self.fit.target.prior.slots
 
 
 def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarray) -> float:
@@ -54,11 +51,14 @@ def _run_start(
     prior: ScaledPrior, data: Data, labels: np.ndarray, full_rank: bool, batch: int,
     fitter: Callable[..., Approximation], rng: np.random.Generator,
 ) -> Start:  # fmt: skip
-    prior = prior._replace(slots=len(np.unique(labels[labels >= 0])))
+    used = np.unique(slots_for(prior._replace(slots=prior.truncation), data, labels)[labels >= 0])
+    if len(prior.mean) > 1:  # The priors of the clusters that have rows come first.
+        prior = prior._replace(mean=prior.mean[np.r_[used, np.setdiff1d(range(prior.truncation), used)]])
+    prior = prior._replace(slots=len(used))
     size = layout_of(prior).size
     check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
     vector, sizes = draw_start(prior, data, labels, rng)
-    fit = fitter(Target(prior, data, vector, sizes, batch, rng))
+    fit = fitter(MixtureTarget(prior, data, vector, sizes, batch, rng))
     state, sizes = to_state(prior, fit.target.vector(fit.mean)), fit.target.sizes(fit.mean)
     if sizes.min() < EMPTIED and prior.slots > 1:
         # The run now describes a smaller count, and a Gaussian is a poor fit to the emptied component's prior.
@@ -67,7 +67,13 @@ def _run_start(
         return _run_start(prior, data, labels, full_rank, batch, fitter, rng)
     ratios = fit.log_ratios(rng.standard_normal((1000 if len(labels) <= LARGE else 100, size)))
     elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
-    return Start(fit, elbo, ratios, _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)))
+    return Start(
+        fit,
+        prior.slots,
+        elbo,
+        ratios,
+        _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)),
+    )
 
 
 def _complete(
@@ -75,6 +81,7 @@ def _complete(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A draw of the whole model, with the surplus components from their prior, and the sizes of its components."""
     fitted = to_state(start.fit.target.prior, start.fit.target.vector(point))
+    prior = prior._replace(mean=start.fit.target.prior.mean)
     source = np.minimum(np.arange(prior.slots), start.n_clusters - 1)
     state = fitted._replace(
         logits=np.empty(stick_count(prior)),
@@ -126,12 +133,16 @@ def fit_advi(
             _complete(prior, data, starts[chosen], fit.points(rng.standard_normal((1, len(fit.mean))))[0], rng)
         )
     vectors, sizes = (np.array(part)[None] for part in zip(*completed, strict=True))
+    return Run(vectors, sizes, {}), record_of(starts, shares, data.log_jacobian)
 
-    shift, best = data.log_jacobian, starts[0]
-    record = xr.Dataset(
+
+def record_of(starts: list[Start], shares: np.ndarray, shift: float) -> xr.Dataset:
+    """The group `variational`, for starts from the best down. Their ELBOs plus `shift` are in the user's units."""
+    best = starts[0]
+    return xr.Dataset(
         {
-            "n_clusters": ("start", counts),
-            "elbo": ("start", bounds + shift),
+            "n_clusters": ("start", [start.n_clusters for start in starts]),
+            "elbo": ("start", [start.elbo + start.log_relabellings + shift for start in starts]),
             "share": ("start", shares),
             "settled": ("start", [start.fit.settled for start in starts]),
             "elbo_path": ("step", np.array(best.fit.path) + best.log_relabellings + shift),
@@ -140,4 +151,3 @@ def fit_advi(
         },
         coords={"step": best.fit.steps},
     )
-    return Run(vectors, sizes, {}), record

@@ -30,7 +30,7 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot
+from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot, prior_mean
 from bayesmix.jit.compiled import Floats, borrowed, internal
 from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
 
@@ -48,8 +48,9 @@ def spread_of(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Float
     spread, weight = groups.scatters[k].copy(), pull * mass / (pull + mass)
     for i in range(prior.d):
         spread[i, i] += mass * prior.rounding[i]
+        gap = weight * (groups.means[k, i] - prior_mean(prior, k, i))
         for j in range(prior.d):
-            spread[i, j] += weight * (groups.means[k, i] - prior.mean[i]) * (groups.means[k, j] - prior.mean[j])
+            spread[i, j] += gap * (groups.means[k, j] - prior_mean(prior, k, j))
     return spread
 
 

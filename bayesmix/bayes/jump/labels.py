@@ -13,7 +13,7 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of
+from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of, prior_mean
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, borrowed, compiled, internal
@@ -135,7 +135,7 @@ def sweep_labels(
         peaks[k] = -d / 2 * state.log_volumes[k] - penalties[k]
         heights[k] = peaks[k] - d / 2 * math.log1p(1 / (pull + sizes[k]))
         for i in range(d):
-            sums[k, i] += pull * prior.mean[i]
+            sums[k, i] += pull * prior_mean(prior, k, i)
     process, concentration = prior.process, state.hyper[CONCENTRATION]
     for row in range(len(labels)):
         old = new = labels[row]

@@ -70,7 +70,7 @@ def _divide(
 ) -> float:  # fmt: skip
     """`allocate` under a guide drawn at random given the merged state, and so alike for a split and its reverse."""
     d, precision, degrees = prior.d, precision_of(prior, merged, k), merged.hyper[DEGREES]
-    points, mean = _points(rows, members), prior.mean.copy()
+    points, mean = _points(rows, members), prior.mean[k % len(prior.mean)].copy()
     if prior.rotation == SHARED_AXES:
         points, mean = matmul(points, merged.axes[k]), matmul(mean.reshape(1, d), merged.axes[k])[0]
         precision = sandwich(merged.axes[k], precision)
@@ -194,7 +194,9 @@ def gather_or_scatter(
     level = math.log(len(labels)) - (log_det(precision) - d * math.log(degrees)) / 2
     for m in range(len(members)):
         sides[m], rivals[m] = labels[members[m]] == k, level + rows.offsets[noise, members[m]] + rows.strays[members[m]]
-    guide = Guide(prior.mean, state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals)
+    guide = Guide(
+        prior.mean[k % len(prior.mean)], state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals
+    )
     log_proposal = allocate(_points(rows, members), sides, guide, gathering, needed, rng)
     if gathering:
         gain, gap = choices - log_proposal, np.zeros(d)

@@ -22,7 +22,7 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import copied, copy_slot, draw_mean, precision_of, refresh_empty
+from bayesmix.bayes.density.state import copied, copy_slot, draw_mean, mean_distance, precision_of, refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, total_of
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper, update_covariances
 from bayesmix.bayes.jump.groups import tally
@@ -46,7 +46,7 @@ def _proposals(prior: ScaledPrior) -> int:
 def _reorder_slots(
     prior: ScaledPrior, state: State, rows: Observed, labels: Integers, rng: np.random.Generator
 ) -> None:
-    """Exchange clusters between slots, since stick-breaking is not indifferent to their order."""
+    """Exchange clusters between slots, which stick-breaking and priors for single clusters tell apart."""
     concentration, sizes, slots = state.hyper[CONCENTRATION], np.zeros(prior.slots), prior.slots
     for label in labels:
         if label < slots:
@@ -57,11 +57,17 @@ def _reorder_slots(
     current = log_allocation(prior, concentration, sizes)
     for i in range(slots - 1):
         j = i + 1 if rng.random() < 0.5 else int(rng.random() * slots)
-        if sizes[i] == sizes[j]:
+        if i == j or sizes[i] + sizes[j] == 0:
             continue
         sizes[i], sizes[j] = sizes[j], sizes[i]
         trial = log_allocation(prior, concentration, sizes)
-        gain = cluster_offset_gain(rows, labels, source[i], i, j) + cluster_offset_gain(rows, labels, source[j], j, i)
+        gain = 0.0
+        for old, new in ((i, j), (j, i)):
+            gain += cluster_offset_gain(rows, labels, source[old], old, new)
+            if len(prior.mean) > 1:
+                precision, mean = precision_of(prior, state, source[old]), state.means[source[old]]
+                closer = mean_distance(prior, precision, mean, old) - mean_distance(prior, precision, mean, new)
+                gain += state.hyper[MEAN_PRECISION] * closer / 2
         if accepts(trial - current + gain, rng):
             current, source[i], source[j] = trial, source[j], source[i]
         else:
@@ -83,12 +89,8 @@ def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: b
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
             draw_mean(prior, state, k, groups.masses[k], groups.means[k], rng)
-            precision = precision_of(prior, state, k)
             shape += prior.d / 2
-            for i in range(prior.d):
-                for j in range(prior.d):
-                    gaps = (state.means[k, i] - prior.mean[i]) * (state.means[k, j] - prior.mean[j])
-                    rate += precision[i, j] * gaps / 2
+            rate += mean_distance(prior, precision_of(prior, state, k), state.means[k], k) / 2
     if prior.hyper[MEAN_PRECISION].learnt:
         state.hyper[MEAN_PRECISION] = rng.standard_gamma(shape) / rate
     for _ in range(3 * (prior.hyper[CONCENTRATION].learnt)):
@@ -131,7 +133,7 @@ def jump(
         labels = draw_labels(prior, state, rows.chunk, rows.offsets, rng)
         for _ in range(sweeps):
             draw_latent(prior, state, rows, labels, rng)
-            if prior.process:
+            if prior.process or len(prior.mean) > 1:
                 _reorder_slots(prior, state, rows, labels, rng)
             sweep_labels(prior, state, rows, labels, rng)
             groups = tally(prior, rows, labels)

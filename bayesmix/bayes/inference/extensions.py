@@ -1,0 +1,31 @@
+"""Running chains on for as long as that has a prospect of making them agree."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import xarray as xr
+
+from bayesmix.posterior.diagnostics import Diagnosis
+
+
+def until_converged(
+    trees: Iterator[xr.DataTree],
+    diagnose: Callable[[xr.DataTree], Diagnosis],
+    most: int,
+    deadline: float,
+    is_last: bool = True,
+) -> tuple[xr.DataTree, Diagnosis]:
+    """The first of ever more thorough runs that converges, or else the last that is worth making, up to `most` more.
+
+    Unless this model `is_last` to be tried, a count that is cut off ends the work.
+    """
+    earlier, began = None, time.monotonic()
+    for extension, tree in enumerate(trees):
+        tree.attrs["out_of_time"] = int((now := time.monotonic()) > deadline)
+        diagnosis = diagnose(tree)
+        hopeful = diagnosis.slow_mixing and diagnosis.is_closing(earlier) and (is_last or not diagnosis.truncated)
+        # An extension takes about three times as long, and one that was cut short would lose draws.
+        if not hopeful or extension == most or now + 3 * (now - began) > deadline:
+            break
+        earlier, began = diagnosis, now
+    return tree, diagnosis

@@ -1,0 +1,192 @@
+"""A posterior as an ArviZ tree, which ArviZ's and PyMC's own functions take as it is.
+
+An empty component's parameters are a draw from the prior and would pass for a cluster's. So `posterior` has NaN in
+their place, and the group `surplus` keeps them for predictive densities. What follows from the draws is computed on
+first use and not saved.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES
+from bayesmix.bayes.priors import Priors
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import Mixture
+
+# ArviZ reserves the names `component` and `column`.
+DIMENSIONS = {
+    "weights": ("cluster",),
+    "sizes": ("cluster",),
+    "means": ("cluster", "feature"),
+    "medians": ("cluster", "feature"),
+    "covariances": ("cluster", "feature", "feature_bis"),
+}
+MOST_POINTWISE = 50_000_000  # Draws x rows
+DERIVED = "bayesmix_derived"  # The attribute that marks what is computed on first use.
+_SAMPLE = ("chain", "draw")
+_PLACES = ("of_chain", "of_draw", "of_cluster")
+
+
+def coords_of(priors: Priors) -> dict[str, Any]:
+    """The labels along the dimensions of a model's parameters."""
+    names = list(priors.names)
+    axes = {"principal_axis": range(len(names))} if "orientations" in part_dimensions(priors) else {}
+    return {"cluster": range(priors.n_components), "feature": names, "feature_bis": names} | axes
+
+
+def part_dimensions(priors: Priors) -> dict[str, tuple[str, ...]]:
+    """The dimensions of the typical covariance, and of each part that the structure has."""
+    prior, own = priors.record(), ("cluster",)
+    along = ("feature" if prior.rotation == FIXED_AXES else "principal_axis",)
+    shape = {FULL: ("feature", "feature_bis"), DIAGONAL: along}.get(prior.family, ())
+    found = {"typical_covariance": shape, "volumes": own * prior.own_volume}
+    if shape:
+        found["shapes"] = own * prior.own_form + shape
+    if prior.rotation != FIXED_AXES:
+        found["orientations"] = own * (prior.rotation == OWN_AXES) + ("feature", *along)
+    return found
+
+
+def by_chain(
+    arrays: Mapping[str, np.ndarray], chains: int, dims: Mapping[str, Any] = DIMENSIONS, coords: Mapping[str, Any] = {}
+) -> xr.Dataset:
+    """Arrays whose first axis holds the chains one after another, as an ArviZ group."""
+    variables = {}
+    for name, values in arrays.items():
+        own = [*dims.get(name, ()), *[None] * values.ndim][: values.ndim - 1]
+        own = [f"{name}_dim_{axis}" if dim is None else dim for axis, dim in enumerate(own)]
+        variables[name] = (*_SAMPLE, *own), values.reshape(chains, -1, *values.shape[1:])
+    group = xr.Dataset(variables)
+    return group.assign_coords({name: coords.get(name, range(size)) for name, size in group.sizes.items()})
+
+
+def arrays_of(draws: Mixture) -> dict[str, np.ndarray]:
+    """The variables that every posterior has. Counts are floats, since ArviZ cannot plot a constant integer."""
+    arrays = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
+    arrays |= {"medians": draws.powers.inverse(draws.means)} if draws.powers else {}
+    return {name: values.astype(float, copy=False) for name, values in arrays.items()}
+
+
+def observed_data(values: np.ndarray, index: pd.Index, names: Any) -> xr.Dataset:
+    """The group that holds the rows (n, d)."""
+    coords = {"row": index.to_flat_index().rename("row"), "feature": list(names)}
+    return xr.Dataset({"x": (("row", "feature"), values)}, coords)
+
+
+def hide_empty(posterior: xr.Dataset) -> dict[str, xr.Dataset]:
+    """The groups `posterior` and `surplus`, from draws of every component. Their arrays are written to."""
+    empty, surplus = posterior["sizes"].to_numpy() == 0, {}
+    for name in ("means", "covariances"):
+        surplus[name] = ("empty", *DIMENSIONS[name][1:]), posterior[name].to_numpy()[empty]
+    for name in {"means", "covariances", "medians"} & set(posterior):
+        posterior[name].values[empty] = np.nan
+    for name, dim, at in zip(_PLACES, (*_SAMPLE, "cluster"), np.nonzero(empty), strict=True):
+        surplus[name] = "empty", posterior[dim].to_numpy()[at].astype(np.int32)
+    return {"posterior": posterior} | ({"surplus": xr.Dataset(surplus)} if empty.any() else {})
+
+
+def draws_of(tree: xr.DataTree, priors: Priors) -> Mixture:
+    """Every component of every draw in a tree, which may be any selection of a fit's chains and draws."""
+    draws, posterior = priors.mixture(tree["posterior"]), tree["posterior"]
+    if "surplus" not in tree:
+        return draws
+    surplus, indexes = tree["surplus"], [posterior.indexes[dim] for dim in (*_SAMPLE, "cluster")]
+    chain, draw, cluster = places = [own.get_indexer(surplus[name]) for own, name in zip(indexes, _PLACES, strict=True)]
+    kept = slice(None) if (found := np.min(places, axis=0) >= 0).all() else found
+    draws = draws._replace(means=draws.means.copy(), covariances=draws.covariances.copy())
+    for name in ("means", "covariances"):
+        getattr(draws, name)[(chain * len(indexes[1]) + draw)[kept], cluster[kept]] = surplus[name].to_numpy()[kept]
+    return draws
+
+
+def renumbered(tree: xr.DataTree, order: np.ndarray) -> xr.DataTree:
+    """A tree whose cluster ``k`` is this one's ``order[k]``."""
+    tree = stored(tree)
+    posterior = tree["posterior"].to_dataset()
+    order = np.r_[order, len(order) : posterior.sizes["cluster"]]
+    tree["posterior"] = posterior.isel(cluster=order).assign_coords(cluster=posterior["cluster"])
+    if "surplus" in tree:
+        tree["surplus"]["of_cluster"] = xr.Variable(
+            "empty", np.argsort(order).astype(np.int32)[tree["surplus"]["of_cluster"]]
+        )
+    return tree
+
+
+class _Later(BackendArray):
+    """An array that is computed when it is first read."""
+
+    def __init__(self, compute: Callable[[], np.ndarray], shape: tuple[int, ...]) -> None:
+        self.compute, self.shape, self.dtype = compute, shape, np.dtype(float)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.compute().reshape(self.shape)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, lambda at: np.asarray(self.values[at]))
+
+
+def _later(compute: Callable[[], np.ndarray], dims: tuple[str, ...], sizes: Mapping[Any, int]) -> xr.Variable:
+    array = _Later(compute, tuple(sizes[dim] for dim in (*_SAMPLE, *dims)))
+    return xr.Variable((*_SAMPLE, *dims), indexing.LazilyIndexedArray(array), {DERIVED: 1})
+
+
+def _part(draws: Mixture, name: str, dims: dict[str, tuple[str, ...]]) -> np.ndarray:
+    """A part of the covariances. Principal axes go by decreasing variance, each with its largest entry positive."""
+    used, d = draws.sizes > 0, draws.means.shape[-1]
+    covariances = np.where(used[..., None, None], draws.covariances, np.eye(d))
+    part = volumes = np.exp(np.linalg.slogdet(covariances)[1] / d)
+    if name != "volumes":
+        part = covariances / volumes[..., None, None]
+    if name != "volumes" and "orientations" in dims:
+        pooled = np.einsum("sk,skij->sij", used * draws.weights, covariances)[:, None]
+        axes = np.linalg.eigh(covariances if "cluster" in dims["orientations"] else pooled)[1][..., ::-1]
+        axes = axes * np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=-2, keepdims=True), axis=-2))
+        part = np.broadcast_to(axes, part.shape) if name == "orientations" else axes.mT @ part @ axes
+    if name == "shapes" and "feature_bis" not in dims[name]:
+        part = np.diagonal(part, axis1=-2, axis2=-1)
+    if "cluster" in dims[name]:
+        return np.where(np.expand_dims(used, tuple(range(2, part.ndim))), part, np.nan)
+    return part[np.arange(len(part)), draws.sizes.argmax(axis=1)]
+
+
+def _pointwise(draws: Mixture, values: np.ndarray) -> np.ndarray:
+    return Predictor(draws).evaluate(values, False).log_densities
+
+
+def with_derived(tree: xr.DataTree, priors: Priors, draws: Mixture) -> xr.DataTree:
+    """The tree with the covariances' parts and, unless it is too large, the log-likelihood of each row with a cell."""
+    tree = stored(tree)
+    posterior, dims = tree["posterior"].to_dataset(), part_dimensions(priors)
+    if not tree.attrs.get("changed_model"):
+        posterior = posterior.assign_coords(
+            {name: labels for name, labels in coords_of(priors).items() if name not in posterior.coords}
+        )
+        names = [name for name in dims if name != "typical_covariance"]
+        tree["posterior"] = posterior.assign(
+            {name: _later(partial(_part, draws, name, dims), dims[name], posterior.sizes) for name in names}
+        )
+    rows = tree["observed_data"]["x"].dropna("row", how="all")
+    if "log_likelihood" not in tree and draws.n_draws * len(rows) <= MOST_POINTWISE:
+        densities = _later(partial(_pointwise, draws, rows.to_numpy()), ("row",), {**posterior.sizes, **rows.sizes})
+        coords = {"row": rows["row"]} | {dim: posterior[dim] for dim in _SAMPLE}
+        tree["log_likelihood"] = xr.Dataset({"x": densities}, coords)
+    return tree
+
+
+def stored(tree: xr.DataTree) -> xr.DataTree:
+    """A copy of the tree without what `with_derived` adds."""
+    groups = {}
+    for path, group in tree.to_dict().items():
+        kept = group.drop_vars([name for name, variable in group.items() if DERIVED in variable.attrs])
+        if len(kept) or not len(group):
+            groups[path] = kept
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,5 @@
+"""A mixture distribution for any PyMC model, and a sampler for models that hold one."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
