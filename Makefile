@@ -27,6 +27,7 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an otherwise idle machine
 	$(BIN)/python -m benchmarks.em
 	$(BIN)/python -m benchmarks.bayes
+	$(BIN)/python -m benchmarks.gradient
 
 clean:
 	rm -rf .venv .venv-floors build dist demo-results

@@ -24,6 +24,7 @@ from bayesmix.mixture.simulation import simulate
 from bayesmix.pymc.distribution import MixtureLaw, log_of
 from bayesmix.pymc.likelihood import log_densities
 from bayesmix.pymc.parts import (
+    ClusterMeans,
     InverseWishartShape,
     LKJShape,
     ShiftedGamma,
@@ -142,13 +143,23 @@ def _covariances(priors: Priors) -> Any:
     return pm.Deterministic("covariances", covariances, dims=DIMENSIONS["covariances"])
 
 
+def _apart(priors: Priors, values: np.ndarray) -> np.ndarray:
+    """Means (K, d) for PyMC's samplers to start from: the prior's if they differ, or else rows along the main axis."""
+    if priors.mean.ndim > 1:
+        return priors.mean
+    rows = np.nan_to_num(priors.transform.forward(values[:: -(-len(values) // 10_000)]))
+    order = np.argsort(rows @ np.linalg.svd(rows, full_matrices=False)[2][0])
+    places = (np.arange(priors.n_components) + 0.5) / priors.n_components * len(rows)
+    return priors.transform.linear.inverse(rows[order[places.astype(int)]])
+
+
 @builds_graph
 def build_model(priors: Priors, values: np.ndarray, index: pd.Index) -> pm.Model:
     """The model for the rows ``values`` (n, d), in the user's units and with NaN for missing cells."""
     with pm.Model(coords=coords_of(priors) | {"row": index.to_flat_index()}, model=None) as model:
         weights, covariances, law = _weights(priors), _covariances(priors), TableLaw(priors)
         spread = covariances / _scalar("mean_precision", priors.mean_precision)
-        means = pm.MvNormal("means", priors.mean, spread, size=priors.n_components, dims=DIMENSIONS["means"])
+        means = ClusterMeans(_apart(priors, values)).variable("means", priors.mean, spread, dims=DIMENSIONS["means"])
         if powers := priors.transform.powers:
             undo = Call(lambda values: [powers.inverse(values)], means.type.shape)
             pm.Deterministic("medians", undo(means)[0], dims=DIMENSIONS["means"])

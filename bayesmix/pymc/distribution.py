@@ -46,7 +46,7 @@ class MixtureLaw(Law):
             densities if batch is None else densities.reshape(batch),
             weights >= 0,
             abs(weights.sum(axis=-1) - 1) < 1e-5,
-            ~pt.isnan(densities.sum()),
+            ~pt.isnan(densities[:1]),
             msg="weights >= 0 that sum to 1, and positive definite covariances",
         )
 

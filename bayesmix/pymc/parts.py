@@ -1,4 +1,4 @@
-"""The priors of a covariance's shape and orientation, and of a scalar with a floor, as PyMC variables.
+"""The built-in model's priors that PyMC lacks, such as those of a covariance's shape and orientation.
 
 `bayesmix.bayes.density.parts` derives them. A shape is a matrix of determinant one, or the diagonal of one. Its density
 is per unit of the measure that linear maps of the data leave unchanged, and an orientation's per unit of Haar measure.
@@ -157,6 +157,24 @@ class UniformRotation(Law):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
         return parameters[0] @ stats.special_ortho_group.rvs(shape[-1], math.prod(shape[:-2]), rng)
+
+
+class ClusterMeans(Law):
+    """Normal means (K, d) that start apart. ``pm.do`` would refuse a model that had an ``initval`` for that."""
+
+    name, signature = "MvNormal", "(d),(d,d)->(d)"
+
+    def __init__(self, start: np.ndarray) -> None:
+        self.start = start
+
+    def support_point(self, mean: Any, covariances: Any) -> Any:
+        return pt.constant(self.start)
+
+    def logp(self, value: Any, mean: Any, covariances: Any) -> Any:
+        return pm.logp(pm.MvNormal.dist(mean, covariances), value)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
+        return parameters[0] + np.matvec(np.linalg.cholesky(parameters[1]), rng.standard_normal(shape))
 
 
 class ShiftedGamma(Law):

@@ -105,6 +105,7 @@ def test_building_compiles_nothing_and_the_model_prints_and_draws(fit):
     before, model = compilations.count, fit.model_
     assert compilations.count == before
     assert {"weights", "means", "volumes", "shapes", "mean_precision"} <= {own.name for own in model.free_RVs}
+    assert len(np.unique(model.initial_point()["means"], axis=0)) == 4
     assert "x ~ GaussianMixture(weights, means, covariances)" in model.str_repr()
     assert "shapes -> covariances" in pm.model_to_graphviz(model).source
 
