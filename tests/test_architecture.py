@@ -57,9 +57,9 @@ def test_no_folder_holds_more_than_14_modules():
     assert max(Counter(path.parent for path in SOURCES if path.stem != "__init__").values()) <= 14
 
 
-def test_numbas_internals_are_in_two_modules():
+def test_numbas_internals_are_in_three_modules():
     users = {name_of(path) for path in SOURCES for name in imports(path) if name.startswith(("numba.core", "numba.np"))}
-    assert users == {"jit/compiled", "jit/linking"}
+    assert users == {"jit/compiled", "jit/lending", "jit/linking"}
 
 
 def test_the_upper_layers_read_only_public_members():

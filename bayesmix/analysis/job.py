@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
 from numbers import Integral
@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.analysis.choices import following, search_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.comparison.clusterings import read_known
-from bayesmix.core.arguments import check_choice, check_number, generator
+from bayesmix.core.arguments import check_choice, check_number, generator, worker_count
 from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas
 from bayesmix.em.estimator import GaussianMixture
@@ -100,28 +100,37 @@ def analyze(
         bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
         read_known(known, X)
         limit = None if time_limit is None else check_number("time_limit", time_limit)
-    with _stage(spellings["em"]):
-        shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
-        shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
-        shared |= {"staged": True, "time_limit": limit and limit / 3}
-        search = select(X, criterion=criterion, sample_weight=sample_weight, **shared)
-    analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
-    for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
-        warn(note)
-    if on_search:
-        on_search(analysis)
-    if bayes is None:
-        return analysis
-    with _stage(own):
-        changes, reasons = following(search, bayes, options)
-        left = limit and max(began + limit - time.monotonic(), 1e-3)
-        bayes.set_params(time_limit=left, **changes).fit(X)
+    with _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1):
+        with _stage(spellings["em"]):
+            shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
+            shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
+            shared |= {"staged": True, "time_limit": limit and limit / 3}
+            search = select(X, criterion=criterion, sample_weight=sample_weight, **shared)
+        analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
+        for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
+            warn(note)
+        if on_search:
+            on_search(analysis)
+        if bayes is None:
+            return analysis
+        with _stage(own):
+            changes, reasons = following(search, bayes, options)
+            left = limit and max(began + limit - time.monotonic(), 1e-3)
+            bayes.set_params(time_limit=left, **changes).fit(X)
     em, bayes = _numbered_alike(search.best, bayes)
     analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
     if not bayes.converged_:
         problems = analysis.worded("bayes", bayes.diagnose().problems)
         warn(" ".join(["The Bayesian fit did not converge.", *problems]), ConvergenceWarning)
     return analysis
+
+
+def _compiling_ahead(wanted: bool) -> AbstractContextManager[None]:
+    if not wanted:
+        return nullcontext()
+    from bayesmix.bayes.inference.ahead import compiling_ahead
+
+    return compiling_ahead()
 
 
 @contextmanager

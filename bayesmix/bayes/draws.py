@@ -70,8 +70,8 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dat
         typical = priors.transform.linear.inverse_covariances(typical)
         typical = typical if prior.family == FULL else np.diagonal(typical, axis1=1, axis2=2)
         arrays["typical_covariance"] = typical[:, 0] if prior.family == IDENTITY else typical
-    terms = {name: values for name, values in zip([*learnt, *PRIOR_TERMS], terms.T, strict=True) if name in arrays}
-    return by_chain(arrays, chains, DIMENSIONS | part_dimensions(priors), coords_of(priors)), by_chain(terms, chains)
+    by_name = {name: values for name, values in zip([*learnt, *PRIOR_TERMS], terms.T, strict=True) if name in arrays}
+    return by_chain(arrays, chains, DIMENSIONS | part_dimensions(priors), coords_of(priors)), by_chain(by_name, chains)
 
 
 def tree_of(priors: Priors, run: Run, values: np.ndarray, index: pd.Index) -> xr.DataTree:

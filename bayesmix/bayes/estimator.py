@@ -54,6 +54,11 @@ MAX_BAYES_COMPONENTS = 200
 TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.
 
 
+def default_draws(chains: int, components: int, d: int) -> int:
+    """The draws kept from each chain: 1,000, or in wide tables as many as hold 0.6 GB of covariances."""
+    return int(np.clip(6e8 / (8 * chains * components * d * d) // 10 * 10, 100, 1000))
+
+
 class BayesianGaussianMixture(FittedPosterior):
     """A Gaussian mixture with a full posterior, by NUTS with exact jump moves or by ADVI.
 
@@ -86,6 +91,7 @@ class BayesianGaussianMixture(FittedPosterior):
     inference : {"nuts", "advi", "fullrank_advi"}
     draws, tune, chains : int
         Draws kept and tuning iterations for each NUTS chain. ADVI gives one chain of ``draws`` independent draws.
+        By default 1,000 are kept, or from about 43 columns on as many as hold 0.6 GB of covariances.
     nuts_every : int, optional
         One draw in so many has a NUTS transition; all have a jump step. By default it follows the data.
     max_extensions : int
@@ -140,7 +146,7 @@ class BayesianGaussianMixture(FittedPosterior):
         covariance_prior_type: str = "wishart",
         lkj_eta: float = 2.0,
         inference: str = "nuts",
-        draws: int = 1000,
+        draws: int | None = None,
         tune: int = 500,
         chains: int = 4,
         nuts_every: int | None = None,
@@ -183,10 +189,10 @@ class BayesianGaussianMixture(FittedPosterior):
     def _resolve(self, X: Any) -> tuple[Table, Data, Priors]:
         """Check the arguments, the data and the priors. Plain Gaussian clusters need nothing compiled."""
         check_choice("inference", self.inference, INFERENCES)
-        for name, least in {"draws": 1, "tune": 0, "chains": 1, "max_extensions": 0, "max_iter": 1}.items():
+        for name, least in {"tune": 0, "chains": 1, "max_extensions": 0, "max_iter": 1}.items():
             check_integer(name, getattr(self, name), least)
         check_number("target_accept", self.target_accept, 0, 1)
-        for name in ("batch_size", "nuts_every"):
+        for name in ("draws", "batch_size", "nuts_every"):
             if (value := getattr(self, name)) is not None:
                 check_integer(name, value)
         if self.time_limit is not None:
@@ -237,12 +243,13 @@ class BayesianGaussianMixture(FittedPosterior):
         """The posterior under these priors, or of a `changed` model. See `until_converged` for `is_last`."""
         values, k = np.array(table.values), priors.n_components
         (n, d), chains = values.shape, self.chains if self.inference == "nuts" else 1
+        draws = self.draws or default_draws(chains, k, d)
         check_memory(
-            8 * chains * (5 * self.draws * k * (d + 1) ** 2 + n * (3 * d + k + 4)),
-            f"A posterior of {chains * self.draws} draws of {k} components in {d} columns",
+            8 * chains * (5 * draws * k * (d + 1) ** 2 + n * (3 * d + k + 4)),
+            f"A posterior of {chains * draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
-        options: dict[str, Any] = {"draws": self.draws, "rng": rng, "deadline": deadline}
+        options: dict[str, Any] = {"draws": draws, "rng": rng, "deadline": deadline}
         diagnose = partial(diagnosis_of, priors=priors)
         if self.inference == "nuts":
             options |= {name: getattr(self, name) for name in ("chains", "tune", "target_accept", "progress")}
@@ -260,7 +267,14 @@ class BayesianGaussianMixture(FittedPosterior):
         else:
             from bayesmix.bayes.inference.variational import fit_advi
 
-            run, record = fit_advi(priors, data, batch_size=self.batch_size, progress=self.progress, **options)
+            run, record = fit_advi(
+                priors,
+                data,
+                workers=worker_count(self.n_jobs),
+                batch_size=self.batch_size,
+                progress=self.progress,
+                **options,
+            )
             trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
         return until_converged(trees, diagnose, self.max_extensions, deadline, is_last)
 

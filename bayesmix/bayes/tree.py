@@ -64,7 +64,7 @@ def by_chain(
         own = [f"{name}_dim_{axis}" if dim is None else dim for axis, dim in enumerate(own)]
         variables[name] = (*_SAMPLE, *own), values.reshape(chains, -1, *values.shape[1:])
     group = xr.Dataset(variables)
-    return group.assign_coords({name: coords.get(name, range(size)) for name, size in group.sizes.items()})
+    return group.assign_coords({name: coords.get(str(name), range(size)) for name, size in group.sizes.items()})
 
 
 def arrays_of(draws: Mixture) -> dict[str, np.ndarray]:
@@ -88,7 +88,7 @@ def hide_empty(posterior: xr.Dataset) -> dict[str, xr.Dataset]:
     for name in {"means", "covariances", "medians"} & set(posterior):
         posterior[name].values[empty] = np.nan
     for name, dim, at in zip(_PLACES, (*_SAMPLE, "cluster"), np.nonzero(empty), strict=True):
-        surplus[name] = "empty", posterior[dim].to_numpy()[at].astype(np.int32)
+        surplus[name] = ("empty",), posterior[dim].to_numpy()[at].astype(np.int32)
     return {"posterior": posterior} | ({"surplus": xr.Dataset(surplus)} if empty.any() else {})
 
 

@@ -147,5 +147,6 @@ def _size_of_results(arguments: Namespace, source: Source) -> int:
     if arguments.method != "em":
         components = arguments.components or 10
         per_row += 80 + 8 * d + 27 * components
-        fixed += 10 * (arguments.chains or 4) * (arguments.draws or 1000) * components * (d + 1) ** 2
+        per_draw = 20 * (arguments.chains or 4) * components * (d + 1) ** 2
+        fixed += arguments.draws * per_draw if arguments.draws else min(1000 * per_draw, 1_500_000_000)
     return fixed + per_row * source.n_rows

@@ -66,8 +66,8 @@ class _GroupPredictor(Predictor):
         self.members = np.array([np.isin(clusters.labels, group) for group in groups], float)
         self.numbers = np.array([-1 if group == [-1] else number for number, group in enumerate(groups)])
 
-    def evaluate(self, values: np.ndarray, memberships: bool) -> RowTerms:
-        terms = super().evaluate(values, memberships)
+    def evaluate(self, values: np.ndarray, memberships: bool, factors: np.ndarray | None = None) -> RowTerms:
+        terms = super().evaluate(values, memberships, factors)
         return terms._replace(responsibilities=self.members @ terms.responsibilities) if memberships else terms
 
 

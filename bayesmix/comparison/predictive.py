@@ -3,13 +3,11 @@
 Both follow Vehtari, Gelman and Gabry (2017), and are in the user's units. A row counts by its observed cells.
 """
 
-import gc
 import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import arviz_stats
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -22,12 +20,17 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for, unwrapped
 from bayesmix.core.arguments import check_integer, generator
+from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.tables import as_frame, read_table
+from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.records import RowTerms
+from bayesmix.posterior.diagnostics import pareto_limit
+from bayesmix.posterior.importance import leave_one_out
 
-_BLOCK_CELLS = 2**22  # Draws x rows that ArviZ sees at once.
+_QUICK = 10**7  # Draws x rows that need no progress bar.
 MIN_LOO_DRAWS = 25  # Fewer leave no tail to fit.
 
 
@@ -58,47 +61,45 @@ def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
 
 @isolated
 def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bool) -> tuple[ELPDDataLOO, list[str]]:
-    """`loo` for the fitted rows in the order of ``values``, with NaN for those with no cell, and ArviZ's warnings."""
+    """`loo` for the fitted rows in the order of ``values``, with NaN for those with no cell, and any warning."""
     shape = fit.idata_["posterior"]["n_clusters"].shape
     if (draws := math.prod(shape)) < MIN_LOO_DRAWS:
         raise ValueError(f"PSIS-LOO needs at least {MIN_LOO_DRAWS} draws, and the fit has {draws}. Raise draws.")
     rows, efficiency = np.flatnonzero(~np.isnan(values).all(axis=1)), _relative_efficiency(fit)
     elpd, pareto_k = np.full((2, len(values)), np.nan)
-    blocks, effective = np.array_split(rows, math.ceil(len(rows) * draws / _BLOCK_CELLS)), 0.0
-    with (
-        warnings.catch_warnings(record=True, action="always") as caught,
-        np.errstate(all="ignore"),
-        progress_bar("PSIS-LOO", len(blocks), progress and len(blocks) > 1) as advance,
-    ):
-        for block in blocks:
-            densities = xr.DataArray(fit.log_likelihood_draws(values[block]).reshape(*shape, -1))
-            densities = densities.rename(dim_0="chain", dim_1="draw", dim_2="row")
-            tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"x": densities})})
-            part = arviz_stats.loo(tree, pointwise=True, reff=efficiency)
-            elpd[block], pareto_k[block], effective = part.elpd_i, part.pareto_k, effective + part.p
-            if len(blocks) > 1:  # xarray's objects refer to each other, so old blocks would otherwise pile up.
-                gc.collect()
-            advance()
+    predictor, within = Predictor(fit.mixture_, fit.n_jobs), np.zeros(len(values))
+    with progress_bar("PSIS-LOO", len(rows), progress and len(rows) * draws > _QUICK) as advance:
+
+        def summary(terms: RowTerms) -> np.ndarray:
+            advance(terms.log_densities.shape[1])
+            return leave_one_out(terms.log_densities, efficiency)
+
+        elpd[rows], within[rows], pareto_k[rows] = predictor.summarise(values[rows], False, summary).T
+    good_k = pareto_limit(draws)
+    high = int((~(pareto_k[rows] <= good_k)).sum())
+    message = (
+        f"Pareto k is above {good_k:.2f} for {counted(high, 'row')}, so LOO may be too hopeful. Confirm it by kfold."
+    )
     total, error = total_and_error(elpd)
     return ELPDDataLOO(
         elpd=total,
         se=error,
-        p=effective,
+        p=float(within.sum() - total),
         n_samples=draws,
         n_data_points=len(rows),
         scale="log",
-        warning=not (pareto_k[rows] <= part.good_k).all(),
-        good_k=part.good_k,
+        warning=bool(high),
+        good_k=good_k,
         elpd_i=xr.DataArray(elpd, dims="row"),
         pareto_k=xr.DataArray(pareto_k, dims="row"),
-    ), list(dict.fromkeys(str(warning.message) for warning in caught))
+    ), [message] * bool(high)
 
 
 def loo(fit: BayesianGaussianMixture, progress: bool = True) -> ELPDDataLOO:
-    """PSIS-LOO of a Bayesian fit, by ArviZ and with its warnings, over draws of every count.
+    """PSIS-LOO of a Bayesian fit, over draws of every count.
 
-    ArviZ is given the rows in blocks, so memory never holds draws x rows. Rows with no observed cell are left out.
-    The result is ArviZ's own, and goes into ``arviz.compare``.
+    The rows are taken in blocks, so memory never holds draws x rows. Rows with no observed cell are left out.
+    The result is of ArviZ's own class, and goes into ``arviz.compare``.
     """
     if not isinstance(fit, BayesianGaussianMixture):
         raise TypeError(f"loo needs a BayesianGaussianMixture; got {type(fit).__name__}. For other fits use kfold.")

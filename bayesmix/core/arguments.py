@@ -4,7 +4,9 @@ import dataclasses
 import math
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -13,6 +15,12 @@ import psutil
 
 MAX_COLUMNS = 2000
 MAX_COMPONENTS = 1000
+CGROUP = Path("/sys/fs/cgroup")
+# In each version of Linux's control groups: the limit, the use, and the part of that which is a cache of files.
+_CONTAINER_FILES = [
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+]
 
 
 def check_integer(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
@@ -107,8 +115,13 @@ def worker_count(n_jobs: Any) -> int:
 
 
 def available_memory() -> float:
-    """Bytes that this process can still take: free memory, within any cap on its address space."""
+    """Bytes that this process can still take: free memory, within any cap on its container or address space."""
     available = psutil.virtual_memory().available
+    for limit, usage, cache in _CONTAINER_FILES:
+        with suppress(OSError, ValueError, KeyError):  # There is no such container, or its limit is "max".
+            stats = dict(line.split() for line in (CGROUP / limit).with_name("memory.stat").read_text().splitlines())
+            used = int((CGROUP / usage).read_text()) - int(stats[cache])
+            available = min(available, int((CGROUP / limit).read_text()) - used)
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         cap = process.rlimit(psutil.RLIMIT_AS)[0]

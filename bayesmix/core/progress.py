@@ -23,6 +23,18 @@ def progress_in_lines(write: Callable[[str], object]) -> Iterator[None]:
         _write_line.reset(token)
 
 
+def _is_watched() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+def tell_progress(line: str) -> None:
+    """Show a line on work whose length is unknown, wherever progress is shown."""
+    if _is_watched():
+        tqdm.write(line, sys.stderr)
+    elif write := _write_line.get():
+        write(line)
+
+
 def _in_lines(description: str, total: int, write: Callable[[str], object]) -> Callable[..., None]:
     began, done, due, turn = time.monotonic(), 0, _QUIET, threading.Lock()
 
@@ -40,7 +52,7 @@ def _in_lines(description: str, total: int, write: Callable[[str], object]) -> C
 @contextmanager
 def progress_bar(description: str, total: int, show: bool = True) -> Iterator[Callable[..., object]]:
     """Yield ``advance(steps=1)``, which any thread may call. The bar disappears at the end."""
-    if not (show and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+    if not (show and _is_watched()):
         write = _write_line.get()
         yield _in_lines(description, total, write) if show and write else lambda steps=1: None
         return

@@ -17,10 +17,10 @@ import numpy as np
 
 from bayesmix.data.chunk import Chunk
 from bayesmix.em.model import Model, judge, maximize
-from bayesmix.jit.compiled import borrowed, compiled, internal
+from bayesmix.jit.compiled import compiled, internal
 from bayesmix.jit.simd import WIDTH, fma, load, splat, store, total
 from bayesmix.mixture.kernel import accumulate
-from bayesmix.mixture.linalg import multiply
+from bayesmix.mixture.linalg import multiply, times, transposed
 from bayesmix.mixture.records import Factored, Statistics
 
 MEMORY = 6
@@ -68,27 +68,27 @@ def point(runs: Runs, run: int, which: int) -> np.ndarray:
     return runs.points[run, which, : lines * length].reshape((lines, length))
 
 
-@compiled
+@internal
 def _copy_axes(axes: np.ndarray, target: int) -> None:
     both = axes.reshape((2, axes.size // 2))
     for i in range(both.shape[1]):
         both[target, i] = both[1 - target, i]
 
 
-@compiled
+@internal
 def _combine(flat: np.ndarray, target: int, first: int, multiple: float, second: int) -> None:
     """``flat[target] = flat[first] + multiple * flat[second]``."""
     for i in range(0, flat.shape[1], WIDTH):
         store(flat, target, i, fma(splat(multiple), load(flat, second, i), load(flat, first, i)))
 
 
-@compiled
+@internal
 def _copy(flat: np.ndarray, target: int, source: int) -> None:
     for i in range(0, flat.shape[1], WIDTH):
         store(flat, target, i, load(flat, source, i))
 
 
-@compiled
+@internal
 def _dot(flat: np.ndarray, first: int, second: int) -> float:
     lanes = splat(0.0)
     for i in range(0, flat.shape[1], WIDTH):
@@ -120,7 +120,7 @@ def _back_off(flat: np.ndarray, axes: np.ndarray, numbers: np.ndarray, noise: in
 def _find_gradient(flat: np.ndarray, lines: int, length: int, factors: np.ndarray) -> None:
     """Multiply EM's step, which is in DIRECTION, by the complete-data information of one row."""
     components, d, width = factors.shape
-    work = np.empty((3, d, width))
+    precision, work = np.empty((d, width)), np.empty((d, width))
     for k in range(lines):
         weight, mean, covariance = flat[BEST, k * length], k * length + 1, k * length + 1 + d
         flat[GRADIENT, k * length] = flat[DIRECTION, k * length] / weight if weight else 0.0
@@ -132,21 +132,14 @@ def _find_gradient(flat: np.ndarray, lines: int, length: int, factors: np.ndarra
                 flat[GRADIENT, mean + i] = weight * inverse * flat[DIRECTION, mean + i]
                 flat[GRADIENT, covariance + i] = weight / 2 * inverse * inverse * flat[DIRECTION, covariance + i]
             continue
-        for i in range(d):
-            for j in range(d):
-                work[1, i, j] = factors[k, j, i]
-        multiply(work, 1, work, 1, work, 0)  # The precision
+        multiply(transposed(factors[k]), factors[k], precision)
         for i in range(d):
             pull = 0.0
             for j in range(d):
-                pull += work[0, i, j] * flat[DIRECTION, mean + j]
-                work[1, i, j] = flat[DIRECTION, covariance + i * d + j]
+                pull += precision[i, j] * flat[DIRECTION, mean + j]
             flat[GRADIENT, mean + i] = weight * pull
-        multiply(work, 0, work, 1, work, 2)
-        multiply(work, 0, work, 2, work, 1)
-        for i in range(d):
-            for j in range(d):
-                flat[GRADIENT, covariance + i * d + j] = weight / 2 * work[1, i, j]
+        multiply(times(weight / 2, precision), flat[DIRECTION, covariance : covariance + d * d].reshape((d, d)), work)
+        multiply(work, precision, flat[GRADIENT, covariance : covariance + d * d].reshape((d, d)))
 
 
 @internal
@@ -254,7 +247,6 @@ def iterate(
     runs: Runs, chosen: np.ndarray, model: Model, tolerance: float, passes: int, rows: Chunk, offsets: np.ndarray
 ) -> None:
     """Advance each chosen run until it ends or has made `passes` passes in all, and then judge its best mixture."""
-    runs, model, rows, offsets = borrowed((runs, model, rows, offsets))
     for run in chosen:
         numbers = runs.numbers[run]
         while numbers[OUTCOME] == RUNNING and numbers[PASSES] < passes:

@@ -11,14 +11,19 @@ import numpy as np
 from bayesmix.jit.compiled import compiled, internal
 from bayesmix.mixture.linalg import (
     add,
+    aligned,
     assign,
     cholesky,
+    dot,
     eigh,
     inner,
     invert_lower,
     multiply,
+    pad,
     precisions_of,
     transposed,
+    turn_lines,
+    whole_vectors,
 )
 
 IDENTITY, EQUAL, VARYING = 0, 1, 2
@@ -29,7 +34,7 @@ _SWEEPS = 2  # The axes carry over, so EM's own steps finish what one M-step lea
 _SETTLED = 1e-6  # A relative change of the volumes. The objective's error is its square.
 
 
-@compiled
+@internal
 def _fit_spectra(spectra: np.ndarray, counts: np.ndarray, volume: int, shape: int) -> np.ndarray:
     """The variances (K, d) along given axes, from the scatters (K, d) along those axes."""
     components, d = spectra.shape
@@ -124,30 +129,28 @@ def _free(scatters: np.ndarray, counts: np.ndarray, volume: int, out: np.ndarray
 
 
 @internal
-def _turn(matrices: np.ndarray, k: int, p: int, q: int, cosine: float, sine: float) -> None:
-    """Rotate lines p and q of ``matrices[k]``."""
-    for m in range(matrices.shape[2]):
-        u, v = matrices[k, p, m], matrices[k, q, m]
-        matrices[k, p, m], matrices[k, q, m] = cosine * u + sine * v, cosine * v - sine * u
+def _rotate(
+    images: np.ndarray, spectra: np.ndarray, variances: np.ndarray, axes: np.ndarray, first: int, last: int
+) -> float:
+    """One sweep of plane rotations of the d `axes`, each exact given the variances (after Flury and Gautschi 1986).
 
-
-@internal
-def _rotate(turned: np.ndarray, variances: np.ndarray, axes: np.ndarray, owner: int) -> float:
-    """One sweep of plane rotations of ``axes[owner]``, each exact given the variances (after Flury and Gautschi 1986).
-
-    `turned` holds the scatters in their axes' coordinates. Returns the objective's fall.
+    Components from `first` to `last` use them. Line ``k * d + p`` of `images` is scatter k times axis p, and `spectra`
+    are the scatters along the axes. Returns the objective's fall.
     """
-    components, d, _ = turned.shape
-    first, last = (0, components) if len(axes) == 1 else (owner, owner + 1)
-    fall = 0.0
+    d, fall, offs, precisions = len(axes), 0.0, np.zeros(last), np.zeros(variances.shape)
+    # Common axes pull on each other, and the more so the more they are. Overshooting then settles them sooner.
+    relaxation = 1 + 0.8 * max(1 - 6 / d, 0)
+    for k in range(first, last):
+        for p in range(d):
+            precisions[k, p] = 1 / variances[k, p]
     for p in range(d - 1):
         for q in range(p + 1, d):
             # Turning by t changes the objective by a (cos 2t - 1) + b sin 2t.
             a = b = 0.0
             for k in range(first, last):
-                contrast = (variances[k, q] - variances[k, p]) / (variances[k, p] * variances[k, q])
-                a += contrast * (turned[k, p, p] - turned[k, q, q]) / 2
-                b += contrast * turned[k, p, q]
+                offs[k], contrast = dot(images, k * d + p, axes, q, axes.shape[1]), precisions[k, p] - precisions[k, q]
+                a += contrast * (spectra[k, p] - spectra[k, q]) / 2
+                b += contrast * offs[k]
             if a < 0 and b * b < -1e-11 * a:
                 continue
             radius = math.sqrt(a * a + b * b)
@@ -155,16 +158,16 @@ def _rotate(turned: np.ndarray, variances: np.ndarray, axes: np.ndarray, owner: 
                 continue
             tangent = -b / (radius - a)
             fall -= b * tangent
+            if last - first > 1 and abs(tangent) < 0.2:
+                tangent *= relaxation
             cosine = 1 / math.sqrt(1 + tangent * tangent)
             sine = tangent * cosine
-            _turn(axes, owner, p, q, cosine, sine)
+            turn_lines(axes, p, q, cosine, sine)
             for k in range(first, last):
-                _turn(turned, k, p, q, cosine, sine)
-                for m in (p, q):
-                    u, v = turned[k, m, p], turned[k, m, q]
-                    turned[k, m, p], turned[k, m, q] = cosine * u + sine * v, cosine * v - sine * u
-                for m in range(d):
-                    turned[k, m, p], turned[k, m, q] = turned[k, p, m], turned[k, q, m]
+                turn_lines(images, k * d + p, k * d + q, cosine, sine)
+                upper, lower, cross = spectra[k, p], spectra[k, q], 2 * cosine * sine * offs[k]
+                spectra[k, p] = cosine * cosine * upper + sine * sine * lower + cross
+                spectra[k, q] = cosine * cosine * lower + sine * sine * upper - cross
     return fall
 
 
@@ -179,26 +182,37 @@ def _oriented(
         size += abs(axes[0, 0, j])
     for k in range(0 if size > 0 else len(axes)):
         assign(axes[k], transposed(eigh(scatters[k] if shape == EQUAL else _pool(scatters, counts))[1]))
-    spectra, work, fall = np.zeros((components, d)), np.zeros((2, d, d)), math.inf
+    spectra, images, fall = np.zeros((components, d)), aligned(components * d, whole_vectors(d)), math.inf
+    turned = aligned(len(axes) * d, whole_vectors(d))
     for k in range(components):
-        multiply(axes, k % len(axes), scatters, k, work, 0)
-        multiply(axes, k % len(axes), work, 0, out, k)
+        first = k % len(axes) * d
+        pad(axes[k % len(axes)], turned[first : first + d])
+        multiply(axes[k % len(axes)], scatters[k], images[k * d : (k + 1) * d])
+        for j in range(d):
+            spectra[k, j] = dot(images, k * d + j, turned, first + j, turned.shape[1])
     for sweep in range(_SWEEPS + 1):
-        for k in range(components):
-            for j in range(d):
-                spectra[k, j] = out[k, j, j]
         variances = _fit_spectra(spectra, counts, volume, shape)
         if sweep == _SWEEPS or not fall > 1e-3:
             break
         fall = 0.0
         for owner in range(len(axes)):
-            fall += _rotate(out, variances, axes, owner)
+            fall += _rotate(
+                images,
+                spectra,
+                variances,
+                turned[owner * d : (owner + 1) * d],
+                owner,
+                owner + 1 + components - len(axes),
+            )
+    for owner in range(len(axes)):
+        assign(axes[owner], turned[owner * d : (owner + 1) * d])
+    scaled = np.empty((d, d))
     for k in range(components):
         for m in range(d):
             deviation = math.sqrt(variances[k, m])
             for i in range(d):
-                work[0, i, m] = deviation * axes[k % len(axes), m, i]
-        multiply(work, 0, work, 0, out, k)
+                scaled[m, i] = deviation * axes[k % len(axes), m, i]
+        multiply(transposed(scaled), scaled, out[k])
 
 
 @compiled

@@ -4,13 +4,18 @@ They are why pyproject.toml caps Numba's version. Each use says what it gains: a
 Ctrl-C, or speed.
 """
 
+import gc
+import glob
 import hashlib
 import inspect
+import math
 import pickle
+import subprocess
 import sys
+import time
 import zlib
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
@@ -29,6 +34,7 @@ from numba.core.serialize import dumps
 from numpy.typing import NDArray
 
 from bayesmix.core.interrupts import check_interrupt, uninterrupted
+from bayesmix.core.progress import tell_progress
 from bayesmix.jit.fingerprint import fingerprint
 from bayesmix.jit.linking import Pipeline
 
@@ -37,7 +43,7 @@ type Integers = NDArray[np.int64]
 
 # What the machine code is compiled for, such as "+avx512f".
 CPU_FEATURES: str = getattr(numba.config, "CPU_FEATURES", None) or get_host_cpu_features()
-NOTICE = "bayesmix is compiling for this machine. This can take a few minutes; later runs reuse the result."
+NOTICE = "bayesmix is compiling for this machine. This takes about a minute; later runs reuse the result."
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
 
@@ -91,6 +97,14 @@ class _Entries:
             seal, body = file.read(len(self._seal(b""))), file.read()
         return pickle.loads(body) if seal == self._seal(body) else None
 
+    def holds_any(self) -> bool:
+        """Whether some signature has a file from the present source."""
+        for path in self._stem.parent.glob(f"{glob.escape(self._stem.name)}.*.nbc"):
+            with suppress(OSError), path.open("rb") as file:
+                if file.read(len(self._source)) == self._source:
+                    return True
+        return False
+
     def save(self, key: Any, entry: Any) -> None:
         path, body = self._path(key), dumps(entry)
         path.unlink(missing_ok=True)  # A reader, or another writer, keeps the file that it has open.
@@ -131,7 +145,9 @@ class _Callee(CPUDispatcher):
 class _Dispatcher(CPUDispatcher):
     """What `numba.njit` makes, but safe under Ctrl-C and beside other threads."""
 
+    _cache: Any
     callee: CPUDispatcher  # The same function for compiled callers, and for this entry.
+    helper: subprocess.Popen[bytes] | None = None  # A process that is compiling it into the cache.
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         # Numba calls Python to convert records and generators, and crashes if a signal handler raises in there.
@@ -143,14 +159,50 @@ class _Dispatcher(CPUDispatcher):
         return types.Dispatcher(self.callee)
 
     def compile(self, signature: Any) -> Any:
-        # To tidy its own warnings, Numba would capture those of every thread for as long as it infers types.
+        while self.helper and self.helper.poll() is None and not self._cache._cache_file.holds_any():
+            compilations.tell()
+            check_interrupt()
+            time.sleep(0.05)
+        # To tidy its own warnings, Numba would capture those of every thread for as long as it infers types. And
+        # collecting garbage among its many objects would add a fifth to its time.
         fixer = cast(Any, errors).WarningsFixer
         with global_compiler_lock:
             capture, fixer.catch_warnings = fixer.catch_warnings, lambda *_, **__: nullcontext()
+            collecting = gc.isenabled()
             try:
+                gc.disable()
                 return super().compile(signature)
             finally:
                 fixer.catch_warnings = capture
+                if collecting:
+                    gc.enable()
+
+
+@contextmanager
+def compiling_elsewhere(job: Callable[[], object], functions: Sequence[Any]) -> Iterator[None]:
+    """If the cache lacks these functions, let another process run a `job` that calls them, while this one goes on.
+
+    Numba compiles on one core. Whatever the helper fails to deliver is compiled here when it is needed.
+    """
+    cold = [
+        own
+        for own in functions
+        if isinstance(own._cache, _Cache) and not (own.overloads or own.helper or own._cache._cache_file.holds_any())
+    ]
+    if not cold or not sys.executable or getattr(sys, "frozen", False):
+        yield
+        return
+    code = f"import sys; sys.path[:] = {[*map(str, sys.path)]!r}; import {job.__module__} as own; own.{job.__name__}()"
+    silent: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+    with subprocess.Popen([sys.executable, "-c", code], **silent) as helper:
+        try:
+            for function in cold:
+                function.helper = helper
+            yield
+        finally:
+            helper.kill()
+            for function in cold:
+                function.helper = None
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
@@ -178,31 +230,16 @@ def element_address(context: Any, builder: Any, kind: Any, array: Any, indices: 
     return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), indices)
 
 
-def _uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if isinstance(kind, types.BaseTuple):
-        parts = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
-        return context.make_tuple(builder, kind, [_uncounted(context, builder, *part) for part in parts])
-    if not isinstance(kind, types.Array):
-        return value
-    array = context.make_array(kind)(context, builder, value)
-    array.meminfo = cgutils.get_null_value(array.meminfo.type)
-    return array._getvalue()
-
-
-@intrinsic
-def borrowed(typing: Any, value: Any) -> Any:
-    """An array, or a tuple of arrays and numbers, as views that Numba does not count references to.
-
-    Every call counts each array of its arguments in and out, atomically, which on small matrices costs as much as the
-    arithmetic. Borrow only a function's own arguments, which its caller keeps alive, and return no view of them.
-    """
-    return value(value), lambda context, builder, _, args: _uncounted(context, builder, value, args[0])
-
-
 class _Compilations(event.Listener):
     """Counts this package's compilations, announces the first, and lets Ctrl-C stop one between two passes."""
 
-    count = 0
+    count, began, due = 0, 0.0, math.inf
+
+    def tell(self) -> None:
+        """Give a line of progress every ten seconds."""
+        if (now := time.monotonic()) > self.due:
+            self.due = now + 10
+            tell_progress(f"Compiling, this once: {now - self.began:.0f} s")
 
     def on_start(self, event: Any) -> None:
         if event.kind == "numba:run_pass":
@@ -210,7 +247,9 @@ class _Compilations(event.Listener):
         elif (event.data["dispatcher"].py_func.__module__ or "").startswith("bayesmix."):
             if not self.count:
                 print(NOTICE, file=sys.stderr, flush=True)
+                self.began, self.due = time.monotonic(), time.monotonic() + 10
             self.count += 1
+            self.tell()
 
     def on_end(self, event: Any) -> None:
         pass

@@ -8,9 +8,12 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from llvmlite.binding import Linkage, ModuleRef
+from llvmlite.binding import Linkage, ModuleRef, create_pass_builder, create_pipeline_tuning_options
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NativeLowering
+
+from bayesmix.jit.lending import LendingLowering
 
 
 def _with_callees(module: ModuleRef, callees: Iterable[Any]) -> ModuleRef:
@@ -20,9 +23,11 @@ def _with_callees(module: ModuleRef, callees: Iterable[Any]) -> ModuleRef:
         if (library := waiting.pop()) in seen:
             continue
         seen.add(library)
-        own = isinstance(library, _Callee)
-        waiting += library._linking_libraries * own
-        module.link_in((super(_Callee, library) if own else library)._get_module_for_linking(), preserve=True)
+        if isinstance(library, _Callee):
+            waiting += library._linking_libraries
+            module.link_in(JITCodeLibrary._get_module_for_linking(library), preserve=True)
+        else:
+            module.link_in(library._get_module_for_linking(), preserve=True)
     return module
 
 
@@ -60,9 +65,26 @@ class _Entry(JITCodeLibrary):
                 function.linkage = Linkage.private  # A name in the symbol table could be taken for the public copy's.
         super().finalize()
 
+    def _optimize_final_module(self) -> None:
+        # The hot loops are written as vectors. Unrolling the hundreds of others only makes work for the compiler.
+        options = create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_interleaving = options.slp_vectorization = False
+        passes, builder = self._codegen._module_pass_manager(opt=0, cost="cheap", loop_vectorize=False)
+        passes.run(self._final_module, builder)
+        builder = create_pass_builder(self._codegen._tm, options)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
+
 
 class Pipeline(Compiler):
-    """Numba's compiler, with one of the two libraries above."""
+    """Numba's compiler, with lent variables and one of the two libraries above."""
+
+    def define_pipelines(self) -> list[Any]:
+        (manager,) = super().define_pipelines()
+        manager.passes = [(LendingLowering if step is NativeLowering else step, name) for step, name in manager.passes]
+        manager.finalize()
+        return [manager]
 
     def compile_extra(self, function: Any) -> Any:
         kind = _Callee if self.state.flags.no_cpython_wrapper else _Entry

@@ -1,8 +1,9 @@
-"""A vector of `WIDTH` doubles as a Numba type, with the few operations that the kernel needs.
+"""Vectors of doubles as Numba types, with the few operations that the kernel and the matrix helpers need.
 
-A vector fills four of the processor's registers, which keeps its multiply-add units busy. LLVM maps it to whatever
-instructions the machine has. Writing the vectors out, and not leaving loops to the auto-vectoriser, keeps running
-sums in registers and gives a vectorised `exp` and `log`. Nothing here checks bounds.
+A vector of `WIDTH` fills four of the processor's registers, which keeps its multiply-add units busy. One of `SHORT`
+runs along a small matrix's line, or across the components. LLVM maps both to whatever instructions the machine has.
+Writing the vectors out, and not leaving loops to the auto-vectoriser, keeps running sums in registers and gives a
+vectorised `exp` and `log`. Nothing here checks bounds.
 """
 
 import math
@@ -17,29 +18,31 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from bayesmix.jit.compiled import CPU_FEATURES, element_address, intrinsic
 
 LANES = 8 if "+avx512f" in CPU_FEATURES else 4
-WIDTH = 4 * LANES
+WIDTH, SHORT = 4 * LANES, 8
 
 _DOUBLE, _INDEX, _BITS = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_VECTOR = ir.VectorType(_DOUBLE, WIDTH)
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"bayesmix_vector{WIDTH}")
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(name=f"bayesmix_vector{count}")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, ir.VectorType(_DOUBLE, kind.count))
 
 
-vector = _VectorType()
+vector, short = _VectorType(WIDTH), _VectorType(SHORT)
 
 
 def _arithmetic(function: Callable[..., Any], instruction: str) -> None:
-    type_callable(function)(lambda context: lambda a, b: vector if a == b == vector else None)
-    lower_builtin(function, vector, vector)(lambda context, builder, _, args: getattr(builder, instruction)(*args))
+    type_callable(function)(lambda context: lambda a, b: a if a == b and isinstance(a, _VectorType) else None)
+    lower_builtin(function, _VectorType, _VectorType)(
+        lambda context, builder, _, args: getattr(builder, instruction)(*args)
+    )
 
 
 _arithmetic(operator.add, "fadd")
@@ -58,11 +61,11 @@ def _constant(like: Any, value: float) -> Any:
 
 
 def _bits(builder: Any, value: Any) -> Any:
-    return builder.bitcast(value, ir.VectorType(_BITS, WIDTH) if value.type == _VECTOR else _BITS)
+    return builder.bitcast(value, _BITS if value.type == _DOUBLE else ir.VectorType(_BITS, value.type.count))
 
 
 def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    name = f"llvm.fmuladd.v{WIDTH}f64" if a.type == _VECTOR else "llvm.fmuladd.f64"
+    name = "llvm.fmuladd.f64" if a.type == _DOUBLE else f"llvm.fmuladd.v{a.type.count}f64"
     function = builder.module.globals.get(name) or ir.Function(
         builder.module, ir.FunctionType(a.type, [a.type] * 3), name
     )
@@ -91,36 +94,97 @@ def _halve(builder: Any, value: Any, groups: int) -> Any:
     return value
 
 
+def _splat(kind: _VectorType) -> Callable[..., Any]:
+    def splat(typing: Any, value: Any) -> Any:
+        """The number in every lane."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            one = builder.insert_element(ir.Constant(context.get_value_type(kind), ir.Undefined), args[0], _INDEX(0))
+            return _shuffle(builder, one, one, [0] * kind.count)
+
+        return kind(types.float64), generate
+
+    return intrinsic(splat)
+
+
+def _load(kind: _VectorType) -> Callable[..., Any]:
+    def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
+        """The entries from ``array[row, column]`` on."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, signature, args, kind.count), align=8)
+
+        return kind(array, types.intp, types.intp), generate
+
+    return intrinsic(load)
+
+
+splat, splat_short, load, load_short = _splat(vector), _splat(short), _load(vector), _load(short)
+
+
+def _masked(builder: Any, action: str, result: Any, before: list[Any], count: Any, after: list[Any]) -> Any:
+    """LLVM's masked load or store of a short vector's first `count` lanes."""
+    places = ir.Constant(ir.VectorType(_BITS, SHORT), list(range(SHORT)))
+    count = builder.insert_element(places, count, _INDEX(0))
+    inputs = [
+        *before,
+        _INDEX(8),
+        builder.icmp_signed("<", places, _shuffle(builder, count, count, [0] * SHORT)),
+        *after,
+    ]
+    name, kind = f"llvm.masked.{action}.v{SHORT}f64.p0", ir.FunctionType(result, [value.type for value in inputs])
+    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), inputs)
+
+
 @intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    """The number in every lane."""
+def load_rest(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """As `load_short`, with zeros in the lanes that are past the line's end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), args[0], _INDEX(0))
-        return _shuffle(builder, one, one, [0] * WIDTH)
+        length = builder.extract_value(context.make_array(array)(context, builder, args[0]).shape, 1)
+        address, zeros = _address(context, builder, signature, args, SHORT), context.get_constant_null(short)
+        return _masked(builder, "load", zeros.type, [address], builder.sub(length, args[2]), [zeros])
 
-    return vector(types.float64), generate
+    return short(array, types.intp, types.intp), generate
 
 
 @intrinsic
-def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    """``array[row, column : column + WIDTH]``."""
+def store_first(typing: Any, array: Any, row: Any, column: Any, value: Any, count: Any) -> Any:
+    """Write at most `count` lanes of a short vector from ``array[row, column]`` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, WIDTH), align=8)
+        _masked(
+            builder, "store", ir.VoidType(), [args[3], _address(context, builder, signature, args, SHORT)], args[4], []
+        )
+        return context.get_dummy_value()
 
-    return vector(array, types.intp, types.intp), generate
+    return types.void(array, types.intp, types.intp, short, types.intp), generate
+
+
+@intrinsic
+def store_down(typing: Any, array: Any, row: Any, column: Any, step: Any, value: Any, count: Any) -> Any:
+    """Write at most `count` lanes of a short vector to a column, in every `step`-th line from `row` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for lane in range(SHORT):
+            with builder.if_then(builder.icmp_signed(">", args[5], _BITS(lane))):
+                line = builder.add(args[1], builder.mul(args[3], _BITS(lane)))
+                address = element_address(context, builder, array, args[0], [line, args[2]])
+                builder.store(builder.extract_element(args[4], _INDEX(lane)), address)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.intp, types.intp, short, types.intp), generate
 
 
 @intrinsic
 def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> Any:
-    """``array[row, column : column + WIDTH] = value``."""
+    """Write a vector from ``array[row, column]`` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[3], _address(context, builder, signature, args, WIDTH), align=8)
+        builder.store(args[3], _address(context, builder, signature, args, value.count), align=8)
         return context.get_dummy_value()
 
-    return types.void(array, types.intp, types.intp, vector), generate
+    return types.void(array, types.intp, types.intp, value), generate
 
 
 @intrinsic
@@ -169,13 +233,13 @@ def total(typing: Any, value: Any) -> Any:
             value = builder.fadd(low, high)
         return builder.extract_element(value, _INDEX(0))
 
-    return types.float64(vector), generate
+    return types.float64(value), generate
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``, fused where the processor can."""
-    return vector(vector, vector, vector), lambda context, builder, signature, args: _fma(builder, *args)
+    return a(a, a, a), lambda context, builder, signature, args: _fma(builder, *args)
 
 
 @intrinsic
@@ -185,7 +249,17 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args), *args)
 
-    return vector(vector, vector), generate
+    return a(a, a), generate
+
+
+@intrinsic
+def is_below(typing: Any, a: Any, b: Any) -> Any:
+    """One in each lane where ``a < b``, and otherwise zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), _constant(args[0], 1.0), _constant(args[0], 0.0))
+
+    return a(a, a), generate
 
 
 _ROUND = 1.5 * 2.0**52  # Adding this leaves the nearest integer in a double's low bits.
@@ -209,25 +283,25 @@ def exp(typing: Any, x: Any) -> Any:
         value = builder.fmul(series, builder.bitcast(builder.shl(bits, _constant(bits, 52)), x.type))
         return builder.select(builder.fcmp_ordered("<", x, _constant(x, -500.0)), _constant(x, 0.0), value)
 
-    kind = vector if x == vector else types.float64
+    kind = x if isinstance(x, _VectorType) else types.float64
     return kind(kind), generate
 
 
 @intrinsic
 def log(typing: Any, x: Any) -> Any:
-    """The logarithm of a vector of finite numbers of at least one. NaN stays NaN."""
+    """The logarithm of a vector of finite, positive and normal numbers. NaN stays NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x = args[0]
         bits = _bits(builder, builder.fmul(x, _constant(x, math.sqrt(2))))
         biased = builder.lshr(bits, _constant(bits, 52))
         inverse = builder.shl(builder.sub(_constant(bits, 2046), biased), _constant(bits, 52))
-        mantissa = builder.fmul(x, builder.bitcast(inverse, _VECTOR))  # between sqrt(1/2) and sqrt(2)
-        as_double = builder.bitcast(builder.or_(biased, _constant(bits, 0x433 << 52)), _VECTOR)
+        mantissa = builder.fmul(x, builder.bitcast(inverse, x.type))  # between sqrt(1/2) and sqrt(2)
+        as_double = builder.bitcast(builder.or_(biased, _constant(bits, 0x433 << 52)), x.type)
         power = builder.fsub(as_double, _constant(x, 2.0**52 + 1023))
         one = _constant(x, 1.0)
         ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
         series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / (2 * i + 1) for i in range(10)])
         return _fma(builder, power, _constant(x, math.log(2)), builder.fmul(ratio, series))
 
-    return vector(vector), generate
+    return x(x), generate

@@ -21,6 +21,7 @@ from bayesmix.jit.simd import (
     add_quarters,
     exp,
     fma,
+    is_below,
     load,
     load_repeated,
     load_stacked,
@@ -30,21 +31,19 @@ from bayesmix.jit.simd import (
     store,
     total,
 )
-from bayesmix.mixture.linalg import precisions_of
-from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, group_patterns
+from bayesmix.mixture.linalg import aligned
+from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, find_gaps, prepare_gaps
 from bayesmix.mixture.records import Factored, RowTerms, Statistics
-from bayesmix.mixture.tails import thicken, weigh_scales, write_cell_terms
+from bayesmix.mixture.tails import tail_constant, thicken, weigh_scales, write_cell_terms
 
 BLOCK = 256  # Rows worked on together, few enough to stay in the processor's nearest caches.
 _STRIDE = BLOCK + 8  # Not a power of two, so that the lines of a block do not compete for the same cache sets.
+_FAINT, _LOST = -20.0, 40.0  # A log weight worth testing; and a log ratio that double precision cannot show.
 
 
 @internal
 def _workspace(lines: int) -> np.ndarray:
-    """An uninitialised (lines, _STRIDE) array that starts on a cache line."""
-    flat = np.empty(lines * _STRIDE + 8)
-    skip = (-np.int64(flat.ctypes.data) % 64) // 8
-    return flat[skip : skip + lines * _STRIDE].reshape((lines, _STRIDE))
+    return aligned(lines, _STRIDE)
 
 
 @internal
@@ -84,31 +83,62 @@ def _score(
 
 
 @internal
-def _normalise(scores: np.ndarray, components: int, padded: int) -> tuple[float, float]:
-    """Turn scores into responsibilities times the row weights, which are in line `components`.
-
-    The line after that receives the log densities. Returns the classification log-likelihood, and what the
-    log-likelihood has beyond it.
-    """
-    largest_sum, excess_sum = splat(0.0), splat(0.0)
+def _least_best(scores: np.ndarray, live: np.ndarray, alive: int, padded: int) -> float:
+    """The least over the rows of their best score among the first `alive` of the `live` components."""
+    least, line, depth = math.inf, len(scores) - 1, splat(-math.inf)
     for row in range(0, padded, WIDTH):
-        largest = load(scores, 0, row)
-        for k in range(1, components):
-            largest = maximum(load(scores, k, row), largest)
+        largest = splat(-math.inf)
+        for place in range(alive):
+            largest = maximum(load(scores, live[place], row), largest)
+        depth = maximum(splat(0.0) - largest, depth)
+    store(scores, line, 0, depth)
+    for row in range(WIDTH):
+        least = min(least, -scores[line, row])
+    return least
+
+
+@internal
+def _normalise(scores: np.ndarray, live: np.ndarray, alive: int, padded: int) -> tuple[float, float]:
+    """Turn the live scores into responsibilities times the row weights, which are in the last line but one.
+
+    The last receives the log densities. Returns the classification log-likelihood, and what the log-likelihood has
+    beyond it.
+    """
+    largest_sum, excess_sum, last = splat(0.0), splat(0.0), len(scores) - 1
+    for row in range(0, padded, WIDTH):
+        largest = load(scores, live[0], row)
+        for place in range(1, alive):
+            largest = maximum(load(scores, live[place], row), largest)
         density = splat(0.0)
-        for k in range(components):
-            term = exp(load(scores, k, row) - largest)
-            store(scores, k, row, term)
+        for place in range(alive):
+            term = exp(load(scores, live[place], row) - largest)
+            store(scores, live[place], row, term)
             density = density + term
-        weight = load(scores, components, row)
+        weight = load(scores, last - 1, row)
         largest_sum = fma(weight, largest, largest_sum)
         excess = log(density)
         excess_sum = fma(weight, excess, excess_sum)
-        store(scores, components + 1, row, largest + excess)
+        store(scores, last, row, largest + excess)
         share = weight / density
-        for k in range(components):
-            store(scores, k, row, load(scores, k, row) * share)
+        for place in range(alive):
+            store(scores, live[place], row, load(scores, live[place], row) * share)
     return total(largest_sum), total(excess_sum)
+
+
+@internal
+def _pick(scores: np.ndarray, live: np.ndarray, alive: int, rows: int, picks: np.ndarray) -> None:
+    """Replace each uniform number in `picks` by the component on which it falls. The line of weights is used up."""
+    line = len(scores) - 2
+    for row in range(rows):
+        scores[line, row] = picks[row]
+    for row in range(0, rows, WIDTH):
+        uniform, level, label = load(scores, line, row), splat(0.0), splat(live[0])
+        for place in range(1, alive):
+            level = level + load(scores, live[place - 1], row)
+            label = fma(is_below(level, uniform), splat(live[place] - live[place - 1]), label)
+        store(scores, line, row, label)
+    for row in range(rows):
+        picks[row] = scores[line, row]
 
 
 @internal
@@ -190,7 +220,7 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             centres[k, i] = -pivot * means[k, i]
             for j in range(0 if diagonal else i):
                 centres[k, i] -= factors[k, i, j] * means[k, j]
-    precisions = precisions_of(factors) if missing and not diagonal else factors
+    gaps, live = prepare_gaps(mixture, BLOCK * missing), np.zeros(components, np.int64)
     corrections = _workspace(2 * gaussians) if missing else scores
     classification = excess = tail_slope = 0.0
 
@@ -205,37 +235,52 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
         for j in range(d, height):
             for row in range(0, padded, WIDTH):
                 store(block, j, row, splat(0.0))
-        groups = group_patterns(block, d, padded if missing else 0)
-        incomplete = groups[2] > 0
+        incomplete = missing and find_gaps(block, padded, gaps.cells)
         if heavy and (missing or first == start):
             write_cell_terms(block, d, padded, missing, tail, scaled)
         if incomplete:
             for k in range(gaussians):
                 for row in range(0, padded, WIDTH):
-                    store(corrections, k, row, splat(0.0))
-                    store(corrections, gaussians + k, row, splat(0.0))
                     for j in range(height):
                         store(block, (k + 1) * height + j, row, load(block, j, row))
-            fill_block(block, height, groups, mixture, precisions, corrections)
+            fill_block(block, height, padded, gaps, mixture, corrections)
 
-        for k in range(components):
-            if k >= gaussians or log_weights[k] == -math.inf:
-                for row in range(0, padded, WIDTH):
-                    store(scores, k, row, splat(log_weights[k]))
+        # Components of next to no weight go last, and are left out if even their peak is lost in every row's density.
+        # A row's own memberships must not depend on the rows beside it, so then none is left out.
+        alive, floor = 0, math.nan
+        for turn in range(2 * components):
+            k = turn % components
+            faint = log_weights[k] < _FAINT and k < gaussians and not (incomplete or len(out.responsibilities))
+            if faint != (turn >= components):
                 continue
-            top = (k + 1) * height if incomplete else 0
-            _score(block, top, padded, k, -penalties[k] if heavy else constants[k], centres, factors, diagonal, scores)
-            for row in range(0, padded if incomplete and len(rounding) else 0, WIDTH):
-                store(scores, k, row, load(scores, k, row) + load(corrections, gaussians + k, row))
-            if heavy:
-                thicken(scores, k, padded, constants[k], tail, scaled)
-            for row in range(0, padded if incomplete else 0, WIDTH):
-                store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
-        for k in range(len(offsets)):
-            for row in range(0, padded if offsets.shape[1] == 1 else 0, WIDTH):
-                store(scores, k, row, load(scores, k, row) + splat(offsets[k, 0]))
-            for row in range(padded if offsets.shape[1] > 1 else 0):
-                scores[k, row] += offsets[k, first - start + min(row, rows - 1)]
+            lost = log_weights[k] == -math.inf
+            if faint and not lost:
+                floor = floor if floor > -math.inf else _least_best(scores, live, alive, padded)
+                lift = 0.0
+                for row in range(min(rows, offsets.shape[1]) if k < len(offsets) else 0):
+                    lift = max(lift, offsets[k, (first - start) * (offsets.shape[1] > 1) + row])
+                lost = constants[k] + lift + (tail_constant(tail, d) if heavy else 0.0) < floor - _LOST
+            if lost or k >= gaussians:
+                for row in range(0, padded, WIDTH):
+                    store(scores, k, row, splat(0.0 if lost else log_weights[k]))
+                if lost:
+                    continue
+            else:
+                top, constant = (k + 1) * height if incomplete else 0, -penalties[k] if heavy else constants[k]
+                _score(block, top, padded, k, constant, centres, factors, diagonal, scores)
+                for row in range(0, padded if incomplete and len(rounding) else 0, WIDTH):
+                    store(scores, k, row, load(scores, k, row) + load(corrections, gaussians + k, row))
+                if heavy:
+                    thicken(scores, k, padded, constants[k], tail, scaled)
+                for row in range(0, padded if incomplete else 0, WIDTH):
+                    store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
+            live[alive], alive = k, alive + 1
+            if k < len(offsets):
+                for row in range(0, padded if offsets.shape[1] == 1 else whole, WIDTH):
+                    offset = splat(offsets[k, 0]) if offsets.shape[1] == 1 else load(offsets, k, first - start + row)
+                    store(scores, k, row, load(scores, k, row) + offset)
+                for row in range(whole, padded if offsets.shape[1] > 1 else 0):
+                    scores[k, row] += offsets[k, first - start + min(row, rows - 1)]
 
         for row in range(0, padded, WIDTH):
             store(scores, components, row, splat(1.0))
@@ -243,7 +288,7 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             scores[components, row] = row_weights[first + row]
         for row in range(rows, padded):
             scores[components, row] = 0.0
-        best, rest = _normalise(scores, components, padded)
+        best, rest = _normalise(scores, live, alive, padded)
         classification += best
         excess += rest
         for row in range(rows if len(out.log_densities) else 0):
@@ -252,10 +297,12 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             target, source = out.responsibilities[k, first - start :], scores[k]
             for row in range(rows):
                 target[row] = source[row]
+        if len(out.picks):
+            _pick(scores, live, alive, rows, out.picks[first - start :])
         if not moments:
             continue
 
-        for k in range(components):
+        for k in live[:alive]:
             lanes = splat(0.0)
             for row in range(0, padded, WIDTH):
                 lanes = lanes + load(scores, k, row)
@@ -268,14 +315,15 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 top = (k + 1) * height if incomplete else 0
                 _add_moments(block, top, padded, k, means, diagonal, scaled, weighted, sums, products)
         if incomplete:
-            add_conditional_covariances(block, groups, mixture, precisions, scores, scaled, scatters)
+            add_conditional_covariances(rows, gaps, mixture, scores, scaled)
 
     for k in range(gaussians):
         for i in range(d if counts[k] != 0 else 0):
             if diagonal:
-                scatters[k, i, min(i, width - 1)] += products[k * d + i, 0]
+                scatters[k, i, min(i, width - 1)] += products[k * d + i, 0] + (gaps.added[i, k] if missing else 0.0)
             for j in range(0 if diagonal else i + 1):
-                scatters[k, i, j] += products[k * d + i, j] - sums[k, i] * means[k, j]
+                scatters[k, i, j] = products[k * d + i, j] - sums[k, i] * means[k, j]
+                scatters[k, i, j] += gaps.added[i * d + j, k] if missing else 0.0
                 scatters[k, j, i] = scatters[k, i, j]
             if len(rounding):
                 scatters[k, i, min(i, width - 1)] += masses[k] * rounding[i]
@@ -285,4 +333,4 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
 @compiled
 def accumulate(chunk: Chunk, mixture: Factored, offsets: np.ndarray) -> Statistics:
     """The statistics of a chunk of rows."""
-    return kernel_pass(chunk, mixture, offsets, RowTerms(np.zeros(0), np.zeros((0, 0))), True)
+    return kernel_pass(chunk, mixture, offsets, RowTerms(np.zeros(0), np.zeros((0, 0)), np.zeros(0)), True)

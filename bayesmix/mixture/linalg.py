@@ -8,6 +8,75 @@ import math
 import numpy as np
 
 from bayesmix.jit.compiled import Floats, compiled, internal
+from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store, store_first, total
+
+
+@internal
+def whole_vectors(count: int) -> int:
+    """A length, padded to whole short vectors."""
+    return (count + SHORT - 1) // SHORT * SHORT
+
+
+@internal
+def aligned(lines: int, length: int) -> Floats:
+    """An uninitialised array that starts on a cache line. A vector that straddles two is slow to read back."""
+    flat = np.empty(lines * length + 8)
+    skip = (-np.int64(flat.ctypes.data) % 64) // 8
+    return flat[skip : skip + lines * length].reshape((lines, length))
+
+
+@internal
+def aligned_zeros(lines: int, length: int) -> Floats:
+    """The same, of zeros."""
+    out = aligned(lines, length)
+    out.fill(0.0)
+    return out
+
+
+@internal
+def pad(matrix: Floats, out: Floats) -> Floats:
+    """Copy a matrix into `out`, whose lines are whole vectors, with zeros after each line."""
+    for i in range(len(matrix)):
+        for j in range(0, out.shape[1], SHORT):
+            store(out, i, j, load_rest(matrix, i, j))
+    return out
+
+
+@internal
+def dot(a: Floats, i: int, b: Floats, j: int, count: int) -> float:
+    """``a[i, :count] @ b[j, :count]``."""
+    whole, result = count // SHORT * SHORT, 0.0
+    if whole:
+        lanes = splat_short(0.0)
+        for m in range(0, whole, SHORT):
+            lanes = fma(load_short(a, i, m), load_short(b, j, m), lanes)
+        result = total(lanes)
+    for m in range(whole, count):
+        result += a[i, m] * b[j, m]
+    return result
+
+
+@internal
+def add_line(target: Floats, i: int, factor: float, source: Floats, j: int, count: int) -> None:
+    """``target[i, :count] += factor * source[j, :count]``."""
+    whole = count // SHORT * SHORT
+    for m in range(0, whole, SHORT):
+        store(target, i, m, fma(splat_short(factor), load_short(source, j, m), load_short(target, i, m)))
+    for m in range(whole, count):
+        target[i, m] += factor * source[j, m]
+
+
+@internal
+def turn_lines(matrix: Floats, p: int, q: int, cosine: float, sine: float) -> None:
+    """Rotate lines p and q in place, so that p turns towards q."""
+    whole, cosines, sines = matrix.shape[1] // SHORT * SHORT, splat_short(cosine), splat_short(sine)
+    for m in range(0, whole, SHORT):
+        upper, lower = load_short(matrix, p, m), load_short(matrix, q, m)
+        store(matrix, p, m, fma(cosines, upper, sines * lower))
+        store(matrix, q, m, cosines * lower - sines * upper)
+    for m in range(whole, matrix.shape[1]):
+        u, v = matrix[p, m], matrix[q, m]
+        matrix[p, m], matrix[q, m] = cosine * u + sine * v, cosine * v - sine * u
 
 
 @compiled
@@ -15,18 +84,15 @@ def cholesky(a: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of `a` (d, d), from its lower triangle; all NaN unless `a` is positive definite."""
     d = len(a)
     lower = np.zeros((d, d))
-    for i in range(d):
-        for j in range(i + 1):
-            value = a[i, j]
-            for m in range(j):
-                value -= lower[i, m] * lower[j, m]
-            if j < i:
-                lower[i, j] = value / lower[j, j]
-            elif 0 < value < math.inf:
-                lower[i, i] = math.sqrt(value)
-            else:
-                lower.fill(math.nan)
-                return lower
+    for j in range(d):
+        square = a[j, j] - dot(lower, j, lower, j, j)
+        if not 0 < square < math.inf:
+            lower.fill(math.nan)
+            break
+        lower[j, j] = math.sqrt(square)
+        reciprocal = 1 / lower[j, j]
+        for i in range(j + 1, d):
+            lower[i, j] = (a[i, j] - dot(lower, i, lower, j, j)) * reciprocal
     return lower
 
 
@@ -36,14 +102,12 @@ def invert_lower(lower: np.ndarray) -> np.ndarray:
     d = len(lower)
     inverse = np.zeros((d, d))
     for i in range(d):
-        for m in range(i):
-            value = lower[i, m]
-            for j in range(m + 1):
-                inverse[i, j] -= value * inverse[m, j]
-        inverse[i, i] = 1.0
-        reciprocal = 1 / lower[i, i]
-        for j in range(i + 1):
-            inverse[i, j] *= reciprocal
+        inverse[i, i] = reciprocal = 1 / lower[i, i]
+        for j in range(0, i, SHORT):
+            lanes = splat_short(0.0)
+            for m in range(j, i):
+                lanes = fma(splat_short(lower[i, m]), load_rest(inverse, m, j), lanes)
+            store_first(inverse, i, j, lanes * splat_short(-reciprocal), i - j)
     return inverse
 
 
@@ -61,89 +125,80 @@ def precision_factors(covariances: np.ndarray) -> np.ndarray:
     return _factor_each(stack).reshape(covariances.shape)
 
 
+@internal
+def multiply(a: Floats, b: Floats, out: Floats) -> None:
+    """``out[:] = a @ b``, for an `out` that is neither. Four lines at a time share each load of `b`."""
+    lines, columns = out.shape
+    for i in range(0, lines, 4):
+        second, third, fourth = min(i + 1, lines - 1), min(i + 2, lines - 1), min(i + 3, lines - 1)
+        for j in range(0, columns, SHORT):
+            one = two = three = four = splat_short(0.0)
+            for m in range(len(b)):
+                part = load_rest(b, m, j)
+                one, two = fma(splat_short(a[i, m]), part, one), fma(splat_short(a[second, m]), part, two)
+                three, four = fma(splat_short(a[third, m]), part, three), fma(splat_short(a[fourth, m]), part, four)
+            store_first(out, i, j, one, columns - j)
+            store_first(out, second, j, two, columns - j)
+            store_first(out, third, j, three, columns - j)
+            store_first(out, fourth, j, four, columns - j)
+
+
 @compiled
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The product of `a` (p, q) and `b` (q, r)."""
-    product = np.zeros((a.shape[0], b.shape[1]))
-    for i in range(a.shape[0]):
-        for m in range(a.shape[1]):
-            value = a[i, m]
-            for j in range(b.shape[1]):
-                product[i, j] += value * b[m, j]
+    product = np.empty((a.shape[0], b.shape[1]))
+    multiply(a, b, product)
     return product
 
 
 @compiled
 def eigh(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues (d,) in decreasing order and eigenvectors (d, d) in columns, of a symmetric matrix.
+    """Eigenvalues (d,) in decreasing order and eigenvectors (d, d) in columns, of a positive semi-definite matrix.
 
     Cyclic Jacobi rotations, which keep small eigenvalues accurate when the columns' scales differ widely
-    (Demmel and Veselic 1992).
+    (Demmel and Veselic 1992). They turn the axes and their images under `a`, which touches only whole lines.
     """
-    d = len(a)
-    work, axes = a.copy(), identity(d)
+    d, length = len(a), whole_vectors(len(a))
+    images, axes, values, scales = (
+        pad(a, aligned(d, length)),
+        pad(identity(d), aligned(d, length)),
+        np.zeros(d),
+        np.zeros(d),
+    )
+    for i in range(d):
+        values[i] = scales[i] = a[i, i]
     for _ in range(60):
         rotated = False
         for p in range(d - 1):
             for q in range(p + 1, d):
-                off, first, second = work[p, q], work[p, p], work[q, q]
-                if not off * off > 1e-30 * abs(first * second):
+                off, half = dot(images, p, axes, q, length), (values[p] - values[q]) / 2
+                if not off * off > 1e-29 * abs(scales[p] * scales[q]):  # It is then lost in the rounding of that sum.
                     continue
                 rotated = True
-                half = (second - first) / 2
                 tangent = off / (half + math.copysign(math.sqrt(half * half + off * off), half))
                 cosine = 1 / math.sqrt(1 + tangent * tangent)
-                sine = tangent * cosine
-                for m in range(d):
-                    u, v = work[p, m], work[q, m]
-                    work[p, m], work[q, m] = cosine * u - sine * v, sine * u + cosine * v
-                    u, v = axes[m, p], axes[m, q]
-                    axes[m, p], axes[m, q] = cosine * u - sine * v, sine * u + cosine * v
-                work[p, p], work[q, q] = first - tangent * off, second + tangent * off
-                work[p, q] = work[q, p] = 0.0
-                for m in range(d):
-                    work[m, p], work[m, q] = work[p, m], work[q, m]
+                turn_lines(images, p, q, cosine, tangent * cosine)
+                turn_lines(axes, p, q, cosine, tangent * cosine)
+                shift = (scales[q] - scales[p]) * (tangent * cosine) ** 2
+                values[p], values[q] = values[p] + tangent * off, values[q] - tangent * off
+                scales[p], scales[q] = scales[p] + shift, scales[q] - shift
         if not rotated:
             break
-    values = np.zeros(d)
     for i in range(d):
-        values[i] = work[i, i]
-        j = i
-        while j > 0 and values[j] > values[j - 1]:
-            values[j], values[j - 1] = values[j - 1], values[j]
-            for m in range(d):
-                axes[m, j], axes[m, j - 1] = axes[m, j - 1], axes[m, j]
-            j -= 1
-    return values, axes
+        while i > 0 and values[i] > values[i - 1]:
+            values[i], values[i - 1] = values[i - 1], values[i]
+            turn_lines(axes, i, i - 1, 0.0, 1.0)
+            i -= 1
+    return values, transposed(axes)
 
 
 @internal
 def precisions_of(factors: np.ndarray) -> np.ndarray:
     """``F.T @ F`` for each lower triangular factor (K, d, d)."""
-    components, d, _ = factors.shape
-    precisions = np.zeros((components, d, d))
-    for k in range(components):
-        for m in range(d):
-            for i in range(m + 1):
-                for j in range(m + 1):
-                    precisions[k, i, j] += factors[k, m, i] * factors[k, m, j]
+    precisions = np.empty(factors.shape)
+    for k in range(len(factors)):
+        multiply(transposed(factors[k]), factors[k], precisions[k])
     return precisions
-
-
-@compiled
-def multiply(left: np.ndarray, a: int, right: np.ndarray, b: int, out: np.ndarray, c: int) -> None:
-    """``out[c] = left[a] @ right[b].T``, for square matrices in stacks, in 2 x 2 tiles."""
-    d = out.shape[1]
-    for i in range(0, d, 2):
-        below = min(i + 1, d - 1)
-        for j in range(0, d, 2):
-            beside = min(j + 1, d - 1)
-            first = second = third = fourth = 0.0
-            for m in range(d):
-                upper, lower, u, v = left[a, i, m], left[a, below, m], right[b, j, m], right[b, beside, m]
-                first, second = first + upper * u, second + upper * v
-                third, fourth = third + lower * u, fourth + lower * v
-            out[c, i, j], out[c, i, beside], out[c, below, j], out[c, below, beside] = first, second, third, fourth
 
 
 @internal
@@ -157,9 +212,7 @@ def turn_columns(matrix: Floats, i: int, j: int, angle: float) -> None:
 @internal
 def turn_rows(matrix: Floats, i: int, j: int, angle: float) -> None:
     """Multiply on the left, in place, by the transpose of that rotation."""
-    cos, sin = math.cos(angle), math.sin(angle)
-    for m in range(len(matrix)):
-        matrix[i, m], matrix[j, m] = cos * matrix[i, m] + sin * matrix[j, m], cos * matrix[j, m] - sin * matrix[i, m]
+    turn_lines(matrix, i, j, math.cos(angle), math.sin(angle))
 
 
 @internal
@@ -174,31 +227,33 @@ def identity(d: int) -> Floats:
 @internal
 def assign(target: Floats, source: Floats) -> None:
     """Copy a matrix into another."""
-    for i in range(len(source)):
-        for j in range(len(source)):
-            target[i, j] = source[i, j]
+    d = len(source)
+    for i in range(d):
+        for j in range(0, d, SHORT):
+            store_first(target, i, j, load_rest(source, i, j), d - j)
 
 
 @internal
 def add(target: Floats, factor: float, source: Floats) -> None:
     """Add ``factor * source`` to ``target`` in place."""
     for i in range(len(source)):
-        for j in range(len(source)):
-            target[i, j] += factor * source[i, j]
+        add_line(target, i, factor, source, i, len(source))
 
 
 @internal
 def times(factor: float, matrix: Floats) -> Floats:
     """``factor * matrix``."""
-    out = np.zeros(matrix.shape)
-    add(out, factor, matrix)
+    out, d = np.empty(matrix.shape), len(matrix)
+    for i in range(d):
+        for j in range(0, d, SHORT):
+            store_first(out, i, j, splat_short(factor) * load_rest(matrix, i, j), d - j)
     return out
 
 
 @internal
 def transposed(matrix: Floats) -> Floats:
-    """A contiguous transpose."""
-    out = np.zeros(matrix.shape)
+    """A contiguous transpose, of the square part of a matrix that is padded."""
+    out = np.empty((len(matrix), len(matrix)))
     for i in range(len(matrix)):
         for j in range(len(matrix)):
             out[i, j] = matrix[j, i]
@@ -217,11 +272,11 @@ def diagonal_part(matrix: Floats) -> Floats:
 @internal
 def inner(a: Floats, b: Floats) -> float:
     """``trace(a @ b.T)``."""
-    total = 0.0
+    lanes = splat_short(0.0)
     for i in range(len(a)):
-        for j in range(len(a)):
-            total += a[i, j] * b[i, j]
-    return total
+        for j in range(0, len(a), SHORT):
+            lanes = fma(load_rest(a, i, j), load_rest(b, i, j), lanes)
+    return total(lanes)
 
 
 @internal
@@ -231,26 +286,38 @@ def sandwich(outer: Floats, middle: Floats) -> Floats:
 
 
 @internal
+def _eliminated(matrix: Floats) -> Floats:
+    """Gaussian elimination from the last line up, in the lower triangle. The lines are padded to whole vectors."""
+    d = len(matrix)
+    work = pad(matrix, aligned(d, whole_vectors(d)))
+    for i in range(d - 1, 0, -1):
+        reciprocal = -1 / work[i, i]
+        for m in range(i - 1, -1, -1):
+            multiple = splat_short(work[i, m] * reciprocal)
+            for j in range(0, m + 1, SHORT):
+                store(work, m, j, fma(multiple, load_short(work, i, j), load_short(work, m, j)))
+    return work
+
+
+@internal
 def root(matrix: Floats) -> Floats:
     """The lower triangular ``r`` with ``r.T @ r == matrix``, the form in which the kernel takes a precision."""
-    d = len(matrix)
-    out = np.zeros((d, d))
-    for i in range(d - 1, -1, -1):
-        for j in range(i, -1, -1):
-            rest = matrix[i, j]
-            for m in range(i + 1, d):
-                rest -= out[m, i] * out[m, j]
-            out[i, j] = math.sqrt(rest) if i == j else rest / out[i, i]
+    work, out = _eliminated(matrix), np.zeros(matrix.shape)
+    for i in range(len(matrix)):
+        for j in range(0, i + 1, SHORT):
+            store_first(out, i, j, load_short(work, i, j) * splat_short(1 / math.sqrt(work[i, i])), i + 1 - j)
     return out
 
 
 @internal
 def log_det(matrix: Floats) -> float:
     """The log determinant of a positive definite matrix."""
-    factor, total = root(matrix), 0.0
+    work, result, product = _eliminated(matrix), 0.0, 1.0
     for i in range(len(matrix)):
-        total += math.log(factor[i, i])
-    return 2 * total
+        product *= work[i, i]
+        if not 1e-100 < product < 1e100:
+            result, product = result + math.log(product), 1.0
+    return result + math.log(product)
 
 
 @internal

@@ -2,204 +2,239 @@
 
 With precision P and missing cells m, ``x_m | x_o`` is normal with covariance ``inv(P_mm)`` and mean
 ``mean_m - inv(P_mm) P_mo (x_o - mean_o)``. The density of the observed cells is the density of the filled row divided
-by this conditional density at its mean. Rows of a block that lack the same cells share the inverse.
+by this conditional density at its mean. Rows in a run that lack the same cells share the inverse.
 
 A missing cell has no rounding error of its own, but its conditional mean carries that of the observed cells. The kernel
 treats every row as complete in this respect, and the functions here put the incomplete ones right.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesmix.jit.compiled import internal
+from bayesmix.jit.compiled import Floats, Integers, internal
+from bayesmix.jit.simd import SHORT, fma, load_short, log, splat_short, store, store_down
+from bayesmix.mixture.linalg import aligned, aligned_zeros, precisions_of, whole_vectors
 from bayesmix.mixture.records import Factored
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_KEPT = 2**14  # Vectors: a megabyte
+
+
+class Gaps(NamedTuple):
+    """What a pass needs for incomplete rows. The components run along the lines, so that one vector serves eight.
+
+    Attributes
+    ----------
+    cells : (block rows, d + 2) array
+        Each row's missing cells and then its observed ones; how many are missing; and whether it starts a run.
+    kept : (block rows, vectors across the components) array
+        The line of `inverses` at which each row's ``inv(P_mm)`` starts. At line 0 is room for any that is not kept.
+    means, precisions, added : (d, K), (d * d, K) and (d * d, K) arrays, padded to whole vectors
+        `added` is what filling cells with their means leaves out of the scatters. Diagonal matrices have d lines.
+    inverses, work : arrays of one vector a line
+    """
+
+    cells: Integers
+    kept: Integers
+    means: Floats
+    precisions: Floats
+    added: Floats
+    inverses: Floats
+    work: Floats
 
 
 @internal
-def _invert_part(precisions: np.ndarray, k: int, cells: np.ndarray, count: int, inverse: np.ndarray) -> float:
+def prepare_gaps(mixture: Factored, rows: int) -> Gaps:
+    """The record for blocks of so many rows; an empty one for none."""
+    gaussians, d, width = mixture.factors.shape
+    d, diagonal = d * (rows > 0), mixture.diagonal
+    lines, lanes = d if diagonal else d * d, whole_vectors(gaussians)
+    means, precisions = aligned_zeros(d, lanes), aligned_zeros(lines, lanes)
+    matrices = mixture.factors if diagonal or not rows else precisions_of(mixture.factors)
+    for k in range(gaussians):
+        for i in range(d):
+            means[i, k] = mixture.means[k, i]
+            if diagonal:
+                precisions[i, k] = matrices[k, i, min(i, width - 1)] ** 2
+            for j in range(0 if diagonal else d):
+                precisions[i * d + j, k] = matrices[k, i, j]
+    cells, kept = np.empty((rows, d + 2), np.int64), np.empty((rows, lanes // SHORT), np.int64)
+    inverses, work = aligned(lines + min(rows * lines * lanes // SHORT, _KEPT), SHORT), aligned_zeros(2 * d + 2, SHORT)
+    return Gaps(cells, kept, means, precisions, aligned_zeros(lines, lanes), inverses, work)
+
+
+@internal
+def find_gaps(block: Floats, rows: int, cells: Integers) -> bool:
+    """Fill `Gaps.cells` for a block, and say whether any cell is missing."""
+    d, found = cells.shape[1] - 2, False
+    for row in range(rows):
+        count, other = 0, row == 0
+        for j in range(d):  # Both ends are written, since a branch here could not be predicted.
+            absent = math.isnan(block[j, row])
+            cells[row, count] = cells[row, d - 1 - j + count] = j
+            other |= absent != math.isnan(block[j, max(row - 1, 0)])
+            count += absent
+        cells[row, d], cells[row, d + 1] = count, other
+        found |= count > 0
+    return found
+
+
+@internal
+def _add_to(added: Floats, line: int, lane: int, factor: Any, value: Any) -> None:
+    store(added, line, lane, fma(factor, value, load_short(added, line, lane)))
+
+
+@internal
+def _invert_part(gaps: Gaps, row: int, lane: int, diagonal: bool) -> Any:
     """Write ``inv(P_mm)`` by Gauss-Jordan sweeps. Returns minus the log conditional density at its mean."""
-    for a in range(count):
+    cells, kept, _, precisions, _, inverses, _ = gaps
+    d, one, at = cells.shape[1] - 2, splat_short(1.0), kept[row, lane // SHORT]
+    count, product = cells[row, d], one
+    correction, coupled = splat_short(count * HALF_LOG_2PI), 0 if diagonal else count
+    for a in range(coupled):
+        line = cells[row, a] * d
         for b in range(count):
-            inverse[a, b] = precisions[k, cells[a], cells[b]]
-    correction = count * HALF_LOG_2PI
+            store(inverses, at + a * count + b, 0, load_short(precisions, line + cells[row, b], lane))
     for p in range(count):
-        correction -= 0.5 * math.log(inverse[p, p])
-        reciprocal = 1 / inverse[p, p]
-        inverse[p, p] = 1.0
-        for b in range(count):
-            inverse[p, b] *= reciprocal
-        for a in range(count):
+        own = at + p * coupled
+        pivot = load_short(precisions, cells[row, p], lane) if diagonal else load_short(inverses, own + p, 0)
+        product, reciprocal = product * pivot, one / pivot
+        if p % 4 == 3 or p == count - 1:  # Squared, since rounding can leave the pivot of a singular matrix negative.
+            correction, product = fma(splat_short(-0.25), log(product * product), correction), one
+        for a in range(coupled):
             if a != p:
-                multiple = inverse[a, p]
-                inverse[a, p] = 0.0
+                line = at + a * count
+                multiple = splat_short(0.0) - load_short(inverses, line + p, 0) * reciprocal
                 for b in range(count):
-                    inverse[a, b] -= multiple * inverse[p, b]
+                    _add_to(inverses, line + b, 0, multiple, load_short(inverses, own + b, 0))
+                store(inverses, line + p, 0, multiple)
+        for b in range(coupled):
+            store(inverses, own + b, 0, load_short(inverses, own + b, 0) * reciprocal)
+        store(inverses, own + p, 0, reciprocal)
     return correction
 
 
 @internal
-def _slopes(precision: np.ndarray, cells: np.ndarray, count: int, inverse: np.ndarray, j: int, out: np.ndarray) -> None:
-    """Write how far each missing cell's conditional mean moves with the observed cell `j`."""
-    for a in range(count):
-        out[a] = 0.0
-        for b in range(count):
-            out[a] -= inverse[a, b] * precision[cells[b], j]
+def _slope(gaps: Gaps, row: int, lane: int, a: int, j: int) -> Any:
+    """How far the conditional mean of missing cell number `a` moves with the observed cell `j`."""
+    d, slope, at = len(gaps.means), splat_short(0.0), gaps.kept[row, lane // SHORT]
+    count = gaps.cells[row, d]
+    for b in range(count):
+        slope = slope - load_short(gaps.inverses, at + a * count + b, 0) * load_short(
+            gaps.precisions, gaps.cells[row, b] * d + j, lane
+        )
+    return slope
 
 
 @internal
-def _split_cells(block: np.ndarray, row: int, cells: np.ndarray) -> int:
-    """List a row's missing cells at the front of `cells` and the observed ones behind. Returns the number missing."""
-    count, back = 0, len(cells)
-    for j in range(len(cells)):
-        if math.isnan(block[j, row]):
-            cells[count] = j
-            count += 1
-        else:
-            back -= 1
-            cells[back] = j
-    return count
+def _relief(gaps: Gaps, row: int, lane: int, diagonal: bool, rounding: Floats) -> Any:
+    """What a complete row's rounding penalty overstates of this one's."""
+    d, relief = len(gaps.means), splat_short(0.0)
+    for b in range(len(rounding)):
+        j, count = gaps.cells[row, b], gaps.cells[row, d]
+        half = splat_short(rounding[j] / 2)
+        if b < count:
+            relief = fma(half, load_short(gaps.precisions, j if diagonal else j * d + j, lane), relief)
+        for a in range(count * (b >= count and rounding[j] > 0 and not diagonal)):
+            relief = relief - half * _slope(gaps, row, lane, a, j) * load_short(
+                gaps.precisions, gaps.cells[row, a] * d + j, lane
+            )
+    return relief
 
 
 @internal
-def group_patterns(block: np.ndarray, d: int, rows: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """Chain the incomplete rows of a block by the cells that they lack.
-
-    Returns each pattern's first row, each row's successor (-1 ends a chain) and the number of patterns.
-    """
-    heads, following, keys = np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int64)
-    patterns = 0
-    for row in range(rows):
-        key = 0
-        for j in range(d):
-            if math.isnan(block[j, row]):
-                key |= 1 << (j % 62)
-        if key == 0:
-            continue
-        found = -1
-        for pattern in range(patterns):
-            same = keys[pattern] == key
-            if same and d > 62:
-                for j in range(d):
-                    same &= math.isnan(block[j, row]) == math.isnan(block[j, heads[pattern]])
-            if same:
-                found = pattern
-                break
-        if found < 0:
-            heads[patterns], keys[patterns], following[row] = row, key, -1
-            patterns += 1
-        else:
-            following[row], heads[found] = heads[found], row
-    return heads, following, patterns
-
-
-@internal
-def fill_block(
-    block: np.ndarray,
-    height: int,
-    groups: tuple[np.ndarray, np.ndarray, int],
-    mixture: Factored,
-    precisions: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    """Fill the missing cells of each component's copy of the block, and add each row's corrections to `scores`.
+def fill_block(block: Floats, height: int, rows: int, gaps: Gaps, mixture: Factored, scores: Floats) -> None:
+    """Fill the missing cells of each component's copy of the block, and write each row's corrections to `scores`.
 
     Line k of those takes the correction of component k's constant, and line G + k that of its rounding penalty.
-    Component k's copy starts at line ``(k + 1) * height`` of `block`. Diagonal `precisions` are the factors.
+    Component k's copy starts at line ``(k + 1) * height`` of `block`.
     """
-    heads, following, patterns = groups
-    means, diagonal, rounding = mixture.means, mixture.diagonal, mixture.rounding
-    components, d = means.shape
-    last = precisions.shape[2] - 1
-    cells, pull = np.empty(d, np.int64), np.zeros(d)
-    inverse = np.zeros((1, 1) if diagonal else (d, d))
-    for pattern in range(patterns):
-        count = _split_cells(block, heads[pattern], cells)
-        for k in range(components):
-            if diagonal:
-                correction = 0.0
-                for a in range(count):
-                    correction += HALF_LOG_2PI - math.log(precisions[k, cells[a], min(cells[a], last)])
-            else:
-                correction = _invert_part(precisions, k, cells, count, inverse)
-            coupled, relief = 0 if diagonal else count, 0.0
-            for b in range(len(rounding)):
-                j = cells[b]
-                if b < count:
-                    own = precisions[k, j, min(j, last)]
-                    relief += rounding[j] * (own * own if diagonal else own) / 2
-                elif coupled and rounding[j] > 0:
-                    _slopes(precisions[k], cells, count, inverse, j, pull)
-                    for a in range(count):
-                        relief -= rounding[j] * pull[a] * precisions[k, cells[a], j] / 2
-            row = heads[pattern]
-            while row >= 0:
-                for a in range(coupled):
-                    value = 0.0
-                    for b in range(count, d):
-                        j = cells[b]
-                        value += precisions[k, cells[a], j] * (block[j, row] - means[k, j])
-                    pull[a] = value
-                for a in range(count):
-                    value = means[k, cells[a]]
-                    for b in range(coupled):
-                        value -= inverse[a, b] * pull[b]
-                    block[(k + 1) * height + cells[a], row] = value
-                scores[k, row] += correction
-                scores[components + k, row] += relief
-                row = following[row]
+    cells, kept, means, precisions, _, inverses, work = gaps
+    (gaussians, d), diagonal, free, at = mixture.means.shape, mixture.diagonal, len(precisions), 0
+    for lane in range(0, gaussians, SHORT):
+        for row in range(rows):
+            count = cells[row, d]
+            coupled = 0 if diagonal else count
+            if cells[row, d + 1]:
+                at = free if free + count * max(coupled, 1) <= len(inverses) else 0
+                kept[row, lane // SHORT], free = at, free + count * max(coupled, 1)
+                store(work, 2 * d, 0, _invert_part(gaps, row, lane, diagonal))
+                store(work, 2 * d + 1, 0, _relief(gaps, row, lane, diagonal, mixture.rounding))
+            kept[row, lane // SHORT] = at
+            # The work lines hold the deviations, zero where missing, and then their products with P_m.
+            for j in range(d if coupled else 0):
+                store(work, j, 0, splat_short(block[j, row]) - load_short(means, j, lane))
+            for a in range(coupled):
+                store(work, cells[row, a], 0, splat_short(0.0))
+            for a in range(0, coupled, 2):
+                second = min(a + 1, count - 1)
+                upper, lower, above, below = (
+                    splat_short(0.0),
+                    splat_short(0.0),
+                    cells[row, a] * d,
+                    cells[row, second] * d,
+                )
+                for j in range(d):
+                    upper = fma(load_short(precisions, above + j, lane), load_short(work, j, 0), upper)
+                    lower = fma(load_short(precisions, below + j, lane), load_short(work, j, 0), lower)
+                store(work, d + a, 0, upper)
+                store(work, d + second, 0, lower)
+            for a in range(count):
+                value, top = load_short(means, cells[row, a], lane), height + cells[row, a]
+                for b in range(coupled):
+                    value = value - load_short(inverses, at + a * count + b, 0) * load_short(work, d + b, 0)
+                store_down(block, top + lane * height, row, height, value, gaussians - lane)
+            store_down(scores, lane, row, 1, load_short(work, 2 * d, 0), gaussians - lane)
+            if len(mixture.rounding):
+                store_down(scores, gaussians + lane, row, 1, load_short(work, 2 * d + 1, 0), gaussians - lane)
 
 
 @internal
 def add_conditional_covariances(
-    block: np.ndarray,
-    groups: tuple[np.ndarray, np.ndarray, int],
-    mixture: Factored,
-    precisions: np.ndarray,
-    responsibilities: np.ndarray,
-    scaled: np.ndarray,
-    scatters: np.ndarray,
+    rows: int, gaps: Gaps, mixture: Factored, responsibilities: Floats, scaled: Floats
 ) -> None:
-    """Add to `scatters` (K, d, d) what filling a cell with its mean leaves out.
+    """Add a block's part to `Gaps.added`.
 
     The responsibilities times the rows' scales are in `scaled`. A row's scale cancels in its conditional covariance.
     """
-    heads, following, patterns = groups
-    components, d, width = scatters.shape
-    cells, slopes, diagonal, rounding = np.empty(d, np.int64), np.zeros(d), mixture.diagonal, mixture.rounding
-    inverse = np.zeros((1, 1) if diagonal else (d, d))
-    for pattern in range(patterns):
-        count = _split_cells(block, heads[pattern], cells)
-        for k in range(components):
-            weight, mass, row = 0.0, 0.0, heads[pattern]
-            while row >= 0:
-                weight += responsibilities[k, row]
-                mass += scaled[k, row]
-                row = following[row]
-            if weight == 0:
+    cells, kept, _, _, added, inverses, work = gaps
+    (gaussians, d), diagonal, rounding = mixture.means.shape, mixture.diagonal, mixture.rounding
+    for lane in range(0, gaussians, SHORT):
+        for row in range(rows):
+            count = cells[row, d]
+            for k in range(min(SHORT, gaussians - lane) * (count > 0)):
+                goes_on = not cells[row, d + 1]
+                work[2 * d, k] = responsibilities[lane + k, row] + (work[2 * d, k] if goes_on else 0.0)
+                work[2 * d + 1, k] = scaled[lane + k, row] + (work[2 * d + 1, k] if goes_on else 0.0)
+            if count == 0 or (row + 1 < rows and not cells[row + 1, d + 1]):
                 continue
-            if not diagonal:
-                _invert_part(precisions, k, cells, count, inverse)
+            at = kept[row, lane // SHORT]
+            if at == 0:
+                _invert_part(gaps, row, lane, diagonal)
+            weight, mass = load_short(work, 2 * d, 0), load_short(work, 2 * d + 1, 0)
             for a in range(count):
-                i = cells[a]
                 if diagonal:
-                    j = min(i, width - 1)
-                    scatters[k, i, j] += weight / (precisions[k, i, j] * precisions[k, i, j])
-                else:
-                    for b in range(count):
-                        scatters[k, i, cells[b]] += weight * inverse[a, b]
+                    _add_to(added, cells[row, a], lane, weight, load_short(inverses, at + a, 0))
+                for b in range(0 if diagonal else a + 1):
+                    _add_to(
+                        added,
+                        cells[row, a] * d + cells[row, b],
+                        lane,
+                        weight,
+                        load_short(inverses, at + a * count + b, 0),
+                    )
             for place in range(len(rounding)):
-                j = cells[place]
+                j = cells[row, place]
                 if place < count:
-                    scatters[k, j, min(j, width - 1)] -= mass * rounding[j]
-                elif not diagonal and rounding[j] > 0:
-                    _slopes(precisions[k], cells, count, inverse, j, slopes)
-                    for a in range(count):
-                        scatters[k, max(cells[a], j), min(cells[a], j)] += mass * rounding[j] * slopes[a]
-                        for b in range(count):
-                            scatters[k, cells[a], cells[b]] += mass * rounding[j] * slopes[a] * slopes[b]
+                    _add_to(added, j if diagonal else j * d + j, lane, mass, splat_short(-rounding[j]))
+                for a in range(count * (place >= count and rounding[j] > 0 and not diagonal)):
+                    store(work, a, 0, _slope(gaps, row, lane, a, j))
+                    i, moved = cells[row, a], splat_short(rounding[j]) * load_short(work, a, 0)
+                    _add_to(added, max(i, j) * d + min(i, j), lane, mass, moved)
+                    for b in range(a + 1):
+                        _add_to(added, i * d + cells[row, b], lane, mass * moved, load_short(work, b, 0))
 
 
 def conditionals(precisions: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from bayesmix.mixture.missing import conditionals
 from bayesmix.mixture.records import Factored, Mixture, RowTerms, noise_offsets
 from bayesmix.mixture.simulation import draw_components
 
-_BLOCK_CELLS = 2**22  # Numbers held for one block of rows.
+_BLOCK_CELLS = 2**20  # Numbers held for one block of rows.
 _BLOCK_ROWS = 2**14  # With few draws, a block of this many stays in the processor's cache.
 _LARGEST = 1e100  # In standard deviations. Farther cells are drawn in, so that their squares stay finite.
 
@@ -30,7 +30,7 @@ def _evaluate(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) 
     for s in range(len(draws.log_weights)):
         log_weights, means, factors, diagonal, rounding, degrees = draws
         mixture = Factored(log_weights[s], means[s], factors[s], diagonal, rounding, degrees[s])
-        terms = RowTerms(out.log_densities[s], out.responsibilities[s])
+        terms = RowTerms(out.log_densities[s], out.responsibilities[s], out.picks)
         kernel_pass(rows, mixture, offsets[s % len(offsets)], terms, False)
 
 
@@ -100,7 +100,7 @@ class Predictor:
 
     def _blocks(self, n: int, cells: int) -> Iterator[slice]:
         """Slices that cover `n` rows, each of which takes so many numbers in each draw."""
-        size = min(max(16, _BLOCK_CELLS // (self.mixture.n_draws * cells)), _BLOCK_ROWS)
+        size = min(max(32, _BLOCK_CELLS // (self.mixture.n_draws * cells)), _BLOCK_ROWS)
         return (slice(first, first + size) for first in range(0, max(n, 1), size))
 
     def summarise(self, values: np.ndarray, memberships: bool, summary: Callable[[RowTerms], np.ndarray]) -> np.ndarray:

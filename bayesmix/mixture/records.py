@@ -86,10 +86,13 @@ class RowTerms(NamedTuple):
     log_densities : (rows,) array
     responsibilities : (K, rows) array
         Times the rows' weights.
+    picks : (rows,) array
+        Uniform numbers, each of which is replaced by a component drawn with it. The rows must be unweighted.
     """
 
     log_densities: np.ndarray
     responsibilities: np.ndarray
+    picks: np.ndarray = np.zeros(0)
 
 
 def noise_offsets(widths: np.ndarray, gaussians: int, rows: Chunk) -> np.ndarray:

@@ -1,8 +1,7 @@
 """Whether a fit can be trusted, in plain words.
 
-R-hat and effective sample sizes are ArviZ's rank-normalised ones (Vehtari, Gelman, Simpson, Carpenter and Buerkner
-2021). They are taken on the count, on the log-likelihood, and on the aligned parameters of the clusters in the draws
-with the most probable count. Empty components hold draws from the prior and are not looked at.
+R-hat and effective sample sizes are taken on the count, on the log-likelihood, and on the aligned parameters of the
+clusters in the draws with the most probable count. Empty components are not looked at.
 """
 
 from collections.abc import Iterator
@@ -11,6 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from bayesmix.posterior.mixing import measure
 
 MAX_RHAT = 1.05
 _HOPELESS = 2.0  # Chains with a larger R-hat have next to no overlap.
@@ -65,21 +66,6 @@ class Diagnosis:
         return "\n".join([verdict, *(f"- {line}" for line in self.problems + self.notes)])
 
 
-def _measure(values: np.ndarray) -> tuple[float, float]:
-    """R-hat and bulk ESS of (chains, draws). What never varies is known exactly; what cannot be judged is NaN."""
-    from arviz_stats.base import array_stats  # Slow to import, and a loaded fit predicts without it.
-
-    if not np.isfinite(values).all() or len(values) < 2 or values.shape[1] < 4:
-        return np.nan, np.nan
-    if np.ptp(values) == 0:
-        return 1.0, float(values.size)
-    values = values.astype(float)
-    # Folding a count about its median can leave it constant, so that R-hat is the unfolded one.
-    method = "z_scale" if np.array_equal(values, np.rint(values)) else "rank"
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(array_stats.rhat(values, method=method)), float(array_stats.ess(values, method="bulk"))
-
-
 def cluster_parameters(
     weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, names: list[str], pairs: bool
 ) -> Iterator[tuple[str, np.ndarray]]:
@@ -92,7 +78,13 @@ def cluster_parameters(
                 yield f"covariances[{k}, {name}, {names[j]}]", covariances[:, :, k, i, j]
 
 
-def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> dict[str, tuple[float, float]]:
+def _measured(quantities: dict[str, np.ndarray]) -> pd.DataFrame:
+    """R-hat and bulk ESS of some draws (chains, draws) by name."""
+    found = measure(np.array([*quantities.values()])) if quantities else np.zeros((0, 2))
+    return pd.DataFrame(found, list(quantities), ["r_hat", "ess_bulk"])
+
+
+def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> pd.DataFrame:
     """Measures of the clusters' parameters, from equally many of each chain's draws with this count."""
     kept = [np.flatnonzero(chain == count) for chain in counts]
     fewest = min(map(len, kept))
@@ -103,7 +95,7 @@ def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> d
     )
     scalars = cluster_parameters(weights, means, covariances, names, len(names) <= _ALL_COVARIANCES_UP_TO)
     # A lone cluster's weight is one less a surplus that is mostly lost to rounding.
-    return {name: _measure(values) for name, values in scalars if count > 1 or name != "weights[0]"}
+    return _measured({name: values for name, values in scalars if count > 1 or name != "weights[0]"})
 
 
 def _truncation(posterior: xr.Dataset, stats: xr.Dataset | None, weights: str) -> list[str]:
@@ -166,12 +158,13 @@ def diagnose_nuts(posterior: xr.Dataset, stats: xr.Dataset, weights: str, others
     """Judge aligned draws by NUTS under this kind of weight prior, and every entry of some `others` as it is."""
     counts, log_likelihood = posterior["n_clusters"].to_numpy().astype(int), stats["total_log_likelihood"].to_numpy()
     count = int(np.bincount(counts.ravel()).argmax())
-    measures = {"n_clusters": _measure(counts), "log_likelihood": _measure(log_likelihood)}
-    measures |= _parameter_table(posterior, counts, count)
-    for name, values in others.items():
-        for place in np.ndindex(values.shape[2:]):
-            measures[f"{name}{list(place) or ''}"] = _measure(values.values[:, :, *place])
-    table = pd.DataFrame.from_dict(measures, orient="index", columns=["r_hat", "ess_bulk"])
+    entries = {
+        f"{name}{list(place) or ''}": values.values[:, :, *place]
+        for name, values in others.items()
+        for place in np.ndindex(values.shape[2:])
+    }
+    whole = _measured({"n_clusters": counts, "log_likelihood": log_likelihood})
+    table = pd.concat([whole, _parameter_table(posterior, counts, count), _measured(entries)])
     problems = _mixing(table, counts, log_likelihood, count)
     truncation = _truncation(posterior, stats, weights)
     # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
@@ -195,16 +188,20 @@ def diagnose_nuts(posterior: xr.Dataset, stats: xr.Dataset, weights: str, others
     return result
 
 
+def pareto_limit(ratios: int) -> float:
+    """The largest Pareto k at which so many importance ratios serve (Vehtari, Simpson, Gelman, Yao and Gabry 2024)."""
+    return float(min(1 - 1 / np.log10(ratios), MAX_PARETO_K))
+
+
 def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     """Judge an ADVI fit. Convergence is of the optimiser, and does not make the approximation exact."""
     record, posterior = tree["variational"].to_dataset(), tree["posterior"].to_dataset()
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
     result = Diagnosis(table, truncation := _truncation(posterior, None, weights), truncated=bool(truncation))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
-    # Fewer ratios tell less of their tail (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
-    limit = min(1 - 1 / np.log10(int(record["pareto_draws"])), MAX_PARETO_K)
-    # A start that is hopelessly behind need not have settled.
-    if not (table["settled"][table["elbo"] > table["elbo"].max() - 50].all() and np.isfinite(path[-1])):
+    limit = pareto_limit(int(record["pareto_draws"]))
+    # A start that is too far behind to be drawn from need not have settled.
+    if not (table["settled"][table["share"] > 0.001].all() and np.isfinite(path[-1])):
         result.problems.insert(
             0, "The ELBO was still rising when ADVI stopped. Raise max_iter, or use inference='nuts'."
         )
@@ -212,7 +209,7 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
     if not all(np.isfinite(posterior[name].to_numpy()[used]).all() for name in ("weights", "means", "covariances")):
         result.problems.insert(0, "Some draws are not finite. Use inference='nuts'.")
     result.notes += [
-        "ADVI is approximate: its intervals tend to be too narrow and its count too sure. Confirm with NUTS.",
+        "ADVI is approximate: its intervals can be too narrow and its count too sure. Confirm with NUTS.",
         f"Best of {len(table)} starts: ELBO {table['elbo'].iloc[0]:.1f} after {int(record['step'][-1])} steps.",
         f"Pareto k is {pareto_k:.2f}: "
         + (

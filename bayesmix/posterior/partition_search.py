@@ -15,7 +15,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayesmix.jit.compiled import borrowed, compiled, internal
+from bayesmix.jit.compiled import compiled, internal
 
 _SPARE_CLUSTERS = 20  # The estimate may have this many more clusters than any draw.
 _SCREENING_CELLS = 2_000_000  # Above this many draws x rows, starts are compared on thinned draws.
@@ -130,7 +130,6 @@ def _tally(codes: NDArray, offsets: NDArray, sizes: NDArray, tables: NDArray, cl
 def _move(
     codes: NDArray, offsets: NDArray, assigned: NDArray, sizes: NDArray, tables: NDArray, rows: NDArray, to: NDArray
 ) -> None:
-    codes, offsets, sizes, tables = borrowed((codes, offsets, sizes, tables))
     for index, row in enumerate(rows):
         _tally(codes[row], offsets, sizes, tables, assigned[row], -1)
         assigned[row] = to[index]

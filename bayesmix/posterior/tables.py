@@ -12,7 +12,7 @@ class ApproximateFrame(NotedFrame):
     """ADVI's results, which say so when they are shown."""
 
     def _note(self) -> str:
-        return "Approximate (ADVI): intervals tend to be too narrow and the count too sure."
+        return "Approximate (ADVI): intervals can be too narrow and the count too sure."
 
 
 def flagged(table: pd.DataFrame, approximate: bool) -> pd.DataFrame:

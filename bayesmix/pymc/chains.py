@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 
-from bayesmix.bayes.inference.advi import Target
 from bayesmix.bayes.inference.nuts import STATS, Posterior, share_of_time
+from bayesmix.bayes.inference.target import Target
 from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.interrupts import check_interrupt
 from bayesmix.core.progress import progress_bar
@@ -52,7 +52,7 @@ def _run(
     chains: list[_Chain], steps: int, transitions: int, tuning: bool, until: float, advance: Any
 ) -> dict[str, np.ndarray]:
     """Advance the chains in step, since a compiled graph serves one thread. The arrays are (chains, draws, ...)."""
-    reports = []
+    reports: list[list[dict[str, Any]]] = []
     with np.errstate(all="ignore"):
         while len(reports) < steps and (len(reports) < 4 or time.monotonic() < until):
             reports.append([chain.step(transitions, tuning) for chain in chains])

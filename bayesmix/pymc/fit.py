@@ -147,7 +147,11 @@ def sample(
         "target_accept": check_number("target_accept", target_accept, 0, 1),
         "progress": progress,
     }
-    flat, rng, fits = FlatModel(pm.modelcontext(None) if model is None else model), generator(random_state), []
+    flat, rng, fits = (
+        FlatModel(pm.modelcontext(None) if model is None else model),
+        generator(random_state),
+        list[ModelFit](),
+    )
 
     def trees() -> Iterator[xr.DataTree]:
         partitions = [fixed_labels(flat.rows.T, _STRUCTURES, flat.count, rng) for _ in range(chains)]

@@ -48,7 +48,7 @@ def _terms(
         given, offsets = offsets, np.full((lines, n), -math.inf)
         for row in range(n):
             offsets[labels[row], row] = given[labels[row], min(row, width - 1)]
-    out = RowTerms(np.empty(n), np.empty((lines * (width > 1), n)))
+    out = RowTerms(np.empty(n), np.empty((lines * (width > 1), n)), np.zeros(0))
     mixture = Factored(np.zeros(lines), means, factors, False, rounding, tail)
     sums = kernel_pass(Chunk(columns, row_weights, missing, 0, n), mixture, offsets, out, True)
     precisions, by_mean, by_covariance = precisions_of(factors), np.zeros(means.shape), np.zeros(covariances.shape)
@@ -71,6 +71,9 @@ class MixtureTerms(Op):
 
     __props__ = ()
 
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.make_node(*inputs).outputs
+
     def make_node(self, *inputs: Any) -> Apply:
         inputs = tuple(
             pt.as_tensor_variable(value).astype("int64" if place == LABELS else "float64")
@@ -80,7 +83,8 @@ class MixtureTerms(Op):
         return Apply(self, inputs, [densities, *(inputs[place].type() for place in (2, 4, 5, 7))])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
-        results = _terms(*(np.require(value, requirements="CW") for value in inputs[:-1]), float(inputs[-1]))
+        arguments: Any = (*(np.require(value, requirements=["C", "W"]) for value in inputs[:-1]), float(inputs[-1]))
+        results = _terms(*arguments)
         for storage, value in zip(output_storage, results, strict=True):
             storage[0] = np.asarray(value)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-from bayesmix.bayes.inference.advi import Target
+from bayesmix.bayes.inference.target import Target
 from bayesmix.pymc.flat import FlatModel
 
 type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -98,7 +98,9 @@ def _best_numbering(flat: FlatModel, labels: np.ndarray, start: np.ndarray) -> t
         with flat.given(np.array([*numbers, -1])[labels]):
             return climb(flat, start)
 
-    best = tuple(np.argsort(np.argsort(-np.bincount(labels[labels >= 0], minlength=flat.count), kind="stable")))
+    best = tuple(
+        np.argsort(np.argsort(-np.bincount(labels[labels >= 0], minlength=flat.count), kind="stable")).tolist()
+    )
     (height, mode), seen = tried(best), {best}
     while True:
         swaps = (dict(zip(pair, pair[::-1], strict=True)) for pair in combinations(best, 2))

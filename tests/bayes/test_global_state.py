@@ -39,8 +39,7 @@ def test_single_precision_in_pytensor_changes_no_draw(inference):
 
 
 def test_single_precision_in_pytensor_does_not_change_the_model():
-    def evaluated():
-        model = estimator().build_model(X)
+    def evaluated(model):
         point = {name: np.full(value.shape, 0.3) for name, value in model.initial_point().items()}
         assert {value.dtype for value in model.basic_RVs} == {"float64"}
         with model:
@@ -52,8 +51,8 @@ def test_single_precision_in_pytensor_does_not_change_the_model():
         ]
 
     with pytensor.config.change_flags(floatX="float32"):
-        theirs = evaluated()
-    assert_allclose(theirs, evaluated(), rtol=1e-12)
+        theirs = estimator().build_model(X)
+    assert_allclose(evaluated(theirs), evaluated(estimator().build_model(X)), rtol=1e-12)
 
 
 def test_fits_in_threads_give_the_same_draws_and_never_show_their_pytensor_settings():

@@ -15,7 +15,7 @@ from bayesmix.bayes.density.state import draw_from_prior
 from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.inference.starts import observed
 from bayesmix.bayes.jump.modes import modes_of
-from bayesmix.bayes.jump.step import jump
+from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.records import NO_OFFSETS
 from bayesmix.mixture.simulation import simulate
@@ -61,7 +61,7 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
     vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
     seen = observed(prior, Chunk.of(columns))._replace(offsets=offsets)
     for _ in range(12_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = array_stats.mcse(found[:, None, :])
@@ -109,7 +109,9 @@ def drift(priors, n, replicates, rng):
             np.bincount(labels, minlength=prior.slots)[: prior.slots].astype(float),
             some_modes(columns, priors),
         )
-        (moved,), _, _, new_labels = jump(prior, vector, sizes, observed(prior, Chunk.of(columns)), 1, 8, modes, rng)
+        (*_, moved), _, _, new_labels = jump(
+            prior, vector, sizes, observed(prior, Chunk.of(columns)), np.array([0, 4, 0, 4]), modes, NOT_HELD, rng
+        )
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
     varying = changes.std(axis=0) > 1e-6
@@ -169,7 +171,7 @@ def test_tails_and_noise_follow_the_enumerated_posterior(form):
     vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
     seen = observed(prior, Chunk.of(columns))
     for _ in range(20_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, 1, 1, modes, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
         drawn.append(labels)
     found = marks(np.array(drawn[100:])).T.astype(float)
     errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 * ("t" in form))  # With that of the simulated scales

@@ -24,6 +24,7 @@ from bayesmix.bayes.model import build_model
 from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import compilations
+from bayesmix.mixture.predictor import Predictor
 
 QUIETLY = {"compile_kwargs": {"mode": INTERPRETED}, "progressbar": False}
 FIXED = {"weight_concentration_prior_type": "dirichlet_distribution"}
@@ -118,9 +119,9 @@ def test_pymc_gives_the_fits_own_pointwise_likelihood_and_predictions(frame, opt
     fit = quick(4, draws=60, max_extensions=0, **options).fit(frame)
     thinned = fit.idata_.isel(draw=slice(None, None, 6), missing_dims="ignore")
     theirs = pm.compute_log_likelihood(thinned, model=fit.model_, extend_inferencedata=False, **QUIETLY)["x"]
-    assert_allclose(
-        theirs.drop_sel(row="r5"), thinned["log_likelihood"]["x"], atol=0.02
-    )  # But for the empty components
+    draws = bm.BayesianGaussianMixture.from_idata(thinned).mixture_
+    clusters = draws._replace(weights=draws.weights * (draws.sizes > 0))  # PyMC sees no empty component.
+    assert_allclose(theirs.values.reshape(40, -1), Predictor(clusters).evaluate(frame.to_numpy(), False)[0], atol=1e-8)
     drawn = pm.sample_posterior_predictive(thinned, model=fit.model_, random_seed=0, **QUIETLY)
     assert (
         stats.ks_2samp(drawn["posterior_predictive"]["x"].sel(feature="b").values.ravel(), frame["b"].dropna()).pvalue

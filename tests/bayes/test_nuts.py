@@ -9,6 +9,7 @@ from bayes_support import conjugate_update, quick, two_groups
 from bayesmix import BayesianGaussianMixture
 from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import log_likelihood
+from bayesmix.bayes.inference.effort import Effort
 from bayesmix.bayes.inference.nuts import Chain, Phase, Posterior
 from bayesmix.bayes.inference.starts import draw_start
 from bayesmix.bayes.jump.modes import modes_of
@@ -40,19 +41,30 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     assert np.abs((found.mean(axis=1) - np.concatenate(expected)) / array_stats.mcse(found[:, None])).max() < 4
 
 
-def test_jumps_in_one_go_are_those_made_one_by_one():
+def test_each_draw_has_its_own_log_likelihood_and_its_planned_sweeps():
     rows, groups = two_groups()
-    priors, data = calibration.small_priors("VVV", d=2), calibration.unscaled(rows)
-    posterior, prior, runs = Posterior.of(priors.record(), data.chunk), priors.record(), []
-    for stride in (1, 4):
-        rng, told = np.random.default_rng(0), []
-        chain = Chain(posterior, prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
-        runs.append(chain.run(Phase(10, 2, stride, modes_of([]), "off"), told.append))
-        assert sum(told) == 10
-    np.testing.assert_array_equal(runs[0].vectors, runs[1].vectors)
-    np.testing.assert_array_equal(runs[0].sizes, runs[1].sizes)
-    expected = [log_likelihood(prior, vector, data.chunk, NO_OFFSETS)[0] for vector in runs[0].vectors]
-    np.testing.assert_allclose(runs[1].stats["total_log_likelihood"], expected, rtol=1e-12)
+    prior, data = calibration.small_priors("VVV", d=2).record(), calibration.unscaled(rows)
+    rng, told = np.random.default_rng(0), []
+    chain = Chain(Posterior.of(prior, data.chunk), prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
+    run = chain.run(Phase(10, Effort(2, 3, 4), modes_of([]), "off"), told.append)
+    assert told == [4, 4, 2] and run.stats["sweeps"].tolist() == [2, 0, 0] * 3 + [2]
+    expected = [log_likelihood(prior, vector, data.chunk, NO_OFFSETS)[0] for vector in run.vectors]
+    np.testing.assert_allclose(run.stats["total_log_likelihood"], expected, rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:The Bayesian fit did not")
+@pytest.mark.parametrize(("gap", "transitions"), [(8, 0.1), (1.2, 1)])
+def test_on_many_rows_nuts_is_spaced_only_where_the_clusters_are_apart(gap, transitions):
+    fit = quick(2, weight_concentration_prior_type="dirichlet_distribution", max_extensions=0).fit(
+        two_groups(n=2400, gap=gap)[0]
+    )
+    assert fit.n_transitions_ == pytest.approx(600 * transitions, rel=0.05)
+
+
+def test_a_wide_full_covariance_is_left_to_the_jump_step():
+    rows, groups = two_groups(n=150, d=30, gap=3)
+    fit = quick(2, weight_concentration_prior_type="dirichlet_distribution").fit(rows)
+    assert fit.converged_ and fit.n_transitions_ > 0 and (fit.predict() == groups).all()
 
 
 @pytest.mark.parametrize("d", [2, 25])

@@ -101,7 +101,7 @@ def test_arviz_opens_the_file(tmp_path, bayes):
     bm.save(bayes, tmp_path / "fit.nc")
     with az.from_netcdf(tmp_path / "fit.nc") as tree:
         assert_array_equal(tree["posterior"]["means"], bayes.idata_["posterior"]["means"])
-        assert list(tree["posterior"]["column"]) == list(X)
+        assert list(tree["posterior"]["feature"]) == list(X)
 
 
 def test_a_loaded_fit_predicts_without_pymc(tmp_path, bayes):

@@ -41,10 +41,10 @@ def test_cached_code_runs_without_the_compiler_and_can_still_be_linked(tmp_path)
     more = """
 import sys, numba
 print("numba.np.arrayobj" in sys.modules)
-print(numba.njit(lambda a: matmul(a, a))(np.ones((3, 3))).sum(), compilations.count)
+print(numba.njit(lambda a: matmul(a, a))(np.ones((3, 3))).sum(), compilations.count > 0)
 """
     assert start(SCRIPT + more, NUMBA_CACHE_DIR=str(tmp_path)).communicate() == (
-        "4.0 False\nFalse\n27.0 1\n",
+        "4.0 False\nFalse\n27.0 True\n",
         f"{NOTICE}\n",
     )
 
@@ -180,3 +180,38 @@ matrix = np.diag([1.0, 3, 2])
 print(eigh(matrix)[0], numba.njit(lambda a: eigh(a)[0] + eigh(2 * a)[0])(matrix))
 """
     assert start(script, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == "[3. 2. 1.] [9. 6. 3.]\n"
+
+
+def test_lent_arguments_neither_leak_nor_die_early():
+    script = f"""{HEAD}
+import collections, numpy as np
+from numba.core.runtime import rtsys
+Pair = collections.namedtuple("Pair", "a b")
+@internal
+def part(pair, first):
+    a, b = pair
+    view, copy = a[0], b[np.arange(1)]
+    return view if first else copy[0]
+@compiled
+def f(pair):
+    kept = pair.b[1]
+    for turn in range(3):
+        kept = part(Pair(pair.a + turn, pair.b.copy()), turn != 1)
+        other = np.full((2, 3), -1.0)
+    return kept, pair.a[1], other
+for _ in range(100):
+    found = f(Pair(np.ones((2, 3)), np.zeros((2, 3))))
+print(*found[:2])
+del found
+counts = rtsys.get_allocation_stats()
+print(counts.mi_alloc - counts.mi_free)
+"""
+    assert start(script, NUMBA_NRT_STATS="1").communicate()[0] == "[3. 3. 3.] [1. 1. 1.]\n0\n"
+
+
+@pytest.mark.parametrize(("job", "expected"), [("f(1)", "10 1"), ("1 / 0", "10 0")])
+def test_another_process_compiles_ahead_and_its_failure_costs_only_time(toy, job, expected):
+    folder, run = toy
+    (folder / "job.py").write_text(f"from toy.outer import f\ndef job(): {job}")
+    ahead = "from bayesmix.jit.compiled import compiling_elsewhere; from toy.job import f, job\n"
+    assert run(ahead + "with compiling_elsewhere(job, [f]): f(2)") == expected

@@ -46,7 +46,9 @@ def by_blocks(x, mean, covariance, rounding):
 @pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("missing", [False, True])
 @pytest.mark.parametrize("diagonal", [False, True])
-@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (33, 2, 3), (256, 3, 2), (300, 4, 2), (70, 9, 3), (9, 70, 2)])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(1, 1, 1), (33, 2, 3), (256, 3, 2), (300, 4, 2), (70, 9, 3), (9, 70, 2), (40, 5, 11)]
+)
 def test_statistics_match_scipy(n, d, k, diagonal, missing, plain):
     X, log_weights, means, covariances, factors = problem(n, d, k, diagonal, missing)
     rounding, offsets = (not plain) * (np.arange(d) % 3 != 1) / 5, np.sin(np.arange(k * n)).reshape(k, n)
@@ -91,6 +93,32 @@ def test_a_component_without_weight_changes_nothing(log_weight):
     assert not any(part[0].any() for part in found[2:-1])
 
 
+@pytest.mark.parametrize("tail", [np.inf, 4.0])
+def test_a_faint_component_counts_wherever_it_could_be_seen(tail):
+    """One row lies on the faint component and far from the others, in the second of two blocks."""
+    X, _, means, _, factors = problem(400, 3, 3)
+    X[300] = means[1] = 1e7
+    rows, log_weights, offsets = Chunk.of(X.T.copy()), np.array([-1.0, -90, -2]), np.zeros((3, 400))
+    offsets[1, 5] = 1e15
+    for given in (NO_OFFSETS, offsets):
+        # The same mixture, with the small weight in the offsets, where nothing is left out.
+        whole = (
+            Factored(np.zeros(3), means, factors, False, NONE, tail),
+            log_weights[:, None] + (given if given.size else 0),
+        )
+        found, expected = accumulate(rows, whole[0]._replace(log_weights=log_weights), given), accumulate(rows, *whole)
+        assert_allclose(found.counts, expected.counts, atol=1e-12)
+        assert found.counts[1] >= 1 - 1e-3 and found.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-13)
+
+
+def test_labels_are_picked_by_the_responsibilities():
+    X, log_weights, means, _, factors = problem(700, 2, 4)
+    uniforms, log_weights[1] = np.random.default_rng(0).random(700), -np.inf
+    terms = RowTerms(NONE, np.zeros((4, 700)), uniforms.copy())
+    kernel_pass(Chunk.of(X.T.copy()), Factored(log_weights, means, factors, False, NONE), NO_OFFSETS, terms, False)
+    assert (terms.picks == (terms.responsibilities.cumsum(axis=0) < uniforms).sum(axis=0)).all()
+
+
 @pytest.mark.parametrize("k", [0, 1])
 def test_a_broken_factor_gives_nan(k):
     X, log_weights, means, _, factors = problem(50, 3, 2)
@@ -117,7 +145,7 @@ def test_the_polynomial_exponential():
     assert np.isnan(function(np.nan))
 
 
-@pytest.mark.parametrize("d", [1, 2, 5, 20])
+@pytest.mark.parametrize("d", [1, 2, 5, 8, 20, 33])
 def test_linear_algebra(d):
     a = problem(1, d, 1)[3][0]
     lower = linalg.cholesky(a)
@@ -130,3 +158,11 @@ def test_linear_algebra(d):
     assert_allclose(values, np.linalg.eigvalsh(a)[::-1])
     assert_allclose(vectors * values @ vectors.T, a, atol=1e-12)
     assert np.isnan(linalg.cholesky(-a)).all()
+
+
+def test_small_eigenvalues_stay_accurate_beside_huge_ones_and_beside_none():
+    a, units = problem(1, 6, 1)[3][0], 10.0 ** np.array([0, 6, -6, 3, -3, 1])
+    values = linalg.eigh(a * np.outer(units, units))[0]
+    assert np.log(values).sum() == pytest.approx(np.linalg.slogdet(a)[1] + 2 * np.log(units).sum(), abs=1e-9)
+    values, vectors = linalg.eigh(singular := a[:, :2] @ a[:, :2].T)
+    assert_allclose(vectors * values @ vectors.T, singular, atol=1e-12)

@@ -31,25 +31,29 @@ def test_alignment_undoes_any_switching():
     np.testing.assert_array_equal(aligned.covariances[60:], draws.covariances[60:])
 
 
+def diagnosed(tree, weights):
+    return diagnose_nuts(tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset(), weights, xr.Dataset())
+
+
 @pytest.fixture
 def tree():
     rng = np.random.default_rng(0)
     draws, lead = crossed_draws(2000, rng), ("chain", "draw")
-    dims = [("component",), ("component", "column"), ("component", "column", "column_bis"), ("component",)]
+    dims = [("cluster",), ("cluster", "feature"), ("cluster", "feature", "feature_bis"), ("cluster",)]
     posterior = {
         name: (lead + dim, values.reshape(4, 500, *values.shape[1:]))
         for name, dim, values in zip(Mixture._fields[:4], dims, draws.arrays, strict=True)
     }
     posterior["n_clusters"] = lead, np.full((4, 500), 3)
     stats = {
-        "log_likelihood": rng.normal(size=(4, 500)),
+        "total_log_likelihood": rng.normal(size=(4, 500)),
         "diverging": np.zeros((4, 500), bool),
         "n_steps": np.tile(7 * (np.arange(500) % 10 == 0), (4, 1)),
         "last_size": np.zeros((4, 500)),
     }
     return xr.DataTree.from_dict(
         {
-            "posterior": xr.Dataset(posterior, {"column": ["a", "b"]}),
+            "posterior": xr.Dataset(posterior, {"feature": ["a", "b"]}),
             "sample_stats": xr.Dataset({name: (lead, values) for name, values in stats.items()}),
         }
     )
@@ -57,35 +61,35 @@ def tree():
 
 def test_constant_draws_empty_components_and_brief_excursions_raise_no_alarm(tree):
     tree["posterior"]["means"][0, :, 3] += 1000
-    assert diagnose_nuts(tree, "dirichlet_process").converged
+    assert diagnosed(tree, "dirichlet_process").converged
     tree["posterior"]["n_clusters"][0, 100:120] = 2
-    assert diagnose_nuts(tree, "dirichlet_process").converged
+    assert diagnosed(tree, "dirichlet_process").converged
 
 
 @pytest.mark.parametrize(
     ("variable", "where", "change", "message"),
     [
         ("posterior/means", np.s_[0, 7, 1, 0], np.nan, "cannot be computed for means[1, a]"),
-        ("sample_stats/log_likelihood", np.s_[2, 3], np.inf, "cannot be computed for log_likelihood"),
+        ("sample_stats/total_log_likelihood", np.s_[2, 3], np.inf, "cannot be computed for log_likelihood"),
         ("posterior/means", np.s_[0, :, 1, 0], 0.12, "R-hat is"),
         ("posterior/n_clusters", np.s_[0], -1, "different modes"),
-        ("sample_stats/log_likelihood", np.s_[:2], 20, "different modes"),
+        ("sample_stats/total_log_likelihood", np.s_[:2], 20, "different modes"),
         ("posterior/n_clusters", np.s_[:, ::5], 1, "Raise n_components"),
         ("sample_stats/diverging", np.s_[:, ::500], True, "4 of 200 NUTS transitions diverged"),
     ],
 )
 def test_each_fault_is_named(tree, variable, where, change, message):
     tree[variable].values[where] += change
-    diagnosis = diagnose_nuts(tree, "dirichlet_process")
+    diagnosis = diagnosed(tree, "dirichlet_process")
     assert not diagnosis.converged
     assert message in str(diagnosis)
 
 
 def test_chains_are_not_extended_while_the_truncation_cuts_them_off(tree):
-    tree["sample_stats"]["log_likelihood"][:2] += 20
-    assert diagnose_nuts(tree, "dirichlet_process").slow_mixing
+    tree["sample_stats"]["total_log_likelihood"][:2] += 20
+    assert diagnosed(tree, "dirichlet_process").slow_mixing
     tree["posterior"]["n_clusters"][:] = 4
-    assert not diagnose_nuts(tree, "dirichlet_process").slow_mixing
+    assert not diagnosed(tree, "dirichlet_process").slow_mixing
 
 
 @pytest.mark.parametrize(("draws", "verdict"), [(100, "above 0.5,"), (1000, "is close")])
@@ -98,7 +102,7 @@ def test_pareto_k_is_judged_by_the_number_of_ratios(tree, draws, verdict):
 
 
 def test_one_chain_never_passes(tree):
-    assert "One chain" in diagnose_nuts(tree.isel(chain=[0]), "sparse_dirichlet").problems[0]
+    assert "One chain" in diagnosed(tree.isel(chain=[0]), "sparse_dirichlet").problems[0]
 
 
 def test_memberships_never_hold_draws_by_rows_by_components():

@@ -94,7 +94,7 @@ def test_parameters_follow_the_matching(awkward):
 def test_overconfident_rows_against_scipy(awkward):
     X = awkward.X.dropna().reset_index(drop=True)
     em, posterior = awkward.search.best, awkward.bayes.idata_["posterior"].to_dataset().stack(s=("chain", "draw"))
-    posterior = posterior.isel(s=posterior["n_clusters"].to_numpy() == 3, component=slice(3)).transpose("s", ...)
+    posterior = posterior.isel(s=posterior["n_clusters"].to_numpy() == 3, cluster=slice(3)).transpose("s", ...)
     units = np.array([1, 1000, 0.01])
     scores = [
         [

@@ -95,7 +95,7 @@ def test_curves_bars_and_chains_hold_the_fits_figures(awkward):
     bars = plots.n_clusters(awkward.bayes, em=awkward.search, prior=True).axes[0].patches
     assert [bar.get_height() for bar in bars] == awkward.bayes.n_clusters_proba_.tolist()
     traces = [line.get_ydata() for line in plots.trace(awkward.bayes).axes[1].lines]
-    np.testing.assert_array_equal(traces, awkward.bayes.idata_["sample_stats"]["log_likelihood"])
+    np.testing.assert_array_equal(traces, awkward.bayes.idata_["sample_stats"]["total_log_likelihood"])
     assert all(ax.has_data() for ax in plots.ranks(awkward.bayes).axes)
 
 

@@ -34,11 +34,11 @@ def test_loo_in_blocks_is_arviz_on_the_whole(awkward, monkeypatch):
     densities = fit.log_likelihood_draws()[:, observed].reshape(2, 250, -1)
     tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"x": (("chain", "draw", "row"), densities)})})
     whole = az.loo(tree, pointwise=True, reff=predictive._relative_efficiency(fit))
-    widths, original = [], fit.log_likelihood_draws
-    monkeypatch.setattr(predictive, "_BLOCK_CELLS", 500 * 20)
-    monkeypatch.setattr(fit, "log_likelihood_draws", lambda rows: widths.append(len(rows)) or original(rows))
+    widths, original = [], predictive.leave_one_out
+    monkeypatch.setattr("bayesmix.mixture.predictor._BLOCK_CELLS", 500 * 40)
+    monkeypatch.setattr(predictive, "leave_one_out", lambda *own: widths.append(own[0].shape[1]) or original(*own))
     blocks = bm.loo(fit)
-    assert max(widths) <= 20 and sum(widths) == blocks.n_data_points == 149
+    assert max(widths) <= 40 and sum(widths) == blocks.n_data_points == 149
     assert (blocks.elpd, blocks.se, blocks.p) == pytest.approx((whole.elpd, whole.se, whole.p))
     assert blocks.pareto_k.to_numpy() == pytest.approx(whole.pareto_k.to_numpy())
     assert list(blocks.elpd_i["row"]) == list(awkward.X.index[observed])

@@ -18,7 +18,7 @@ from bayesmix.bayes.density.orientation import angles_from_axes, axes_from_angle
 from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, ScaledPrior, State
 from bayesmix.bayes.density.state import blank_state, precision_of
 from bayesmix.bayes.density.weights import log_weights_of, stick_count
-from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
+from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.linalg import (
     assign,
     inverse,
@@ -211,7 +211,6 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
 @compiled
 def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Log weights, means, covariances and hyperparameters of each row of ``vectors``."""
-    prior = borrowed(prior)
     n, slots, d = len(vectors), prior.slots, prior.d
     log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, len(prior.hyper)))
     covariances = np.zeros((n, slots, d, d))

@@ -36,7 +36,7 @@ from bayesmix.bayes.density.records import (
 from bayesmix.bayes.density.state import along_axes, factored, mean_distance, precision_of, prior_mean
 from bayesmix.bayes.density.weights import log_beta, log_weights_of, softplus, stick_shapes, total_of
 from bayesmix.data.chunk import Chunk
-from bayesmix.jit.compiled import Floats, borrowed, compiled, internal
+from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.kernel import accumulate
 from bayesmix.mixture.linalg import add, diagonal_ranks, inner, inverse, log_det, matmul, sandwich, times
 from bayesmix.mixture.tails import digamma
@@ -49,7 +49,6 @@ def pull_statistics(
     prior: ScaledPrior, vector: Floats, state: State, counts: Floats, sums: Floats, scatters: Floats, gradient: Floats
 ) -> None:
     """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
-    state, gradient = borrowed((state, gradient))
     d, layout = prior.d, layout_of(prior)
     for k in range(prior.slots):
         if counts[k] == 0:
@@ -78,7 +77,6 @@ def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats
 @compiled
 def log_likelihood(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Floats) -> tuple[float, Floats]:
     """The log-likelihood of the rows, labels summed out, and its gradient."""
-    prior, vector = borrowed((prior, vector))
     state, gradient = to_state(prior, vector), np.zeros(len(vector))
     value, _, counts, _, sums, scatters, tail_slope = accumulate(rows, factored(prior, state), offsets)
     pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
@@ -200,7 +198,6 @@ def _lkj_slopes(prior: ScaledPrior, state: State, k: int, has_volume: bool, has_
 @compiled
 def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
     """The normalised log prior density of the vector, and its gradient."""
-    prior, vector = borrowed((prior, vector))
     d, layout, state = prior.d, layout_of(prior), to_state(prior, vector)
     center, degrees = state.center, state.hyper[DEGREES]
     gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(len(prior.hyper)), np.zeros((d, d))
@@ -249,7 +246,7 @@ def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Flo
 
     Empty components are left out. Along turning axes, the typical covariance has the order of their pooled variances.
     """
-    prior, d, first = borrowed(prior), prior.d, len(prior.hyper)
+    d, first = prior.d, len(prior.hyper)
     terms, centers = np.zeros((len(vectors), first + 4)), np.zeros((len(vectors), d, d))
     for s in range(len(vectors)):
         state, pooled = to_state(prior, vectors[s]), np.zeros((d, d))

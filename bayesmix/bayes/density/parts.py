@@ -65,14 +65,15 @@ def draw_form(family: int, scale: Floats, degrees: float, rng: np.random.Generat
         return identity(d)
     if not degrees < math.inf:  # A gamma draw with a NaN shape never returns.
         return times(math.nan, scale)
-    factor = np.zeros((d, d))
+    factor, lower, log_size = np.zeros((d, d)), invert_lower(root(scale)), 0.0
     for i in range(d):
         # The bound keeps a prior with barely enough degrees of freedom from drawing a numerically singular matrix.
         factor[i, i] = math.sqrt(max(2 * rng.standard_gamma((degrees - i * (family == FULL)) / 2), 1e-10))
+        log_size += math.log(factor[i, i] * lower[i, i]) / d
         for j in range(i * (family == FULL)):
             factor[i, j] = rng.standard_normal()
-    factor = matmul(invert_lower(root(scale)), factor)
-    return unit(matmul(factor, transposed(factor)))
+    factor = times(math.exp(-log_size), matmul(lower, factor))
+    return matmul(factor, transposed(factor))
 
 
 @internal
@@ -185,6 +186,22 @@ def _form_proposal(prior: ScaledPrior, center: Floats, degrees: float, scatter: 
 
 
 @internal
+def _log_marginal(family: int, center: Floats, degrees: float, size: float, scale: Floats) -> float:
+    """The log marginal likelihood of rows under a conjugate prior, which they update to this `scale`."""
+    d, after = len(center), degrees + size
+    total = (
+        degrees / 2 * (log_det(center) + d * math.log(degrees))
+        - after / 2 * log_det(scale)
+        + size * d / 2 * math.log(2)
+    )
+    if family != FULL:
+        return total + d * (math.lgamma(after / 2) - math.lgamma(degrees / 2))
+    for i in range(0, d - 1, 2):  # By Legendre's formula, two gamma functions half a unit apart are one.
+        total += math.lgamma(after - i - 1) - math.lgamma(degrees - i - 1) - size * math.log(2)
+    return total + (math.lgamma((after - d + 1) / 2) - math.lgamma((degrees - d + 1) / 2) if d % 2 else 0.0)
+
+
+@internal
 def propose_parts(
     prior: ScaledPrior,
     center: Floats,
@@ -214,9 +231,14 @@ def propose_parts(
             scatter = diagonal_part(scatter)
         scale, matched = times(degrees if prior.eta == 0 else 1.0, center), degrees + size
         add(scale, 1.0, scatter)
+        if free_volume and prior.eta == 0:
+            if redraw:
+                form = draw_form(prior.family, scale, matched, rng)
+                log_volume = math.log(inner(form, scale) / 2 / rng.standard_gamma(matched * d / 2))
+            return _log_marginal(prior.family, center, degrees, size, scale), log_volume, form
         if not free_volume:
             scale, matched = _form_proposal(prior, center, degrees, times(math.exp(-log_volume), scatter))
-        elif prior.eta > 0:
+        else:
             volume = math.exp(log_det(scale) / d) / (size + 1)
             scale, matched = _form_proposal(prior, center, degrees, times(1 / volume, scatter))
         if redraw:

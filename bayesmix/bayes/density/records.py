@@ -158,6 +158,8 @@ class Modes(NamedTuple):
         Each row's squared distance from each cluster. Only Student's t needs them, and otherwise the last size is 0.
     doubt : (n,) array
         How much each row wavers about a cluster that is small for its number of columns.
+    rarity : (n,) array
+        The most, in any mode, of one over the size of each row's cluster.
     """
 
     counts: Integers
@@ -165,6 +167,7 @@ class Modes(NamedTuple):
     log_shares: Floats
     distances: Floats
     doubt: Floats
+    rarity: Floats
 
 
 class Path(NamedTuple):
@@ -176,7 +179,7 @@ class Path(NamedTuple):
     sizes : (steps, slots) array
     log_likelihoods : (steps,) array
     labels : (n,) array
-        Those that the last step drew.
+        Those with which the last step ended.
     """
 
     vectors: Floats

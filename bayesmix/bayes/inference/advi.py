@@ -1,15 +1,14 @@
 """One run of PyMC's ADVI (Kucukelbir, Tran, Ranganath, Gelman and Blei 2017) from one partition.
 
 Two things keep it quick and steady. The run sees only the partition's clusters; the surplus components keep their
-exact conditional prior. And it works in coordinates whitened, block by block, by the curvature at the start, so that
-one step size suits every parameter and the mean-field family is not hurt by correlated columns.
+exact conditional prior. And it starts at the mode, in coordinates whitened by the curvature there. One step size then
+suits every parameter, and the mean-field family is hurt neither by correlated columns nor by overlapping clusters.
 """
 
 import math
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pytensor
@@ -18,101 +17,14 @@ from pymc.variational.inference import KLqp
 from pymc.variational.updates import adam
 from scipy import sparse
 
-from bayesmix.bayes.density.coordinates import layout_of, to_state
-from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
-from bayesmix.bayes.density.records import ScaledPrior
-from bayesmix.bayes.density.weights import log_weights_of
-from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
+from bayesmix.bayes.inference.target import Target
 from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.settings import builds_graph, own_settings
-from bayesmix.data.prepare import Data
+from bayesmix.core.arguments import check_memory
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
-_PLATEAUS = 3
+_PLATEAUS = 2
 _TOLERANCE = 0.1  # Nats.
-EMPTIED = 0.2  # Rows. A component that holds even one has a weight of about 0.56 of a row.
-
-
-class Target:
-    """A log density of vectors, as one of whitened points: a vector is ``start + forward @ point``."""
-
-    minibatch = False
-
-    def __init__(self, density: Callable[..., Any], start: np.ndarray, forward: Any, log_jacobian: float) -> None:
-        self.density, self.start, self.forward, self.log_jacobian = density, start, forward, log_jacobian
-        self.backward = forward.T.tocsr() if sparse.issparse(forward) else forward.T
-
-    def vector(self, point: np.ndarray) -> np.ndarray:
-        """The model's vector at a whitened point."""
-        return self.start + self.forward @ point
-
-    def value(self, point: np.ndarray) -> float:
-        """The log density."""
-        return self.density(self.vector(point))[0] + self.log_jacobian
-
-    def estimate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
-        """An unbiased estimate of `density`."""
-        return self.density(vector)
-
-    def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
-        """That estimate of the log density and its gradient."""
-        value, gradient = self.estimate(self.vector(point))
-        gradient = self.backward @ gradient
-        return value + self.log_jacobian, gradient if np.isfinite(value + gradient.sum()) else -point
-
-    def goes_on_from(self, point: np.ndarray) -> bool:
-        """Take note of where a run has got to, and say whether it is worth going on."""
-        return True
-
-
-class MixtureTarget(Target):
-    """The built-in model's posterior.
-
-    A minibatch estimate is corrected by its own error at an anchor where the full value is known (Johnson and Zhang
-    2013). Plain rescaling would leave noise far above the posterior's width.
-    """
-
-    def __init__(
-        self, prior: ScaledPrior, data: Data, start: np.ndarray, sizes: np.ndarray, batch: int, rng: np.random.Generator
-    ) -> None:
-        self.prior, self.data, self.batch, self.rng = prior, data, batch, rng
-        information, sticks = curvature(prior, start, sizes), stick_deviations(sizes, layout_of(prior).sticks)
-        blocks = [np.diag(np.where(sticks > 0, sticks, 1.5)), *roots(information.own)[1]]
-        blocks += [roots(information.shared)[1], roots(information.hyper)[1]]
-        forward = sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
-        density = partial(log_posterior, prior, rows=data.chunk, offsets=offsets_of(prior, data.chunk))
-        super().__init__(density, start, forward, sum(np.linalg.slogdet(block)[1] for block in blocks))
-        self.minibatch = batch < data.columns.shape[1]
-        self.goes_on_from(np.zeros(len(start)))
-
-    def sizes(self, point: np.ndarray) -> np.ndarray:
-        """The rows that each component's weight stands for."""
-        logits = to_state(self.prior, self.vector(point)).logits
-        return self.data.columns.shape[1] * np.exp(log_weights_of(logits, self.prior.slots))
-
-    def _likelihood(self, vector: np.ndarray, columns: np.ndarray) -> tuple[float, np.ndarray]:
-        rows = self.data.chunk._replace(columns=columns, stop=columns.shape[1])
-        return log_likelihood(self.prior, vector, rows, offsets_of(self.prior, rows))
-
-    def goes_on_from(self, point: np.ndarray) -> bool:
-        """Move the anchor of the minibatch correction here. A run ends when a component has emptied."""
-        if self.minibatch:
-            self.anchor = self.vector(point)
-            self.exact = self._likelihood(self.anchor, self.data.columns)
-        return bool(self.sizes(point).min() >= EMPTIED)
-
-    def estimate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
-        if not self.minibatch:
-            return self.density(vector)
-        n = self.data.columns.shape[1]
-        columns = self.data.columns.take(self.rng.integers(n, size=self.batch), axis=1)
-        terms = self._likelihood(vector, columns), self._likelihood(self.anchor, columns), self.exact
-        value, gradient = (
-            before + exact + (here - there) * n / self.batch
-            for before, here, there, exact in zip(log_prior(self.prior, vector), *terms, strict=True)
-        )
-        return value, gradient
 
 
 class Approximation(NamedTuple):
@@ -124,6 +36,11 @@ class Approximation(NamedTuple):
     steps: list[int]
     path: list[float]
     settled: bool
+
+    @classmethod
+    def standard(cls, target: Target) -> Self:
+        """The standard normal, from which a run starts."""
+        return cls(target, np.zeros(len(target.start)), sparse.eye_array(len(target.start)), [0], [math.nan], False)
 
     def points(self, noise: np.ndarray) -> np.ndarray:
         """Draws from standard normal ``noise`` (draws, size)."""
@@ -172,15 +89,18 @@ def _factor(spread: np.ndarray, size: int, full_rank: bool) -> Any:
 def optimise(
     target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator, deadline: float = math.inf
 ) -> Approximation:
-    """Run Adam until the ELBO has stopped rising at three successively smaller step sizes, or a component empties.
+    """Run Adam until the ELBO has stopped rising at two successively smaller step sizes, or a component empties.
 
     The iterates of a window are averaged, and the ELBO of that average is estimated from all rows with the same random
     numbers each time, so that a change in it is a change in the fit.
     """
     size, rate = len(target.start), pytensor.shared(0.1)
+    check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
     step, parameters = _compile(target, full_rank, rate, int(rng.integers(2**30)))
-    noise = rng.standard_normal((8 if target.minibatch else 32, size))
-    steps, path, plateaus, before = [0], [], 0, None
+    noise = rng.standard_normal((4 if target.minibatch else 16, size))
+    fit = Approximation.standard(target)
+    steps, path, plateaus, before = [0], [], 0, (fit.log_ratios(noise) + fit.log_ratios(-noise)) / 2
+    target.goes_on_from(fit.mean)
     while True:
         window = min(round(_WINDOW * (0.1 / rate.get_value()) ** 0.6), max_iter - steps[-1])
         totals = [np.zeros_like(parameter.get_value()) for parameter in parameters]
@@ -190,7 +110,7 @@ def optimise(
                 total += parameter.get_value(borrow=True)
         fit = Approximation(target, totals[0] / window, _factor(totals[1] / window, size, full_rank), [], [], False)
         ratios = (fit.log_ratios(noise) + fit.log_ratios(-noise)) / 2
-        if before is not None and window >= _WINDOW:
+        if window >= _WINDOW:
             gains = ratios - before
             error = 2 * gains.std() / math.sqrt(len(gains))
             if gains.mean() < _TOLERANCE + error:

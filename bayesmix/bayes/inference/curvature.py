@@ -24,8 +24,11 @@ class Curvature(NamedTuple):
     hyper: np.ndarray
 
 
-def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray) -> Curvature:
-    """The diagonal blocks of the complete-data information at ``vector``, for slots of these sizes."""
+def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray, widest: float = np.inf) -> Curvature:
+    """The diagonal blocks of the complete-data information at ``vector``, for slots of these sizes.
+
+    Of a block that is wider than `widest`, a slot's keeps only the mean, and any other nothing.
+    """
     layout = layout_of(prior)
     _, centres, covariances, (values,) = to_mixtures(prior, vector[None])
     scatters = sizes[:, None, None] * covariances[0]
@@ -37,24 +40,25 @@ def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray) -> Curv
         pull_statistics(prior, point, state, sizes, sums, scatters + sums[:, :, None] * gaps[:, None, :], slope)
         return slope
 
-    def blocks(start: int, stop: int, count: int) -> np.ndarray:
+    def blocks(start: int, stop: int, count: int, least: int = 0) -> np.ndarray:
         # The blocks do not interact, so one difference serves the same coordinate of all of them.
         size = (stop - start) // count
-        out = np.empty((count, size, size))
-        for j in range(size):
+        width = size if size <= widest else least
+        out = np.empty((count, width, width))
+        for j in range(width):
             step = np.zeros(len(vector))
             step[start + j : stop : size] = _STEP
-            out[:, j] = (gradient(vector - step) - gradient(vector + step))[start:stop].reshape(count, size)
+            out[:, j] = (gradient(vector - step) - gradient(vector + step))[start:stop].reshape(count, size)[:, :width]
         return np.nan_to_num(out + out.mT, nan=0, posinf=0, neginf=0) / (4 * _STEP)
 
-    own = blocks(layout.sticks, layout.shared, prior.slots)
+    own = blocks(layout.sticks, layout.shared, prior.slots, prior.d)
     hyper, n, d = blocks(layout.hyper, layout.size, 1)[0], sizes.sum(), prior.d
     # The rows also inform the tails and the noise, by about this much.
     from_rows = {
         TAIL: n * d * (d + 2) / (2 * (values[TAIL] + d + 1) ** 2),
         NOISE: n * values[NOISE] / (1 + values[NOISE]),
     }
-    for place, which in enumerate(which for which, scalar in enumerate(prior.hyper) if scalar.learnt):
+    for place, which in enumerate(which for which, scalar in enumerate(prior.hyper) if scalar.learnt and len(hyper)):
         hyper[place, place] += from_rows.get(which, 0.0)
     return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], hyper)
 

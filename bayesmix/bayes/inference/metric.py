@@ -9,11 +9,16 @@ the chain stays exact as long as a transition that ends under another matching i
 import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotential
 
-from bayesmix.bayes.density.coordinates import WARP, layout_of
+from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
+from bayesmix.mixture.linalg import add_line, dot
+
+# A covariance with more parameters, as a full one in over 20 columns, is left to the jump step: its mass matrix would
+# cost the sixth power of the columns.
+_WIDEST = 230
 
 
 @compiled
@@ -21,52 +26,48 @@ def _multiply(
     diagonal: Floats, blocks: Floats, starts: Integers, widths: Integers, vector: Floats, out: Floats
 ) -> float:
     """Fill ``out`` with a block-diagonal matrix times ``vector``, and return half their inner product."""
-    total = 0.0
+    line, lines = vector.reshape((1, len(vector))), np.empty((1, blocks.shape[1]))
     for i in range(len(out)):
         out[i] = diagonal[i] * vector[i] if i < len(diagonal) else 0.0
     for b in range(len(blocks)):
-        for i in range(widths[b] * (starts[b] >= 0)):
-            along = 0.0
-            for j in range(widths[b]):
-                along += blocks[b, i, j] * vector[starts[b] + j]
-            out[starts[b] + i] = along
-    for i in range(len(out)):
-        total += out[i] * vector[i]
-    return total / 2
+        block, width = blocks[b], widths[b] * (starts[b] >= 0)
+        for i in range(width):
+            lines[0, i] = vector[starts[b] + i]
+        for i in range(width):
+            out[starts[b] + i] = dot(block, i, lines, 0, width)
+    return dot(out.reshape(line.shape), 0, line, 0, len(out)) / 2
 
 
 @internal
 def _distance(narrow: Floats, reference: Floats, width: int, vector: Floats, start: int) -> float:
     """The squared distance of a block from a reference, in posterior standard deviations."""
-    total = 0.0
-    for j in range(width):
-        along = 0.0
-        for i in range(width):
-            along += narrow[i, j] * (vector[start + i] - reference[i])
-        total += along * along
-    return total
+    along = np.zeros((1, width))
+    for i in range(width):
+        add_line(along, 0, vector[start + i] - reference[i], narrow, i, width)
+    return dot(along, 0, along, 0, width)
 
 
 @compiled
 def _match(
-    narrow: Floats, references: Floats, sizes: Floats, widths: Integers, sticks: int, slots: int, vector: Floats
+    narrow: Floats, references: Floats, sizes: Floats, widths: Integers, layout: Layout, slots: int, vector: Floats
 ) -> Integers:
     """Where in ``vector`` each reference's block is, or -1. The last reference is that of the shared parts."""
+    sticks, block, shared = layout.sticks, layout.block, layout.shared
     last, starts, logits = len(widths) - 1, np.zeros(len(widths), np.int64), np.zeros(sticks)
     for k in range(sticks):
         logits[k] = WARP * np.sinh(vector[k] / WARP)
-    log_weights, shared = log_weights_of(logits, slots), sticks + slots * widths[0]
+    log_weights = log_weights_of(logits, slots)
     near = _distance(narrow[last], references[last], widths[last], vector, shared) < 6 * widths[last] + sizes[last] / 2
     starts[last] = shared if near else -1
     for b in range(last):
         starts[b], nearest, best = -1, 6 * widths[b] + sizes[b] / 2, -1
         for k in range(slots * near):
             if abs(log_weights[k] - np.log(sizes[b] / sizes[last])) < 0.7:
-                distance = _distance(narrow[b], references[b], widths[b], vector, sticks + k * widths[b])
+                distance = _distance(narrow[b], references[b], widths[b], vector, sticks + k * block)
                 if distance < nearest:
                     nearest, best = distance, k
         if best >= 0:
-            starts[b], log_weights[best] = sticks + best * widths[b], -np.inf
+            starts[b], log_weights[best] = sticks + best * block, -np.inf
     return starts
 
 
@@ -81,10 +82,10 @@ class ClusterMetric(QuadPotential):
 
     def learn(self, vector: Floats, sizes: Floats) -> None:
         """Take as references the clusters at ``vector`` that are large enough to have a steady curvature."""
-        layout, information = self.layout, curvature(self.prior, vector, sizes)
+        layout, information = self.layout, curvature(self.prior, vector, sizes, _WIDEST)
         slots = [k for k in np.argsort(-sizes) if sizes[k] >= min(self.prior.d + 8, sizes.max())]
         places = [layout.sticks + k * layout.block for k in slots] + [layout.shared]
-        self.widths = np.array([layout.block] * len(slots) + [layout.hyper - layout.shared])
+        self.widths = np.array([information.own.shape[1]] * len(slots) + [len(information.shared)])
         self.sizes = np.append(sizes[slots], sizes.sum())
         shape = (len(places), self.widths.max(), self.widths.max())
         self.references, self.narrow, self.covariances = np.zeros(shape[:2]), np.zeros(shape), np.zeros(shape)
@@ -96,9 +97,7 @@ class ClusterMetric(QuadPotential):
 
     def match(self, vector: Floats) -> Integers:
         """The matching that applies at ``vector``."""
-        return _match(
-            self.narrow, self.references, self.sizes, self.widths, self.layout.sticks, self.prior.slots, vector
-        )
+        return _match(self.narrow, self.references, self.sizes, self.widths, self.layout, self.prior.slots, vector)
 
     def follow(self, vector: Floats) -> bool:
         """Use the matching at ``vector``, and say whether it leaves any cluster free to move."""

@@ -19,10 +19,11 @@ from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
 from bayesmix.bayes.density.records import Modes, Path, ScaledPrior
 from bayesmix.bayes.draws import Run, offsets_of
+from bayesmix.bayes.inference.effort import SMALL, Effort
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, labels_from, observed
 from bayesmix.bayes.jump.modes import find_modes, modes_of
-from bayesmix.bayes.jump.step import jump
+from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.settings import builds_graph, own_settings
@@ -34,9 +35,6 @@ from bayesmix.mixture.structures import resolve
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4
-# Up to this many rows, a sweep costs far less than the Python around a NUTS transition. A draw then takes several
-# sweeps where the count is inferred, and not every draw has a transition.
-_SMALL = 1000
 _NARROW = 20  # Up to this many columns, a stride of jump steps is one call. Longer calls would keep Ctrl-C waiting.
 _SHARED_CELLS = 200_000  # Rows x columns x components.
 _CLEAR_LEAD = 10.0  # In log-likelihood.
@@ -53,8 +51,7 @@ class Phase(NamedTuple):
     """A stretch of iterations that every chain goes through before they next compare modes."""
 
     steps: int
-    sweeps: int
-    stride: int  # Iterations from one NUTS transition to the next.
+    effort: Effort
     modes: Modes
     nuts: Literal["off", "tuning", "sampling"]
 
@@ -126,9 +123,9 @@ class Chain:
             self.vector = point["parameters"]
         return stats
 
-    def jump(self, steps: int, sweeps: int, modes: Modes) -> Path:
-        """The path of some jump steps from here."""
-        return jump(self.prior, self.vector, self.sizes, self.rows, steps, sweeps, modes, self.rng)
+    def jump(self, sweeps: np.ndarray, modes: Modes) -> Path:
+        """The path of some jump steps from here, with so many sweeps in each."""
+        return jump(self.prior, self.vector, self.sizes, self.rows, sweeps, modes, NOT_HELD, self.rng)
 
     @own_settings
     def run(self, phase: Phase, advance: Callable[[int], object]) -> Run:
@@ -138,17 +135,18 @@ class Chain:
             name: np.full(phase.steps, blank) for name, blank in [("total_log_likelihood", np.nan), *STATS.values()]
         }
         self.nuts.tune = phase.nuts == "tuning"
-        batch = phase.stride if self.prior.d <= _NARROW else 1
+        stride, sweeps = phase.effort.stride, phase.effort.sweeps_by_step(phase.steps)
+        batch = stride if self.prior.d <= _NARROW else 1
         for first in range(0, phase.steps, batch):
-            if phase.nuts != "off" and first % phase.stride == 0 and (report := self.nuts_step()):
+            if phase.nuts != "off" and first % stride == 0 and (report := self.nuts_step()):
                 for theirs, (ours, _) in STATS.items():
                     stats[ours][first] = report[theirs]
             last = min(first + batch, phase.steps)
-            path = self.jump(last - first, phase.sweeps, phase.modes)
+            path = self.jump(sweeps[first:last], phase.modes)
             vectors[first:last], sizes[first:last], stats["total_log_likelihood"][first:last], _ = path
             self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
             advance(last - first)
-        return Run(vectors, sizes, stats)
+        return Run(vectors, sizes, stats | {"sweeps": sweeps})
 
 
 def _catch_up(chain: Chain, table: np.ndarray, data: Data, code: str, held: float) -> None:
@@ -176,7 +174,7 @@ def run_chains(
 
     With a time to stop at they go in step, a few strides at a time, which changes no draw.
     """
-    size, parts = max(phase.steps, 1) if until == math.inf else phase.stride * -(-10 // phase.stride), []
+    size, parts = max(phase.steps, 1) if until == math.inf else phase.effort.period, []
     with threads(workers) as mapper:
         for first in range(0, max(phase.steps, 1), size):
             part = phase._replace(steps=min(size, phase.steps - first))
@@ -211,42 +209,48 @@ def sample_nuts(
     divergences it also takes smaller steps. Each phase is cut short as need be to end by the `deadline`, which is a
     reading of `time.monotonic`.
     """
-    prior, started = priors.record(), []
+    prior, (d, n), code = priors.record(), data.columns.shape, priors.covariance_type
+    inferred, modes, shift = priors.weights != "dirichlet_distribution", modes_of([]), data.log_jacobian
+
+    def start(number: int, stream: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return draw_start(prior, data, chain_labels(priors, data, number, chains, stream), stream)
+
+    streams = rng.spawn(chains)
+    with threads(workers if n > SMALL else 1) as mapper:  # The first one compiles, here where Ctrl-C is heard.
+        starts = [start(0, streams[0]), *mapper(lambda pair: start(*pair), [*enumerate(streams)][1:])]
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
-    shared = Posterior.of(prior, data.chunk) if data.columns.size * prior.slots < _SHARED_CELLS else None
-    for number, stream in enumerate(rng.spawn(chains)):
-        start = draw_start(prior, data, chain_labels(priors, data, number, chains, stream), stream)
-        started.append(Chain(shared or Posterior.of(prior, data.chunk), prior, data, start, target_accept, stream))
-    smallness = _SMALL // data.columns.shape[1]
-    stride = nuts_every or int(np.clip(2 * smallness, 1, 10))
-    sweeps = 1 if priors.weights == "dirichlet_distribution" else int(np.clip(smallness, 1, 4))
-    modes, shift = modes_of([]), data.log_jacobian
-    started[0].jump(0, sweeps, modes)  # It compiles here, before a progress bar is drawn.
+    shared = Posterior.of(prior, data.chunk) if n * d * prior.slots < _SHARED_CELLS else None
+    started = [
+        Chain(shared or Posterior.of(prior, data.chunk), prior, data, own, target_accept, stream)
+        for own, stream in zip(starts, streams, strict=True)
+    ]
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
-    suggested, code = [], priors.covariance_type
-    if not smallness and priors.weights != "dirichlet_distribution":
-        suggested = em_memberships(data.columns, [code], range(1, priors.n_components + 1), 1, rng, **priors.form)
+    suggested, effort = [], Effort.exploring(n, inferred)
+    if n > SMALL and inferred:
+        suggested = em_memberships(data.columns, [code], range(1, prior.slots + 1), 1, rng, workers, **priors.form)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
-            go = partial(run_chains, started, workers=workers, advance=advance)
+            go, run = partial(run_chains, started, workers=workers, advance=advance), None
             if alone:
-                run = go(Phase(alone, sweeps, stride, modes, "off"), until=share_of_time(deadline, 0.2))
+                run = go(Phase(alone, effort, modes, "off"), until=share_of_time(deadline, 0.2))
                 modes = find_modes(prior, run, data.columns, suggested)
                 best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
+            stride = effort.stride if extension else effort.after(run, n, nuts_every).stride
             for chain in started:
                 chain.refit()
-            go(Phase(together, sweeps, -(-stride // 3), modes, "tuning"), until=share_of_time(deadline, 0.2))
-            run = go(Phase(draws, sweeps, stride, modes, "sampling"), until=deadline)
+            run = go(Phase(together, effort.tuning(stride), modes, "tuning"), until=share_of_time(deadline, 0.2))
+            if not extension:  # Only a run without NUTS could show the need for it. The count is best judged now.
+                effort = effort.after(run, n, nuts_every)._replace(stride=stride)
+            run = go(Phase(draws, effort, modes, "sampling"), until=deadline)
         run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
-        run.stats["sweeps"] = np.full(run.sizes.shape[:2], sweeps)
         yield run
-        sweeps, stride, modes = 3 * sweeps, -(-stride // 3), find_modes(prior, run, data.columns, suggested)
+        effort, modes = effort.tripled(), find_modes(prior, run, data.columns, suggested)
         if run.stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3
             for chain in started:

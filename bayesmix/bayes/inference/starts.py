@@ -2,21 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from bayesmix.bayes.density.coordinates import to_state, to_vector
-from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
-from bayesmix.bayes.density.state import blank_state
+from bayesmix.bayes.density.coordinates import layout_of, to_state
+from bayesmix.bayes.density.records import NOISE, Observed, ScaledPrior, State
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.jump.groups import tally
 from bayesmix.bayes.jump.labels import draw_labels
-from bayesmix.bayes.jump.modes import modes_of
-from bayesmix.bayes.jump.step import draw_given_labels, jump
-from bayesmix.bayes.jump.strays import draw_latent
+from bayesmix.bayes.jump.modes import are_alike, modes_of
+from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.notices import quietly
 from bayesmix.data.chunk import Chunk
@@ -26,7 +24,7 @@ from bayesmix.em.starts.partitions import k_means
 from bayesmix.mixture.simulation import draw_components
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
-_PILOT_SWEEPS = 300
+_CHAIN_ROWS, _PILOT_SWEEPS = 2000, 200
 _LEAN = ("VVI", "EEE")
 _BIC_MARGIN = 100  # A count that trails by more is not worth a run of ADVI.
 
@@ -41,7 +39,7 @@ def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
 
 def drawn_labels(prior: ScaledPrior, state: State, data: Data, rng: np.random.Generator) -> np.ndarray:
     """Labels given the parameters, with -1 for noise."""
-    labels = draw_labels(prior, state, data.chunk, offsets_of(prior, data.chunk), rng)
+    labels = draw_labels(prior, state, data.chunk, offsets_of(prior, data.chunk), rng)[0]
     return np.where(labels < prior.slots, labels, -1)
 
 
@@ -67,20 +65,14 @@ def draw_start(
     prior: ScaledPrior, data: Data, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A vector drawn from near the posterior given the labels, and the slot sizes."""
-    state, rows = blank_state(prior), observed(prior, data.chunk)
-    labels = slots_for(prior, data, labels)
-    groups = tally(prior, rows, labels)
-    for step in range(40):
-        draw_given_labels(prior, state, groups, step < 10, rng)
-        if data.missing or prior.hyper[TAIL].learnt or prior.hyper[NOISE].learnt:
-            draw_latent(prior, state, rows, labels, rng)
-            groups = tally(prior, rows, labels)
-    return to_vector(prior, state), groups.sizes
+    blank, held = (np.zeros(layout_of(prior).size), np.zeros(prior.slots)), slots_for(prior, data, labels)
+    path = jump(prior, *blank, observed(prior, data.chunk), np.zeros(1, np.int64), modes_of([]), held, rng)
+    return path.vectors[0], path.sizes[0]
 
 
-def _pilot(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _pilot(columns: np.ndarray, rng: np.random.Generator, most: int = _PILOT_ROWS) -> np.ndarray:
     n = columns.shape[1]
-    return columns if n <= _PILOT_ROWS else columns.take(rng.choice(n, _PILOT_ROWS, replace=False), axis=1)
+    return columns if n <= most else columns.take(rng.choice(n, most, replace=False), axis=1)
 
 
 def scattered_labels(columns: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -90,12 +82,20 @@ def scattered_labels(columns: np.ndarray, count: int, rng: np.random.Generator) 
 
 
 def em_memberships(
-    columns: np.ndarray, codes: Sequence[str], counts: Sequence[int], most: int, rng: np.random.Generator, **form: Any
+    columns: np.ndarray,
+    codes: Sequence[str],
+    counts: Sequence[int],
+    most: int,
+    rng: np.random.Generator,
+    n_jobs: int = 1,
+    **form: Any,
 ) -> list[np.ndarray]:
     """Membership probabilities (n, count) under the best ``most`` of EM's fits to `columns` (d, n)."""
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
-            search = select(_pilot(columns, rng).T, counts, codes, random_state=rng, n_jobs=1, progress=False, **form)
+            search = select(
+                _pilot(columns, rng).T, counts, codes, random_state=rng, n_jobs=n_jobs, progress=False, **form
+            )
         except ValueError:  # The prior can fit data on which plain EM is singular.
             return []
         top = search.top(most).loc[lambda lines: lines["difference"] < _BIC_MARGIN]
@@ -128,28 +128,34 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     return scattered_labels(data.columns, round(most ** (chain / (chains - 1))) if chains > 1 else most, rng)
 
 
-def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator) -> list[np.ndarray]:
-    """Partitions for ADVI to compare: EM's, and the ends of two short jump chains.
+def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, workers: int) -> list[np.ndarray]:
+    """Partitions for ADVI to compare: EM's, and the ends of short jump chains.
 
     Where rows are few for the columns, BIC charges full covariances for far more than the prior does, and EM fits them
     to accidents. So the partitions of two lean structures stand beside those of the model's own.
     """
-    from sklearn.metrics import adjusted_rand_score  # Slow to import, and NUTS does without it.
-
-    prior, most = priors.record(), priors.n_components
+    prior, most, (d, n) = priors.record(), priors.n_components, data.columns.shape
     inferred = priors.weights != "dirichlet_distribution"
-    counts = range(1 if inferred else most, most + 1)
-    tables = em_memberships(data.columns, [priors.covariance_type], counts, 3, rng, **priors.form)
-    for code in _LEAN:
-        for table in em_memberships(data.columns, [code], counts, 1, rng, **priors.form):
-            tables += [table] * all(adjusted_rand_score(table.argmax(1), other.argmax(1)) < 0.9 for other in tables)
+    search: Any = partial(
+        em_memberships,
+        data.columns,
+        counts=range(1 if inferred else most, most + 1),
+        rng=rng,
+        n_jobs=workers,
+        **priors.form,
+    )
+    tables = search([priors.covariance_type], most=3)
+    for code in _LEAN * (n < 10 * d * d):
+        tables += search([code], most=1)
     found = [labels_from(table, rng) for table in tables]
-    pilot = replace(data, columns=_pilot(data.columns, rng))
+    pilot = replace(data, columns=_pilot(data.columns, rng, _CHAIN_ROWS))
     rows = observed(prior, pilot.chunk)
-    for count in (1, _most_clusters(priors, data)) if inferred else (most, most):
+    for count in (1, _most_clusters(priors, data)) if inferred else (most,):
         vector, sizes = draw_start(prior, pilot, scattered_labels(pilot.columns, count, rng), rng)
         for _ in range(_PILOT_SWEEPS // 10):  # In short goes, between which Ctrl-C is heard.
-            path = jump(prior, vector, sizes, rows, 1, 10, modes_of([]), rng)
+            path = jump(prior, vector, sizes, rows, np.array([10]), modes_of([]), NOT_HELD, rng)
             vector, sizes = path.vectors[0], path.sizes[0]
         found.append(drawn_labels(prior, to_state(prior, vector), data, rng))
-    return found
+    return [
+        labels for place, labels in enumerate(found) if not any(are_alike(labels, other) for other in found[:place])
+    ]

@@ -15,8 +15,9 @@ from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
 from bayesmix.bayes.density.state import refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, stick_count
 from bayesmix.bayes.draws import Run, draw_sizes
-from bayesmix.bayes.inference.advi import EMPTIED, Approximation, MixtureTarget, optimise
+from bayesmix.bayes.inference.advi import Approximation, optimise
 from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels, slots_for
+from bayesmix.bayes.inference.target import EMPTIED, MixtureTarget
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.progress import progress_bar
@@ -24,6 +25,8 @@ from bayesmix.data.prepare import Data
 
 LARGE = 20_000  # Above this many rows, steps use minibatches and cluster sizes are drawn from the weights.
 _BATCH = 2048
+_MANY = 2000  # Above this many rows, fewer draws judge a fit.
+_BEHIND = 8.0  # Nats. A start that trails by more at its mode would get next to no draws.
 
 
 class Start(NamedTuple):
@@ -34,6 +37,11 @@ class Start(NamedTuple):
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
+
+    @property
+    def bound(self) -> float:
+        """The lower bound on the evidence for its count."""
+        return self.elbo + self.log_relabellings
 
 
 def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarray) -> float:
@@ -47,33 +55,46 @@ def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarra
     return partition - log_allocation(every_stick, concentration, sizes)
 
 
-def _run_start(
-    prior: ScaledPrior, data: Data, labels: np.ndarray, full_rank: bool, batch: int,
-    fitter: Callable[..., Approximation], rng: np.random.Generator,
-) -> Start:  # fmt: skip
+def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
+    """An approximation with its ELBO from so many draws."""
+    target, noise = fit.target, rng.standard_normal((draws // 2, len(fit.mean)))
+    ratios, state = fit.log_ratios(np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
+    elbo, sizes = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf, target.sizes(fit.mean)
+    relabellings = _log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
+    return Start(fit, target.prior.slots, elbo, ratios, relabellings)
+
+
+def _without_emptied(fit: Approximation, rng: np.random.Generator) -> np.ndarray | None:
+    """Labels without a component that has emptied, if one has. A Gaussian is a poor fit to that one's prior."""
+    target, sizes = fit.target, fit.target.sizes(fit.mean)
+    if sizes.min() >= EMPTIED or len(sizes) == 1:
+        return None
+    labels = drawn_labels(target.prior, to_state(target.prior, target.vector(fit.mean)), target.data, rng)
+    return np.where(labels == sizes.argmin(), sizes.argmax(), labels)
+
+
+def _at_mode(prior: ScaledPrior, data: Data, labels: np.ndarray, batch: int, rng: np.random.Generator) -> Approximation:
+    """The normal approximation at the mode that is nearest to a partition."""
     used = np.unique(slots_for(prior._replace(slots=prior.truncation), data, labels)[labels >= 0])
     if len(prior.mean) > 1:  # The priors of the clusters that have rows come first.
         prior = prior._replace(mean=prior.mean[np.r_[used, np.setdiff1d(range(prior.truncation), used)]])
     prior = prior._replace(slots=len(used))
-    size = layout_of(prior).size
-    check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
-    vector, sizes = draw_start(prior, data, labels, rng)
-    fit = fitter(MixtureTarget(prior, data, vector, sizes, batch, rng))
-    state, sizes = to_state(prior, fit.target.vector(fit.mean)), fit.target.sizes(fit.mean)
-    if sizes.min() < EMPTIED and prior.slots > 1:
-        # The run now describes a smaller count, and a Gaussian is a poor fit to the emptied component's prior.
-        labels = drawn_labels(prior, state, data, rng)
-        labels[labels == sizes.argmin()] = sizes.argmax()
-        return _run_start(prior, data, labels, full_rank, batch, fitter, rng)
-    ratios = fit.log_ratios(rng.standard_normal((1000 if len(labels) <= LARGE else 100, size)))
-    elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
-    return Start(
-        fit,
-        prior.slots,
-        elbo,
-        ratios,
-        _log_relabellings(prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1)),
+    check_memory(
+        48 * (prior.slots + 2) * layout_of(prior).block ** 2, f"ADVI in {prior.d} columns", "Use inference='nuts'."
     )
+    target = MixtureTarget(prior, data, *draw_start(prior, data, labels, rng), batch, rng)
+    target.climb()
+    if (fewer := _without_emptied(Approximation.standard(target), rng)) is not None:
+        return _at_mode(prior, data, fewer, batch, rng)
+    target.widen()
+    return Approximation.standard(target)
+
+
+def _optimised(fit: Approximation, fitter: Callable[..., Approximation], rng: np.random.Generator) -> Approximation:
+    target, fit = fit.target, fitter(fit.target)
+    if (fewer := _without_emptied(fit, rng)) is None:
+        return fit
+    return _optimised(_at_mode(target.prior, target.data, fewer, target.batch, rng), fitter, rng)
 
 
 def _complete(
@@ -105,6 +126,7 @@ def fit_advi(
     draws: int,
     batch_size: int | None,
     max_iter: int,
+    workers: int,
     progress: bool,
     rng: np.random.Generator,
     deadline: float,
@@ -114,18 +136,40 @@ def fit_advi(
     Returns one chain of independent draws, and a record of every start.
     """
     prior, n = priors.record(), data.columns.shape[1]
-    batch, candidates, starts = batch_size or (n if n <= LARGE else _BATCH), candidate_labels(priors, data, rng), []
+    batch, candidates, starts = (
+        batch_size or (n if n <= LARGE else _BATCH),
+        candidate_labels(priors, data, rng, workers),
+        [],
+    )
     fitter = partial(optimise, full_rank=full_rank, max_iter=max_iter, rng=rng, deadline=deadline)
-    with progress_bar("ADVI starts", len(candidates), progress) as advance, np.errstate(all="ignore"):
+    with progress_bar("ADVI starts", len(candidates) + 1, progress) as advance, np.errstate(all="ignore"):
         for labels in candidates:
-            starts.append(_run_start(prior, data, labels, full_rank, batch, fitter, rng))
+            starts.append(_judged(_at_mode(prior, data, labels, batch, rng), 32 if n <= LARGE else 8, rng))
             advance()
-    starts.sort(key=lambda start: -start.elbo - start.log_relabellings)
+        # The best of each count is optimised, unless it is far behind. So is any that then proves to lead.
+        while True:
+            starts.sort(key=lambda start: -start.bound)
+            done = {start.n_clusters: start.bound for start in starts[::-1] if start.fit.steps[-1]}
+            waiting = (
+                place
+                for place, start in enumerate(starts)
+                if not start.fit.steps[-1]
+                and start.bound > max(starts[0].bound - _BEHIND, done.get(start.n_clusters, -math.inf))
+            )
+            if (place := next(waiting, None)) is None:
+                break
+            starts[place] = _judged(_optimised(starts[place].fit, fitter, rng), 1000 if n <= _MANY else 100, rng)
     if starts[0].elbo == -math.inf:
         raise FloatingPointError("ADVI reached no finite ELBO from any start. Use inference='nuts'.")
     counts = [start.n_clusters for start in starts]
-    bounds = np.array([start.elbo + start.log_relabellings for start in starts])
-    shares = softmax(np.where([counts.index(count) == i for i, count in enumerate(counts)], bounds, -np.inf))
+    bounds = np.array([start.bound for start in starts])
+    shares = softmax(
+        np.where(
+            [counts.index(count) == i and starts[i].fit.steps[-1] > 0 for i, count in enumerate(counts)],
+            bounds,
+            -np.inf,
+        )
+    )
     completed = []
     for chosen in rng.choice(len(starts), draws, p=shares):
         fit = starts[chosen].fit
@@ -142,7 +186,7 @@ def record_of(starts: list[Start], shares: np.ndarray, shift: float) -> xr.Datas
     return xr.Dataset(
         {
             "n_clusters": ("start", [start.n_clusters for start in starts]),
-            "elbo": ("start", [start.elbo + start.log_relabellings + shift for start in starts]),
+            "elbo": ("start", [start.bound + shift for start in starts]),
             "share": ("start", shares),
             "settled": ("start", [start.fit.settled for start in starts]),
             "elbo_path": ("step", np.array(best.fit.path) + best.log_relabellings + shift),

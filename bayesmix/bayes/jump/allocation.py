@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.jit.compiled import Floats, Integers, internal
+from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store, total
+from bayesmix.mixture.linalg import add_line, aligned_zeros, whole_vectors
 
 
 class Guide(NamedTuple):
@@ -50,28 +52,33 @@ def allocate(
         Stop, and return minus infinity, once the log probability falls below this.
     """
     mean, pull, precision, degrees, diagonal, rivals = guide
-    d = len(mean)
+    d, lanes = len(mean), whole_vectors(len(mean))
     sizes, heights, distances, scores = np.zeros(2), np.zeros(2), np.zeros(2), np.zeros(2)
-    means, gaps, solved, inverses = np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d)), np.zeros((2, d, d))
+    means, gaps, solved, inverses = (
+        aligned_zeros(2, lanes),
+        aligned_zeros(2, lanes),
+        aligned_zeros(2, lanes),
+        aligned_zeros(2 * d, lanes),
+    )
     for side in range(2):
         for i in range(d):
             means[side, i] = mean[i]
-            for j in range(d):
-                inverses[side, i, j] = precision[i, j] / degrees
-    half_log_dets, total = np.zeros(2), 0.0
+            for j in range(i if diagonal else 0, i + 1 if diagonal else d):
+                inverses[side * d + (0 if diagonal else i), j] = precision[i, j] / degrees
+    half_log_dets, log_chance = np.zeros(2), 0.0
     for m in range(len(points)):
         for side in range(2):
-            distance = 0.0
-            for i in range(d):
-                gaps[side, i] = points[m, i] - means[side, i]
-            for i in range(d):
-                along = 0.0
-                for j in range(i if diagonal else 0, i + 1 if diagonal else d):
-                    along += inverses[side, i, j] * gaps[side, j]
-                solved[side, i] = along
-                distance += along * gaps[side, i]
-            distances[side] = distance * (pull + sizes[side]) / (pull + sizes[side] + 1)
-            scores[side] = math.log1p(distances[side])
+            distance = splat_short(0.0)
+            for j in range(0, d, SHORT):
+                store(gaps, side, j, load_rest(points, m, j) - load_short(means, side, j))
+            for j in range(0, d, SHORT):
+                along = load_short(gaps, side, j) * load_short(inverses, side * d, j) if diagonal else splat_short(0.0)
+                for i in range(0 if diagonal else d):
+                    along = fma(splat_short(gaps[side, i]), load_short(inverses, side * d + i, j), along)
+                store(solved, side, j, along)
+                distance = fma(along, load_short(gaps, side, j), distance)
+            distances[side] = total(distance) * (pull + sizes[side]) / (pull + sizes[side] + 1)
+            scores[side] = math.log(1 + distances[side])
         lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1]
         lead -= rivals[m] if len(rivals) else heights[0] - (degrees + sizes[0] + 1) / 2 * scores[0]
         if m < 2:
@@ -80,24 +87,22 @@ def allocate(
             odds = math.exp(-abs(lead))
             if redraw:
                 sides[m] = (rng.random() * (1 + odds) < 1) == (lead > 0)
-            total -= math.log1p(odds) + abs(lead) * (sides[m] != (lead > 0))
-            if total < floor:
+            log_chance -= math.log(1 + odds) + abs(lead) * (sides[m] != (lead > 0))
+            if log_chance < floor:
                 return -math.inf
         side = sides[m]
         share = (pull + sizes[side]) / (pull + sizes[side] + 1)
         growth = 1.0
+        add_line(means, side, 1 - share, gaps, side, lanes)
         for i in range(d):
-            means[side, i] += (1 - share) * gaps[side, i]
             if diagonal:
                 step = 1 + share * solved[side, i] * gaps[side, i]
-                inverses[side, i, i] /= step
+                inverses[side * d, i] /= step
                 growth *= step
             else:
-                step = share * solved[side, i] / (1 + distances[side])
-                for j in range(d):
-                    inverses[side, i, j] -= step * solved[side, j]
+                add_line(inverses, side * d + i, -share / (1 + distances[side]) * solved[side, i], solved, side, lanes)
         half_log_dets[side] += (math.log(growth) if diagonal else scores[side]) / 2
         sizes[side] += 1
         rows = (degrees + sizes[side] - (0 if diagonal else d / 2)) * (pull + sizes[side]) / (pull + sizes[side] + 1)
         heights[side] = math.log(sizes[side]) + d / 2 * math.log(rows) - half_log_dets[side]
-    return total
+    return log_chance

@@ -31,7 +31,7 @@ from bayesmix.bayes.density.records import (
     State,
 )
 from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot, prior_mean
-from bayesmix.jit.compiled import Floats, borrowed, internal
+from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
 
 
@@ -39,6 +39,12 @@ from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse,
 def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
     """The Metropolis-Hastings decision. A NaN is a rejection."""
     return log_ratio > -rng.standard_exponential()
+
+
+@internal
+def is_conjugate(prior: ScaledPrior) -> bool:
+    """Whether a cluster's own parts can be drawn exactly. A move's weight then does not depend on what is drawn."""
+    return prior.eta == 0 and prior.own_volume and prior.own_form
 
 
 @internal
@@ -62,7 +68,6 @@ def propose_slot(
 
     Own axes take part only with ``turn``, and otherwise count as fixed.
     """
-    state = borrowed(state)
     d, size, pull, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
     spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + groups.masses[k]))
     if turn and prior.rotation == OWN_AXES:
@@ -114,6 +119,9 @@ def update_own(prior: ScaledPrior, state: State, groups: Groups, force: bool, rn
     """Update each cluster's own volume and form, and then try new axes with them."""
     trial = copied(state)
     for k in range(prior.slots):
+        if is_conjugate(prior) and groups.sizes[k] > 0:
+            propose_slot(prior, state, groups, k, True, False, rng)
+            continue
         for stage in range((1 + (prior.rotation == OWN_AXES)) * (groups.sizes[k] > 0)):
             copy_slot(trial, k, state, k)
             before = propose_slot(prior, trial, groups, k, False, stage > 0, rng)
@@ -230,10 +238,13 @@ def propose_hyper(prior: ScaledPrior, state: State, which: int, rng: np.random.G
 
 @internal
 def update_degrees(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
-    """Update the degrees of freedom together with the clusters' own parts, which would otherwise pin them."""
+    """Update the degrees of freedom together with the clusters' own parts, which would otherwise pin them.
+
+    Conjugate parts are integrated out, so `update_own` must follow.
+    """
     trial = copied(state)
     trial.hyper[DEGREES], gain = propose_hyper(prior, state, DEGREES, rng)
-    gain += log_weight_of_all(prior, trial, groups, True, rng)
+    gain += log_weight_of_all(prior, trial, groups, not is_conjugate(prior), rng)
     if accepts(gain - log_weight_of_all(prior, state, groups, False, rng), rng):
         adopt(state, trial)
 
@@ -245,10 +256,10 @@ def update_covariances(prior: ScaledPrior, state: State, groups: Groups, force: 
         update_axes(prior, state, groups, rng)
         if prior.center_degrees == 0:  # A learnt prior treats all orders of the axes alike.
             swap_axes(prior, state, groups, rng)
+    if prior.hyper[DEGREES].learnt:
+        update_degrees(prior, state, groups, rng)
     update_own(prior, state, groups, force, rng)
     if not (prior.own_volume and prior.own_form):
         update_shared(prior, state, groups, force, rng)
     if prior.center_degrees > 0:
         update_center(prior, state, groups, rng)
-    if prior.hyper[DEGREES].learnt:
-        update_degrees(prior, state, groups, rng)

@@ -4,49 +4,52 @@ import numpy as np
 
 from bayesmix.bayes.density.records import Groups, Observed, ScaledPrior
 from bayesmix.bayes.density.state import is_diagonal
-from bayesmix.jit.compiled import Floats, Integers, compiled, internal
+from bayesmix.jit.compiled import Floats, Integers, internal
+from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store
+from bayesmix.mixture.linalg import add_line, aligned_zeros, whole_vectors
 
 
-@compiled
+@internal
 def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
-    """The statistics of every slot's rows."""
-    rows, scales = observed.filled, observed.scales
-    slots, d, width = prior.slots, prior.d, 1 if is_diagonal(prior) else prior.d
+    """The statistics of every slot's rows, from one pass that measures them from the slot's first row."""
+    rows, scales, slots, d, diagonal = observed.filled, observed.scales, prior.slots, prior.d, is_diagonal(prior)
     sizes, masses, means, scatters = np.zeros(slots), np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
-    for row in range(len(labels)):
-        if labels[row] == slots:
-            continue
-        sizes[labels[row]] += 1
-        masses[labels[row]] += scales[row]
-        for i in range(d):
-            means[labels[row], i] += scales[row] * rows[row, i]
-    for k in range(slots):
-        for i in range(d * (sizes[k] > 0)):
-            means[k, i] /= masses[k]
+    firsts, sums = aligned_zeros(slots, whole_vectors(d)), aligned_zeros(slots, whole_vectors(d))
+    products = aligned_zeros(slots * d, whole_vectors(d))
     for row in range(len(labels)):
         k = labels[row]
-        for i in range(d * (k < slots)):
-            gap = scales[row] * (rows[row, i] - means[k, i])
-            for j in range(max(i + 1 - width, 0), i + 1):
-                scatters[k, i, j] += gap * (rows[row, j] - means[k, j])
+        if k == slots:
+            continue
+        for j in range(0, 0 if sizes[k] else d, SHORT):
+            store(firsts, k, j, load_rest(rows, row, j))
+        sizes[k] += 1
+        masses[k] += scales[row]
+        for j in range(0, d, SHORT):
+            gap = load_rest(rows, row, j) - load_short(firsts, k, j)
+            weighted = gap * splat_short(scales[row])
+            store(sums, k, j, load_short(sums, k, j) + weighted)
+            for i in range(1 if diagonal else d - j):
+                other = gap if diagonal else splat_short(rows[row, j + i] - firsts[k, j + i])
+                store(products, k * d + j + i, j, fma(weighted, other, load_short(products, k * d + j + i, j)))
     for k in range(slots):
-        for i in range(d):
-            for j in range(i):
-                scatters[k, j, i] = scatters[k, i, j]
+        for i in range(d * (sizes[k] > 0)):
+            shift = sums[k, i] / masses[k]
+            means[k, i] = firsts[k, i] + shift
+            for j in range(i if diagonal else 0, i + 1):
+                line = k * d + (i // SHORT * SHORT if diagonal else i)
+                scatters[k, i, j] = scatters[k, j, i] = products[line, j] - shift * sums[k, j]
     return Groups(sizes, masses, means, scatters)
 
 
 @internal
 def add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap: Floats) -> None:
     """Add ``size`` rows of this ``mass`` that all lie at ``mean`` to a slot's statistics (Welford's update)."""
-    share = mass / (groups.masses[k] + mass)
+    share, scatter = mass / (groups.masses[k] + mass), groups.scatters[k]
     for i in range(len(mean)):
-        gap[i] = mean[i] - groups.means[k, i]
-        groups.means[k, i] += share * gap[i]
+        gap[0, i] = mean[i] - groups.means[k, i]
+        groups.means[k, i] += share * gap[0, i]
     for i in range(len(mean)):
-        weighted = groups.masses[k] * share * gap[i]
-        for j in range(len(mean)):
-            groups.scatters[k, i, j] += weighted * gap[j]
+        add_line(scatter, i, groups.masses[k] * share * gap[0, i], gap, 0, len(mean))
     groups.sizes[k] += size
     groups.masses[k] += mass
 

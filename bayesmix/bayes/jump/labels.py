@@ -8,7 +8,6 @@ from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
     NOISE,
-    TAIL,
     Observed,
     ScaledPrior,
     State,
@@ -16,10 +15,13 @@ from bayesmix.bayes.density.records import (
 from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of, prior_mean
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.data.chunk import Chunk
-from bayesmix.jit.compiled import Floats, Integers, borrowed, compiled, internal
+from bayesmix.jit.compiled import Floats, Integers, compiled, internal
+from bayesmix.jit.simd import SHORT, exp, fma, load_short, log, maximum, splat_short, store, total
 from bayesmix.mixture.kernel import kernel_pass, rounding_penalty
-from bayesmix.mixture.linalg import root
+from bayesmix.mixture.linalg import aligned_zeros, assign, dot, whole_vectors
 from bayesmix.mixture.records import RowTerms
+
+_MASS, _PEAK, _PENALTY, _SCORE = range(4)  # Lines of numbers by slot
 
 
 @internal
@@ -58,17 +60,17 @@ def cluster_offset_gain(rows: Observed, labels: Integers, label: int, old: int, 
 
 
 @compiled
-def draw_labels(prior: ScaledPrior, state: State, rows: Chunk, offsets: Floats, rng: np.random.Generator) -> Integers:
-    """Labels given every parameter, from the observed cells."""
-    n, mixture = rows.stop, factored(prior, state)
-    weights = np.zeros(len(mixture.log_weights))
-    terms, labels = RowTerms(np.zeros(0), np.empty((len(weights), n))), np.zeros(n, np.int64)
-    kernel_pass(rows, mixture, offsets, terms, False)
-    for row in range(n):
-        for k in range(len(weights)):
-            weights[k] = terms.responsibilities[k, row]
-        labels[row] = choose(weights, rng.random())
-    return labels
+def draw_labels(
+    prior: ScaledPrior, state: State, rows: Chunk, offsets: Floats, rng: np.random.Generator
+) -> tuple[Integers, float]:
+    """Labels given every parameter, from the observed cells; and the log-likelihood."""
+    terms, labels = RowTerms(np.zeros(0), np.zeros((0, 0)), np.empty(rows.stop)), np.empty(rows.stop, np.int64)
+    for row in range(rows.stop):
+        terms.picks[row] = rng.random()
+    value = kernel_pass(rows, factored(prior, state), offsets, terms, False).log_likelihood
+    for row in range(rows.stop):
+        labels[row] = int(terms.picks[row])
+    return labels, value
 
 
 @internal
@@ -76,36 +78,46 @@ def draw_missing(
     prior: ScaledPrior, state: State, observed: Observed, labels: Integers, random: bool, rng: np.random.Generator
 ) -> None:
     """Fill the missing cells with draws from each row's component, or unless ``random`` with their means."""
-    columns, rows = observed.chunk.columns, observed.filled
-    d, gaps = prior.d, np.zeros(prior.d, np.int64)
+    columns, rows, d = observed.chunk.columns, observed.filled, prior.d
+    gaps, shift, factor, precisions = (
+        np.zeros(d + 1, np.int64),
+        np.zeros(d),
+        np.zeros((d, d)),
+        np.empty(state.forms.shape),
+    )
     for k in range(prior.slots):
-        precision = precision_of(prior, state, k)
-        for row in range(len(labels)):
-            count = 0
-            for i in range(d * (labels[row] == k)):
-                if math.isnan(columns[i, row]):
-                    gaps[count] = i
-                    count += 1
-            if count == 0:
-                continue
-            block, shift = np.zeros((count, count)), np.zeros(count)
-            for a in range(count):
-                for b in range(count):
-                    block[a, b] = precision[gaps[a], gaps[b]]
-                for j in range(d):
-                    if not math.isnan(columns[j, row]):
-                        shift[a] -= precision[gaps[a], j] * (columns[j, row] - state.means[k, j])
-            factor = root(block)
-            for a in range(count - 1, -1, -1):
-                for b in range(a + 1, count):
-                    shift[a] -= factor[b, a] * shift[b]
-                shift[a] /= factor[a, a]
-            for a in range(count):
-                shift[a] += rng.standard_normal() / math.sqrt(observed.scales[row]) if random else 0.0
-                for b in range(a):
-                    shift[a] -= factor[a, b] * shift[b]
-                shift[a] /= factor[a, a]
-                rows[row, gaps[a]] = state.means[k, gaps[a]] + shift[a]
+        assign(precisions[k], precision_of(prior, state, k))
+    for row in range(len(labels)):
+        k, count = labels[row], 0
+        for i in range(d * (k < prior.slots)):
+            gaps[count] = i
+            count += math.isnan(columns[i, row])
+        for a in range(count):
+            rows[row, gaps[a]] = state.means[k, gaps[a]]
+        for a in range(count):  # The Cholesky factor of the missing cells' precision, and a forward substitution
+            rest = 0.0
+            for j in range(d):
+                rest -= precisions[k, gaps[a], j] * (rows[row, j] - state.means[k, j])
+            for b in range(a + 1):
+                entry = precisions[k, gaps[a], gaps[b]] - dot(factor, a, factor, b, b)
+                factor[a, b] = entry / factor[b, b] if b < a else math.sqrt(entry)
+                rest -= factor[a, b] * shift[b] if b < a else 0.0
+            shift[a] = rest / factor[a, a]
+        for a in range(count - 1, -1, -1):
+            shift[a] += rng.standard_normal() / math.sqrt(observed.scales[row]) if random else 0.0
+            for b in range(a + 1, count):
+                shift[a] -= factor[b, a] * shift[b]
+            shift[a] /= factor[a, a]
+            rows[row, gaps[a]] += shift[a]
+
+
+@internal
+def _count_row(observed: Observed, row: int, k: int, sign: float, sizes: Floats, lines: Floats, sums: Floats) -> None:
+    """Add a row to a slot's size, mass and sums, or take it away."""
+    sizes[k] += sign
+    lines[_MASS, k] += sign * observed.scales[row]
+    for i in range(len(sums)):
+        sums[i, k] += sign * observed.scales[row] * observed.filled[row, i]
 
 
 @internal
@@ -115,69 +127,69 @@ def sweep_labels(
     """One Gibbs pass over the labels with the weights and means integrated out.
 
     Only the covariances are held fixed, so the pass is the same for every structure, and a row can found a cluster in
-    an empty slot wherever it lies (compare algorithm 8 of Neal 2000). Empty slots first enter by an upper bound on
-    their weight, and are evaluated only when that bound is drawn.
+    an empty slot wherever it lies (compare algorithm 8 of Neal 2000). The slots run along the lines of the arrays.
     """
-    state, labels, observed = borrowed((state, labels, observed))
     slots, d, pull, rows, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], observed.filled, observed.scales
-    heavy, masses, penalties = prior.hyper[TAIL].learnt, np.zeros(slots + 1), np.zeros(slots)
-    width, options = 1 if is_diagonal(prior) else d, slots + prior.hyper[NOISE].learnt
-    factors, sizes, sums = factors_of(prior, state), np.zeros(slots + 1), np.zeros((slots + 1, d))
-    for row in range(len(labels)):
-        sizes[labels[row]] += 1
-        masses[labels[row]] += scales[row]
-        for i in range(d):
-            sums[labels[row], i] += scales[row] * rows[row, i]
-    peaks, heights, scores = np.zeros(slots + 1), np.zeros(slots + 1), np.zeros(slots + 1)
-    shares, weights, gap = np.ones(slots + 1), np.zeros(slots + 1), np.zeros(d)
+    width, lanes, options = 1 if is_diagonal(prior) else d, whole_vectors(slots + 1), slots + prior.hyper[NOISE].learnt
+    factors, sums, lines = aligned_zeros(d * width, lanes), aligned_zeros(d, lanes), aligned_zeros(4, lanes)
+    # Line k of `own` marks slot k, and of `shares` has the weights without one of its rows, unless that is `stale`.
+    own, shares, stale = aligned_zeros(slots + 1, lanes), aligned_zeros(slots + 1, lanes), np.ones(slots + 1)
+    sizes, gaps, roots = np.zeros(slots + 1), aligned_zeros(d, SHORT), factors_of(prior, state)
+    lines[_MASS].fill(pull)
     for k in range(slots):
-        penalties[k] = rounding_penalty(factors[k], False, prior.rounding)
-        peaks[k] = -d / 2 * state.log_volumes[k] - penalties[k]
-        heights[k] = peaks[k] - d / 2 * math.log1p(1 / (pull + sizes[k]))
+        own[k, k], lines[_PEAK, k] = 1.0, -d / 2 * state.log_volumes[k]
+        lines[_PENALTY, k] = rounding_penalty(roots[k], False, prior.rounding)
         for i in range(d):
-            sums[k, i] += pull * prior_mean(prior, k, i)
-    process, concentration = prior.process, state.hyper[CONCENTRATION]
+            sums[i, k] = pull * prior_mean(prior, k, i)
+            for j in range(max(i + 1 - width, 0), i + 1):
+                factors[i * width + j % width, k] = roots[k, i, j]
     for row in range(len(labels)):
-        old = new = labels[row]
-        height, scale = heights[old], scales[row]
-        sizes[old] -= 1
-        masses[old] = masses[old] - scale if sizes[old] else 0.0
-        heights[old] = peaks[old] - d / 2 * math.log1p(1 / (pull + sizes[old]))
-        for i in range(d):
-            sums[old, i] -= scale * rows[row, i]
-        if heavy:  # The heights then differ from row to row.
-            vacant = math.log1p(scale / pull)
-            for k in range(slots):
-                widening = math.log1p(scale / (pull + masses[k])) if sizes[k] else vacant
-                heights[k] = peaks[k] - (scale - 1) * penalties[k] - d / 2 * widening
-        expected_weights(process, concentration, sizes[:slots], len(labels) - 1 - sizes[slots], shares)
-        bounded = -1
-        for attempt in range(2):
-            top, scores[slots] = -math.inf, 0.0
-            for k in range(slots):
-                scores[k] = heights[k]
-                if sizes[k] > 0 or attempt:
-                    share, distance = 1 / (pull + masses[k]), 0.0
-                    for i in range(d):
-                        gap[i] = rows[row, i] - sums[k, i] * share
-                        along = 0.0
-                        for j in range(max(i + 1 - width, 0), i + 1):
-                            along += factors[k, i, j] * gap[j]
-                        distance += along * along
-                    scores[k] -= scale * distance / (2 + 2 * scale * share)
-            if attempt and rng.standard_exponential() > heights[bounded] - scores[bounded]:
-                break
-            for k in range(options):
-                scores[k] += offset_of(observed, row, k)
-                top = max(top, scores[k])
-            for k in range(options):
-                weights[k] = shares[k] * math.exp(scores[k] - top)
-            new = bounded = choose(weights, rng.random())
-            if sizes[new] > 0 or new == slots:
-                break
-        labels[row] = new
-        sizes[new] += 1
-        masses[new] += scale
-        heights[new] = height if new == old else peaks[new] - d / 2 * math.log1p(1 / (pull + sizes[new]))
-        for i in range(d):
-            sums[new, i] += scale * rows[row, i]
+        _count_row(observed, row, labels[row], 1.0, sizes, lines, sums)
+    for row in range(len(labels)):
+        # Nothing is written unless the row moves, so that the processor can work on several rows at once.
+        old, scale, one = labels[row], splat_short(scales[row]), splat_short(1.0)
+        if stale[old]:
+            sizes[old] -= 1
+            expected_weights(
+                prior.process, state.hyper[CONCENTRATION], sizes[:slots], len(labels) - 1 - sizes[slots], shares[old]
+            )
+            sizes[old] += 1
+            stale[old], shares[old, slots] = 0.0, options - slots
+        for lane in range(0, slots, SHORT):
+            mass, distance = load_short(lines, _MASS, lane), splat_short(0.0)
+            share = one / maximum(mass - scale * load_short(own, old, lane), splat_short(pull))
+            for i in range(d):
+                gap = (splat_short(rows[row, i]) * mass - load_short(sums, i, lane)) * share
+                store(gaps, i, 0, gap)
+                along = gap * load_short(factors, i * width + min(i, width - 1), lane)
+                for j in range(i if width > 1 else 0):
+                    along = fma(load_short(factors, i * width + j, lane), load_short(gaps, j, 0), along)
+                distance = fma(along, along, distance)
+            widening = fma(scale, share, one)
+            loss = fma(distance / widening, splat_short(0.5), load_short(lines, _PENALTY, lane))
+            store(
+                lines,
+                _SCORE,
+                lane,
+                fma(log(widening), splat_short(-d / 2), load_short(lines, _PEAK, lane)) - loss * scale,
+            )
+        top = -math.inf
+        for k in range(options):
+            if observed.offsets.size:
+                lines[_SCORE, k] = (lines[_SCORE, k] if k < slots else 0.0) + offset_of(observed, row, k)
+            top = lines[_SCORE, k] if lines[_SCORE, k] > top else top
+        left = 0.0
+        for lane in range(0, options, SHORT):
+            lead = splat_short(0.0) - maximum(splat_short(top) - load_short(lines, _SCORE, lane), splat_short(0.0))
+            weights = exp(lead) * load_short(shares, old, lane)
+            store(lines, _SCORE, lane, weights)
+            left += total(weights)
+        new, left = old, left * rng.random() - lines[_SCORE, old]
+        for k in range(options if left > 0 else 0):
+            if k != old and left > 0 and lines[_SCORE, k] > 0:
+                new, left = k, left - lines[_SCORE, k]
+        if new != old:
+            labels[row] = new
+            stale.fill(1.0)
+            _count_row(observed, row, old, -1.0, sizes, lines, sums)
+            _count_row(observed, row, new, 1.0, sizes, lines, sums)

@@ -15,7 +15,7 @@ from bayesmix.bayes.density.weights import total_of
 from bayesmix.bayes.jump.conditionals import accepts
 from bayesmix.bayes.jump.groups import tally
 from bayesmix.bayes.jump.labels import choose, offset_of
-from bayesmix.bayes.jump.transport import carry_shared, move_weight
+from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 
 
@@ -158,5 +158,6 @@ def jump_to_mode(
         return groups
     for row in range(len(labels)):
         labels[row], rows.scales[row] = proposed[row], moved.scales[row]
+    complete(prior, trial, after, -1, -1, True, rng)
     adopt(state, trial)
     return after

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats.contingency import crosstab
 
 from bayesmix.bayes.density.records import NOISE, TAIL, Modes, ScaledPrior
 from bayesmix.bayes.draws import Run, mixture_of
@@ -22,10 +23,11 @@ def modes_of(
 
     With `noise`, what a row's probabilities lack of one is its share of that.
     """
-    doubts = []
+    doubts, rarities = [], []
     for table in probabilities:
         sizes = table.sum(axis=0)
         doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes)))
+        rarities.append(table @ (1 / sizes.clip(1)))
     counts = np.array([table.shape[1] for table in probabilities], dtype=np.int64)
     shares = np.zeros((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0) + 1))
     for target, table in zip(shares, probabilities, strict=True):
@@ -35,7 +37,8 @@ def modes_of(
     far = np.zeros((*shares.shape[:2], counts.max() if distances else 0))
     for target, table in zip(far, distances, strict=False):
         target[:, : table.shape[1]] = table
-    return Modes(counts, shares, np.log(shares.clip(1e-300)), far, np.max(doubts, axis=0) if doubts else np.zeros(0))
+    doubt, rarity = (np.max(values, axis=0) if values else np.zeros(0) for values in (doubts, rarities))
+    return Modes(counts, shares, np.log(shares.clip(1e-300)), far, doubt, rarity)
 
 
 def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
@@ -48,13 +51,12 @@ def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.abs(squares), nan=len(columns)).T
 
 
-def _alike(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two tables of probabilities put at least 99% of the rows in the same clusters."""
-    if first.shape != second.shape:
-        return False
-    together = np.zeros((first.shape[1],) * 2)
-    np.add.at(together, (first.argmax(axis=1), second.argmax(axis=1)), 1)
-    return bool(min(together.max(axis=0).sum(), together.max(axis=1).sum()) >= 0.99 * len(first))
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two partitions (n,) have as many clusters, and put at least 99% of the rows in the same ones."""
+    together = crosstab(first, second).count
+    return len(together) == len(together.T) and min(
+        together.max(axis=0).sum(), together.max(axis=1).sum()
+    ) >= 0.99 * len(first)
 
 
 def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Sequence[np.ndarray] = ()) -> Modes:
@@ -78,7 +80,7 @@ def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Seq
             break
         clusters = align(mixture_of(prior, vectors, sizes)[0], count).take(slice(None), slice(count))
         table = Predictor(clusters).probabilities(columns.T)[:, :count]
-        if not any(_alike(old, table) for old in found):
+        if not any(old.shape == table.shape and are_alike(old.argmax(axis=1), table.argmax(axis=1)) for old in found):
             found.append(table)
             distances += [_distances(clusters, columns)] if heavy else []
     return modes_of(found, prior.d, distances, prior.hyper[NOISE].learnt)

@@ -25,8 +25,8 @@ from bayesmix.bayes.jump.allocation import Guide, allocate
 from bayesmix.bayes.jump.conditionals import accepts
 from bayesmix.bayes.jump.groups import add_rows, copy_of, vacate
 from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, offset_gain
-from bayesmix.bayes.jump.transport import carry_shared, move_weight
-from bayesmix.jit.compiled import Floats, Integers, borrowed, internal
+from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
+from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.linalg import add, inverse, log_det, matmul, sandwich, times
 
 
@@ -88,13 +88,20 @@ def _divide(
 
 @internal
 def split_or_merge(
-    prior: ScaledPrior, state: State, groups: Groups, rows: Observed, labels: Integers, rng: np.random.Generator
+    prior: ScaledPrior,
+    state: State,
+    groups: Groups,
+    rows: Observed,
+    labels: Integers,
+    second: int,
+    rng: np.random.Generator,
 ) -> Groups:
-    """Try one move. ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned."""
-    state, rows, labels = borrowed((state, rows, labels))
-    n, gap = len(labels), np.zeros(prior.d)
-    first = int(rng.random() * n)
-    second = (first + 1 + int(rng.random() * (n - 1))) % n
+    """Try one move around the row `second`, whose choice must not depend on the state, and a row picked at random.
+
+    ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned.
+    """
+    n, gap = len(labels), np.zeros((1, prior.d))
+    first = (second + 1 + int(rng.random() * (n - 1))) % n
     kept, other = labels[first], labels[second]
     if max(kept, other) == prior.slots:
         return groups
@@ -128,6 +135,7 @@ def split_or_merge(
     if splitting:
         if not accepts(gain, rng):
             return groups
+        complete(prior, trial, after, kept, other, carried, rng)
     else:
         # The reverse allocation's probability is at most one, so most merges are refused without visiting a row.
         needed = -rng.standard_exponential() - gain
@@ -137,6 +145,7 @@ def split_or_merge(
         sides = np.zeros(len(members), np.int64)
         for m in range(len(members)):
             sides[m] = labels[members[m]] == other
+        complete(prior, trial, after, kept, other, carried, rng)
         if not _divide(prior, trial, kept, rows, members, sides, splitting, needed, rng) > needed:
             return groups
     for m in range(len(members)):
@@ -163,7 +172,6 @@ def gather_or_scatter(
 
     One at a time, stray rows that lie together would seldom become a cluster or cease to be one.
     """
-    state, rows, labels = borrowed((state, rows, labels))
     d, noise, gathering, after, trial = prior.d, prior.slots, rng.random() < 0.5, copy_of(groups), copied(state)
     others, strays = np.zeros(prior.slots), len(labels) - total_of(groups.sizes)
     for k in range(prior.slots):
@@ -199,7 +207,7 @@ def gather_or_scatter(
     )
     log_proposal = allocate(_points(rows, members), sides, guide, gathering, needed, rng)
     if gathering:
-        gain, gap = choices - log_proposal, np.zeros(d)
+        gain, gap = choices - log_proposal, np.zeros((1, d))
         for m in range(1, len(members)):
             if sides[m]:
                 add_rows(after, k, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
@@ -211,6 +219,7 @@ def gather_or_scatter(
         return groups
     for m in range(1, len(members)):
         labels[members[m]] = k if gathering and sides[m] else noise
+    complete(prior, trial, after, k, k, False, rng)
     adopt(state, trial)
     return after
 
@@ -234,7 +243,7 @@ def transfer_row(
         others[k] = groups.sizes[k] > 0 and k != old
     if old == prior.slots or groups.sizes[old] == 1 or total_of(others) == 0:
         return groups
-    new, gap, trial = choose(others, rng.random()), np.zeros(prior.d), copied(state)
+    new, gap, trial = choose(others, rng.random()), np.zeros((1, prior.d)), copied(state)
     after = copy_of(groups)
     add_rows(after, old, -1.0, -rows.scales[row], rows.filled[row], gap)
     add_rows(after, new, 1.0, rows.scales[row], rows.filled[row], gap)
@@ -242,5 +251,6 @@ def transfer_row(
     if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
         return groups
     labels[row] = new
+    complete(prior, trial, after, old, new, False, rng)
     adopt(state, trial)
     return after

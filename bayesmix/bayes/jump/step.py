@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
-from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
@@ -22,7 +21,15 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import copied, copy_slot, draw_mean, mean_distance, precision_of, refresh_empty
+from bayesmix.bayes.density.state import (
+    blank_state,
+    copied,
+    copy_slot,
+    draw_mean,
+    mean_distance,
+    precision_of,
+    refresh_empty,
+)
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, total_of
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper, update_covariances
 from bayesmix.bayes.jump.groups import tally
@@ -30,9 +37,11 @@ from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels,
 from bayesmix.bayes.jump.mode_jump import jump_to_mode
 from bayesmix.bayes.jump.split_merge import gather_or_scatter, split_or_merge, transfer_row
 from bayesmix.bayes.jump.strays import draw_latent
-from bayesmix.jit.compiled import Floats, Integers, borrowed, compiled, internal
+from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 
+NOT_HELD = np.zeros(0, np.int64)
 _MOST_TRANSFERS = 8
+_SETTLING = 40  # Draws of the parameters given the labels of a start. The first quarter are all accepted.
 
 
 @internal
@@ -80,10 +89,9 @@ def _reorder_slots(
         labels[row] = target[labels[row]] if labels[row] < slots else slots
 
 
-@compiled
+@internal
 def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
     """Update every parameter given the labels."""
-    prior, state, groups = borrowed((prior, state, groups))
     update_covariances(prior, state, groups, force, rng)
     shape, rate = prior.hyper[MEAN_PRECISION].shape, prior.hyper[MEAN_PRECISION].rate
     for k in range(prior.slots):
@@ -102,60 +110,75 @@ def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: b
     draw_logits(prior, state.hyper[CONCENTRATION], groups.sizes, state.logits, rng)
 
 
+@internal
+def _move_labels(
+    prior: ScaledPrior, state: State, rows: Observed, labels: Integers, modes: Modes, rng: np.random.Generator
+) -> Groups:
+    """One sweep over the labels, with the proposals that move many at once."""
+    if prior.process or len(prior.mean) > 1:
+        _reorder_slots(prior, state, rows, labels, rng)
+    sweep_labels(prior, state, rows, labels, rng)
+    groups = tally(prior, rows, labels)
+    for turn in range(_proposals(prior) * (len(labels) > 1)):
+        # A row picked evenly would seldom be one of a small cluster's.
+        row = choose(modes.rarity, rng.random()) if turn % 2 and len(modes.rarity) else int(rng.random() * len(labels))
+        groups = split_or_merge(prior, state, groups, rows, labels, row, rng)
+        if prior.hyper[NOISE].learnt:
+            groups = gather_or_scatter(prior, state, groups, rows, labels, rng)
+    for turn in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
+        row = choose(modes.rarity if turn % 2 else modes.doubt, rng.random())
+        groups = transfer_row(prior, state, groups, rows, labels, row, rng)
+    return jump_to_mode(prior, state, groups, rows, labels, modes, rng) if len(modes.counts) > 1 else groups
+
+
 @compiled
 def jump(
-    prior: ScaledPrior,
-    vector: Floats,
-    sizes: Floats,
-    rows: Observed,
-    steps: int,
-    sweeps: int,
-    modes: Modes,
+    prior: ScaledPrior, vector: Floats, sizes: Floats, rows: Observed, sweeps: Integers, modes: Modes, held: Integers,
     rng: np.random.Generator,
-) -> Path:
-    """Make ``steps`` jump steps. One that would leave floating point's reach is not taken.
+) -> Path:  # fmt: skip
+    """Make some jump steps. One that would leave floating point's reach is not taken.
 
     Parameters
     ----------
     vector, sizes : (size,) and (slots,) arrays
         The current point, and the slot sizes that were drawn with it.
     rows : Observed
-    sweeps : int
-        Passes over the labels in each step, each with its split-merge proposals.
+    sweeps : (steps,) array
+        Each step's sweeps over the labels. With none it is plain Gibbs sampling, which on many rows is far cheaper.
     modes : Modes
         Where whole partitions are proposed from. It may be empty.
+    held : (n,) array, or an empty one
+        Labels from which to start afresh, by drawing the parameters given them. `vector` is then not read.
     """
-    prior, rows, modes = borrowed((prior, rows, modes))
-    vectors, tallies = np.zeros((steps, len(vector))), np.zeros((steps, prior.slots))
-    log_likelihoods, labels = np.zeros(steps), np.zeros(0, np.int64)
-    for step in range(steps):
-        state, new_sizes = to_state(prior, vector), sizes
-        labels = draw_labels(prior, state, rows.chunk, rows.offsets, rng)
-        for _ in range(sweeps):
-            draw_latent(prior, state, rows, labels, rng)
-            if prior.process or len(prior.mean) > 1:
-                _reorder_slots(prior, state, rows, labels, rng)
-            sweep_labels(prior, state, rows, labels, rng)
-            groups = tally(prior, rows, labels)
-            for _ in range(_proposals(prior) * (len(labels) > 1)):
-                groups = split_or_merge(prior, state, groups, rows, labels, rng)
-                if prior.hyper[NOISE].learnt:
-                    groups = gather_or_scatter(prior, state, groups, rows, labels, rng)
-            for _ in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
-                groups = transfer_row(prior, state, groups, rows, labels, choose(modes.doubt, rng.random()), rng)
-            if len(modes.counts) > 1:
-                groups = jump_to_mode(prior, state, groups, rows, labels, modes, rng)
-            draw_given_labels(prior, state, groups, False, rng)
-            new_sizes = groups.sizes
-        new_vector = to_vector(prior, state)
-        value, gradient = log_likelihood(prior, new_vector, rows.chunk, rows.offsets)
-        if math.isfinite(value + total_of(new_vector) + total_of(gradient)):
-            vector, sizes = new_vector, new_sizes
+    vectors, tallies = np.zeros((len(sweeps), len(vector))), np.zeros((len(sweeps), prior.slots))
+    state, log_likelihoods = blank_state(prior) if len(held) else to_state(prior, vector), np.zeros(len(sweeps))
+    labels = moved = held
+    step, value, is_drawn = 0, 0.0, len(held) > 0
+    while step < len(sweeps):
+        new_sizes, new_vector = sizes, vector
+        if is_drawn:
+            for sweep in range(_SETTLING if len(held) else max(sweeps[step], 1)):
+                if sweep or not len(held):
+                    draw_latent(prior, state, rows, labels, rng)
+                groups = (
+                    _move_labels(prior, state, rows, labels, modes, rng) if sweeps[step] else tally(prior, rows, labels)
+                )
+                draw_given_labels(prior, state, groups, len(held) > 0 and sweep < _SETTLING // 4, rng)
+                new_sizes = groups.sizes
+            new_vector, moved = to_vector(prior, state), labels
+        # One pass gives the new point's likelihood and the next step's labels.
+        labels, new_value = draw_labels(prior, state, rows.chunk, rows.offsets, rng)
+        is_finite = math.isfinite(new_value + total_of(new_vector)) or len(held) > 0
+        if is_finite or not is_drawn:
+            vector, sizes, value = new_vector, new_sizes, new_value
         else:
-            value = log_likelihood(prior, vector, rows.chunk, rows.offsets)[0]
-        log_likelihoods[step] = value
-        for i in range(len(vector)):
-            vectors[step, i] = vector[i]
-        for k in range(prior.slots):
-            tallies[step, k] = sizes[k]
-    return Path(vectors, tallies, log_likelihoods, labels)
+            state = to_state(prior, vector)
+        if is_drawn:
+            log_likelihoods[step] = value
+            for i in range(len(vector)):
+                vectors[step, i] = vector[i]
+            for k in range(prior.slots):
+                tallies[step, k] = sizes[k]
+            step += 1
+        is_drawn = is_finite or not is_drawn
+    return Path(vectors, tallies, log_likelihoods, moved)

@@ -13,7 +13,7 @@ from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, S
 from bayesmix.bayes.density.state import factors_of
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper
 from bayesmix.bayes.jump.labels import draw_missing
-from bayesmix.jit.compiled import Floats, Integers, compiled, internal
+from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.kernel import rounding_penalty
 from bayesmix.mixture.missing import HALF_LOG_2PI
 from bayesmix.mixture.tails import tail_constant
@@ -50,7 +50,7 @@ def _update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Inte
                 rows.strays[row] -= HALF_LOG_2PI + rows.filled[row, i] ** 2 / 2
 
 
-@compiled
+@internal
 def draw_latent(prior: ScaledPrior, state: State, rows: Observed, labels: Integers, rng: np.random.Generator) -> None:
     """Draw what is unseen of each row given its label: any scale, and then its missing cells.
 

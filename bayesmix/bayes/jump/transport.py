@@ -21,8 +21,8 @@ from bayesmix.bayes.density.records import (
 )
 from bayesmix.bayes.density.state import along_axes
 from bayesmix.bayes.density.weights import log_allocation
-from bayesmix.bayes.jump.conditionals import log_shared_prior, propose_slot, spread_of
-from bayesmix.jit.compiled import Floats, borrowed, internal
+from bayesmix.bayes.jump.conditionals import is_conjugate, log_shared_prior, propose_slot, spread_of
+from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import (
     add,
     assign,
@@ -84,7 +84,6 @@ def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Fl
 @internal
 def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups) -> bool:
     """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
-    trial, before, after = borrowed((trial, before, after))
     old_volume, old_shape = _pooled(prior, trial, before)
     if prior.rotation == SHARED_AXES:
         turn = matmul(_principal_axes(prior, trial, after), transposed(_principal_axes(prior, trial, before)))
@@ -114,14 +113,24 @@ def move_weight(
 ) -> float:  # fmt: skip
     """The log terms of the Metropolis-Hastings ratio that belong to one side of a move.
 
-    ``kept`` and ``other`` are the slots whose rows change, or -1 if all do. With ``redraw`` their own parts are drawn.
+    ``kept`` and ``other`` are the slots whose rows change, or -1 if all do. With ``redraw`` their own parts are drawn,
+    unless they are conjugate: then `complete` draws them, once they are needed.
     """
-    state, groups = borrowed((state, groups))
     total = log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes)
     if carried:
         total += log_shared_prior(prior, state)
     for k in range(prior.slots):
         changed = kept < 0 or k in (kept, other)
         if groups.sizes[k] > 0 and (changed or carried):
-            total += propose_slot(prior, state, groups, k, redraw, changed, rng)
+            total += propose_slot(prior, state, groups, k, redraw and not is_conjugate(prior), changed, rng)
     return total
+
+
+@internal
+def complete(
+    prior: ScaledPrior, state: State, groups: Groups, kept: int, other: int, carried: bool, rng: np.random.Generator
+) -> None:
+    """Draw the conjugate parts that `move_weight` has left undrawn."""
+    for k in range(prior.slots * is_conjugate(prior)):
+        if groups.sizes[k] > 0 and (carried or k in (kept, other)):
+            propose_slot(prior, state, groups, k, True, False, rng)

@@ -26,7 +26,7 @@ _MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell t
 def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray]) -> Cell:
     cell, starts = entry
     race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
-    race.heats = heats
+    race.heats, race.is_search = heats, True
     if cell.sound:
         race.bar = cell.best.objective
     return with_results(cell, [run_alone(race, problem.sample)])

@@ -10,13 +10,14 @@ from bayesmix.core.interrupts import check_interrupt
 from bayesmix.core.parallel import Mapper
 from bayesmix.em import loop
 from bayesmix.em.loop import FAILED, OBJECTIVE, OUTCOME, PASSES, RUNNING, VERDICT, Runs
-from bayesmix.em.model import SOUND, THIN, Model, judge
+from bayesmix.em.model import NEAR_EMPTY, SOUND, THIN, Model, judge
 from bayesmix.em.rows import Offsets, Rows
 from bayesmix.mixture.records import Factored
 
 type Heats = Sequence[tuple[int, int]]
 
 _SLACK = 0.02  # A run this far below the bar after a heat, in log-likelihood a row, rarely catches up.
+_CHECKED, _PATIENCE = 20, 200  # Passes
 _WORK = 2e9  # Multiply-adds between two chances to stop for Ctrl-C.
 
 
@@ -57,6 +58,9 @@ class Race:
         How many sound runs are taken to convergence. Runs left behind replace those that turn out unsound.
     bar : float
         A run whose objective is below this after the heats is dropped.
+    is_search : bool
+        Whether only a sound result is of use. A run that stays near-empty is then given up, and so is the race once
+        many passes have ended in nothing.
     """
 
     runs: Runs
@@ -67,6 +71,7 @@ class Race:
     heats: Heats = ()
     finalists: int = 1
     bar: float = -np.inf
+    is_search: bool = False
 
     def steps(self) -> Iterator[tuple[np.ndarray, int]]:
         """Yield the runs to advance next, and the passes that they may have made by then."""
@@ -80,12 +85,18 @@ class Race:
                 hopeful = numbers[order[: min(leading, kept)], OBJECTIVE] >= self.bar - _SLACK * self.model.n
                 leading = int(hopeful.sum())
         waiting = [run for run in order.tolist() if not numbers[run, OBJECTIVE] < self.bar]
-        wanted = self.finalists
-        while waiting and wanted:
+        wanted, wasted = self.finalists, 0.0
+        while waiting and wanted and not (self.is_search and wasted > _PATIENCE):
             chosen, waiting = waiting[:wanted], waiting[wanted:]
-            yield np.array(chosen), self.max_iter
+            going = np.array(chosen)
+            if self.is_search:
+                yield going, min(_CHECKED, self.max_iter)
+                going = going[numbers[going, VERDICT] != NEAR_EMPTY]
+            if len(going):
+                yield going, self.max_iter
             self.finished += chosen
             wanted -= sum(numbers[run, VERDICT] == SOUND for run in chosen)
+            wasted += sum(numbers[run, PASSES] for run in chosen if numbers[run, VERDICT] != SOUND)
 
     def _ranked(self, runs: np.ndarray) -> list[int]:
         """Sound runs first, by objective. A run that repeats a better one goes behind the others."""
