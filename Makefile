@@ -27,7 +27,9 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an otherwise idle machine
 	$(BIN)/python -m benchmarks.em
 	$(BIN)/python -m benchmarks.bayes
+	$(BIN)/python -m benchmarks.gibbs
 	$(BIN)/python -m benchmarks.gradient
+	$(BIN)/python -m benchmarks.calls
 
 clean:
 	rm -rf .venv .venv-floors build dist demo-results

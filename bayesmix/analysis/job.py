@@ -100,7 +100,7 @@ def analyze(
         bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
         read_known(known, X)
         limit = None if time_limit is None else check_number("time_limit", time_limit)
-    with _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1):
+    with _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1) as meanwhile:
         with _stage(spellings["em"]):
             shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
             shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
@@ -114,6 +114,7 @@ def analyze(
         if bayes is None:
             return analysis
         with _stage(own):
+            meanwhile()
             changes, reasons = following(search, bayes, options)
             left = limit and max(began + limit - time.monotonic(), 1e-3)
             bayes.set_params(time_limit=left, **changes).fit(X)
@@ -125,9 +126,9 @@ def analyze(
     return analysis
 
 
-def _compiling_ahead(wanted: bool) -> AbstractContextManager[None]:
+def _compiling_ahead(wanted: bool) -> AbstractContextManager[Callable[[], None]]:
     if not wanted:
-        return nullcontext()
+        return nullcontext(lambda: None)
     from bayesmix.bayes.inference.ahead import compiling_ahead
 
     return compiling_ahead()

@@ -179,10 +179,11 @@ class _Dispatcher(CPUDispatcher):
 
 
 @contextmanager
-def compiling_elsewhere(job: Callable[[], object], functions: Sequence[Any]) -> Iterator[None]:
+def compiling_elsewhere(job: Callable[[], object], functions: Sequence[Any]) -> Iterator[bool]:
     """If the cache lacks these functions, let another process run a `job` that calls them, while this one goes on.
 
-    Numba compiles on one core. Whatever the helper fails to deliver is compiled here when it is needed.
+    Numba compiles on one core. Whatever the helper fails to deliver is compiled here when it is needed. Yields
+    whether there is a helper.
     """
     cold = [
         own
@@ -190,15 +191,16 @@ def compiling_elsewhere(job: Callable[[], object], functions: Sequence[Any]) -> 
         if isinstance(own._cache, _Cache) and not (own.overloads or own.helper or own._cache._cache_file.holds_any())
     ]
     if not cold or not sys.executable or getattr(sys, "frozen", False):
-        yield
+        yield False
         return
-    code = f"import sys; sys.path[:] = {[*map(str, sys.path)]!r}; import {job.__module__} as own; own.{job.__name__}()"
+    code = f"import gc, sys; gc.disable(); sys.path[:] = {[*map(str, sys.path)]!r}; "
+    code += f"from {job.__module__} import {job.__name__} as job; job()"
     silent: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
     with subprocess.Popen([sys.executable, "-c", code], **silent) as helper:
         try:
             for function in cold:
                 function.helper = helper
-            yield
+            yield True
         finally:
             helper.kill()
             for function in cold:

@@ -34,18 +34,18 @@ class Effort(NamedTuple):
     @classmethod
     def exploring(cls, n: int, inferred: bool) -> Self:
         """For the first part of warm-up on `n` rows, which has no NUTS. An `inferred` count takes more sweeps."""
-        return cls(
-            min(max(SMALL // n, 1), 4) if inferred else 1, min(max(n // SMALL, 1), 5 if inferred else _SPARSEST), 10
-        )
+        every = min(max(n // SMALL, 1), 5 if inferred else _SPARSEST)
+        return cls(2 if inferred and 2 * n <= SMALL else 1, every, 10)
 
-    def after(self, run: Run | None, n: int, nuts_every: int | None) -> Self:
+    @classmethod
+    def after(cls, run: Run | None, n: int, inferred: bool, nuts_every: int | None) -> Self:
         """For the draws after a run. Sweeps are spaced where the count holds, and NUTS where clusters are apart."""
         every, stride, sparse = 1, min(max(2 * SMALL // n, 1), 10), min(max(n // SMALL, 1), _SPARSEST)
         if run is not None and run.sizes.shape[1] >= 20:
             counts = (run.sizes[:, run.sizes.shape[1] // 2 :] > 0).sum(axis=2).ravel()
             every = sparse if np.bincount(counts).max() >= _STEADY * len(counts) else 1
             stride = max(sparse, 10) if _autocorrelation(run) < _CALM else stride
-        return self._replace(every=every, stride=nuts_every or stride)
+        return cls(min(max(SMALL // n, 1), 4) if inferred else 1, every, nuts_every or stride)
 
     def tuning(self, stride: int) -> Self:
         """With transitions enough to tune the step size, for draws that will have this `stride`."""

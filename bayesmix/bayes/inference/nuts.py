@@ -240,12 +240,12 @@ def sample_nuts(
                 best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
-            stride = effort.stride if extension else effort.after(run, n, nuts_every).stride
+            stride = effort.stride if extension else Effort.after(run, n, inferred, nuts_every).stride
             for chain in started:
                 chain.refit()
             run = go(Phase(together, effort.tuning(stride), modes, "tuning"), until=share_of_time(deadline, 0.2))
             if not extension:  # Only a run without NUTS could show the need for it. The count is best judged now.
-                effort = effort.after(run, n, nuts_every)._replace(stride=stride)
+                effort = Effort.after(run, n, inferred, nuts_every)._replace(stride=stride)
             run = go(Phase(draws, effort, modes, "sampling"), until=deadline)
         run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]

@@ -40,7 +40,7 @@ from bayesmix.bayes.jump.strays import draw_latent
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 
 NOT_HELD = np.zeros(0, np.int64)
-_MOST_TRANSFERS = 8
+_MOST_TRANSFERS = 6
 _SETTLING = 40  # Draws of the parameters given the labels of a start. The first quarter are all accepted.
 
 
