@@ -80,7 +80,7 @@ def test_the_unconstrained_prior_is_that_of_the_models_draws(code, kind):
         for variable, transform in ((own, model.rvs_to_transforms[own]) for own in model.free_RVs)
     ]
     draw = pm.compile([], free, random_seed=0, mode=INTERPRETED)
-    slope = model.compile_fn(pm.gradient(model.logp(model.free_RVs), model.value_vars), mode=INTERPRETED)
+    slope = model.compile_fn(pm.pytensorf.gradient(model.logp(model.free_RVs), model.value_vars), mode=INTERPRETED)
     points = [dict(zip((own.name for own in model.value_vars), map(np.copy, draw()), strict=True)) for _ in range(500)]
     values, slopes = (
         np.array([np.concatenate([*map(np.ravel, own.values())]) for own in points]),
