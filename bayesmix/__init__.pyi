@@ -17,5 +17,8 @@ from .em.search.selection import select as select
 from .files.fits import load as load
 from .files.fits import save as save
 from .report.page import write_report as write_report
+from .study.outcomes import outcome_contrasts as outcome_contrasts
+from .study.outcomes import outcome_means as outcome_means
+from .study.regression import membership_regression as membership_regression
 
 __version__: str

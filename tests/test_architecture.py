@@ -20,7 +20,7 @@ TABLE = [
     "em",
     "posterior",
     "bayes pymc",
-    "comparison files datasets",
+    "comparison study files datasets",
     "analysis report plots",
     "cli __main__ __init__",
 ]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesmix import __version__
-from bayesmix.comparison.combining import combine
-from bayesmix.core.display import level
+from bayesmix.core.display import counted, joined, level, table_text
 from bayesmix.mixture.estimator import MixtureEstimator
 
 if TYPE_CHECKING:
@@ -38,51 +37,95 @@ def large_count_words(counts: pd.DataFrame) -> str:
     )
 
 
-def _form_record(fit: MixtureEstimator) -> dict[str, Any]:
-    tail = None if fit.mixture_.tails is None else fit.tail_degrees_
-    form = {"family": fit.form_.family, "tail_degrees": tail, "powers": _records(fit.powers_.reset_index())}
-    return form | {"noise_weight": fit.noise_weight_, "groups_by_mode": combine(fit).groups}
+def _form_record(fit: MixtureEstimator, analysis: "Analysis") -> dict[str, Any]:
+    levels = fit.level_probabilities_.stack().rename("probability").reset_index()
+    return {
+        "family": fit.form_.family,
+        "tail_degrees": None if fit.mixture_.tails is None else fit.tail_degrees_,
+        "powers": _records(fit.powers_.reset_index()),
+        "noise_weight": fit.noise_weight_,
+        "groups_by_mode": analysis.combinations[fit.method].groups,
+        "heaps": _records(fit.heaps_),
+        "level_probabilities": _records(levels),
+        "cluster_names": fit.cluster_names_[: fit.n_clusters_].tolist(),
+    }
+
+
+def _verdict_lines(analysis: "Analysis") -> list[str]:
+    lines = ["== Verdict =="]
+    if em := analysis.em:
+        lines.append(
+            f"EM, with {counted(em.n_clusters_, 'cluster')}: {'Converged' if em.converged_ else 'NOT converged'}; "
+            f"{em.n_best_starts_} of {em.n_starts_} starts reached this optimum."
+        )
+    if fit := analysis.bayes:
+        mark, counts, diagnosis = " (approximate)" * fit.approximate_, fit.n_clusters_proba_, fit.diagnose()
+        if analysis.infers_count:
+            lines += [
+                f"Most probable number of clusters{mark}: {fit.n_clusters_}",
+                ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
+                large_count_words(analysis.counts),
+            ]
+        else:
+            lines.append(f"The Bayesian fit{mark} was given {counted(len(fit.weights_), 'component')}.")
+        lines.append(f"Diagnostics: {replace(diagnosis, problems=analysis.worded('bayes', diagnosis.problems))}")
+    lines += analysis.main.name_lines()
+    if (combined := analysis.combinations[analysis.main.method]).n_clusters_ < analysis.main.n_clusters_:
+        lines.append(f"{combined} In Python, bayesmix.combine gives that view.")
+    return lines
+
+
+def _what_is_listed(fit: MixtureEstimator) -> str:
+    centres = [f"{fit.mixture_.words.get('mean', 'mean')}s"] * bool(fit.header_.names)
+    return joined(["weights", *centres, *["levels' probabilities"] * bool(len(fit.level_probabilities_))])
 
 
 def fits_text(analysis: "Analysis") -> str:
-    """Each fit's clusters and convergence."""
-    lines = []
+    """The verdict, and then each fit's clusters."""
+    lines = _verdict_lines(analysis)
     if em := analysis.em:
-        clusters = pd.DataFrame([em.weights_, *em.means_.T], ["weight", *em.header_.names])
+        levels = em.level_probabilities_
+        names = ["weight", *em.header_.names, *(f"{name} = {level}" for name, level in levels.index)]
+        clusters = pd.DataFrame([em.weights_, *em.means_.T, *levels.to_numpy().round(4)], names)
         lines += [
-            f"EM's weights and {em.mixture_.words.get('mean', 'mean')}s:",
+            f"\nEM's {_what_is_listed(em)}:",
             clusters.rename_axis(columns="cluster").to_string(float_format=_figure),
-            f"{'Converged' if em.converged_ else 'NOT converged'}; "
-            f"{em.n_best_starts_} of {em.n_starts_} starts reached this optimum.",
         ]
     if fit := analysis.bayes:
-        mark, counts, diagnosis = " (approximate)" * fit.approximate_, fit.n_clusters_proba_, fit.diagnose()
-        centre, table = (
-            fit.mixture_.words.get("mean", "mean"),
-            pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index(),
-        )
-        table = table[table["parameter"].isin(["weight", centre])]
-        table["name"] = table["column"].where(table["parameter"] == centre, "weight")
-        table["cell"] = [
-            "{} [{}, {}]".format(*map(_figure, row)) for row in table[["mean", "lower", "upper"]].to_numpy()
-        ]
+        mark, table = " (approximate)" * fit.approximate_, pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index()
+        table = table[table["parameter"].isin(["weight", "mean", "median", "probability"])]
+        table["name"] = table["column"].where(table["parameter"] != "weight", "weight")
+        bounds = table[["mean", "lower", "upper"]]
+        bounds = bounds.mask(table["parameter"] == "probability", bounds.round(3), axis=0)
+        table["cell"] = ["{} [{}, {}]".format(*map(_figure, row)) for row in bounds.to_numpy()]
         clusters = pd.DataFrame({k: own.set_index("name")["cell"] for k, own in table.groupby("cluster")})
         lines += [
             f"\n== Bayesian{mark} ==",
-            f"{fit.structure_} with up to {len(fit.weights_)} components, "
+            f"{fit.structure_} with {'up to ' * analysis.infers_count}{len(fit.weights_)} components, "
             f"{fit.weight_concentration_prior_type} weights, by {INFERENCE_WORDS[fit.inference]}",
             *analysis.reasons,
             *fit.form_lines()[bool(fit.mixture_.powers and em) :],  # The powers are EM's.
-            f"Most probable number of clusters{mark}: {fit.n_clusters_}",
-            ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
-            large_count_words(analysis.counts),
-            f"\nWeights and {centre}s given that number, with {level(analysis.ci_prob)} credible intervals{mark}:",
+            f"\nThe {_what_is_listed(fit)} given {counted(fit.n_clusters_, 'cluster')}, with "
+            f"{level(analysis.ci_prob)} credible intervals{mark}:",
             clusters.rename_axis(index=None, columns="cluster").to_string(line_width=120),
-            f"\nDiagnostics: {replace(diagnosis, problems=analysis.worded('bayes', diagnosis.problems))}",
         ]
-    if (combined := combine(analysis.main)).n_clusters_ < analysis.main.n_clusters_:
-        lines.append(f"\n{combined} In Python, bayesmix.combine gives that view.")
+    if analysis.sensitivity is not None:
+        lines += ["\nThe posterior of the count under other priors:", table_text(analysis.sensitivity).to_string()]
     return "\n".join(lines)
+
+
+def findings_text(analysis: "Analysis") -> str:
+    """The tables of any outcomes and covariates."""
+    parts = []
+    for finding in analysis.findings:
+        table = [] if finding.table is None else [flat(finding.table).to_string(index=False, float_format=_figure)]
+        parts.append("\n".join([f"== {finding.title} ==", *table, finding.note]))
+    return "\n\n".join(parts)
+
+
+def flat(table: pd.DataFrame) -> pd.DataFrame:
+    """A plain table with any named index among its columns."""
+    return pd.DataFrame(table).reset_index(drop=not any(table.index.names))
 
 
 def rows_text(analysis: "Analysis") -> str:
@@ -111,7 +154,8 @@ def record(analysis: "Analysis") -> dict[str, Any]:
         "seed": analysis.seed,
         "converged": analysis.converged,
         "n_rows": int(counts.sum()),
-        "columns": em.header_.names,
+        "columns": em.header_.columns,
+        "numeric_columns": em.header_.names,
         "em": {
             "covariance_type": em.structure_,
             "n_components": em.n_clusters_,
@@ -123,7 +167,7 @@ def record(analysis: "Analysis") -> dict[str, Any]:
             "n_parameters": int(em.n_parameters_),
             **em.criteria_,
             "weights": em.weights_.tolist(),
-            **_form_record(em),
+            **_form_record(em, analysis),
             "means": em.means_.tolist(),
             "covariances": em.full_covariances_.tolist(),
             "notes": analysis.worded("em", [*search.notes, *em.notes_]),
@@ -135,7 +179,7 @@ def record(analysis: "Analysis") -> dict[str, Any]:
         and {
             "covariance_type": fit.structure_,
             "n_components": len(fit.weights_),
-            **_form_record(fit),
+            **_form_record(fit, analysis),
             "reasons": list(analysis.reasons),
             "weight_prior": fit.weight_concentration_prior_type,
             "method": fit.inference,
@@ -153,6 +197,11 @@ def record(analysis: "Analysis") -> dict[str, Any]:
             "notes": fit.diagnose().notes,
             "diagnostics": _records(fit.diagnose().table.reset_index()),
         },
+        "sensitivity": None if analysis.sensitivity is None else _records(flat(analysis.sensitivity)),
+        "findings": [
+            {"kind": kind, "columns": columns, "note": note, "table": None if table is None else _records(flat(table))}
+            for kind, columns, _, table, note in analysis.findings
+        ],
         "rows_by_cluster": _records(counts.reset_index()),
         "most_uncertain_rows": _records(analysis.tally.uncertain),
     }

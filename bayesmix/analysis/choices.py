@@ -50,7 +50,7 @@ def following(
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The Bayesian fit's arguments that follow the search and were not `given`, and the reason for any surprise."""
     em, reasons = search.best, []
-    count, d, powers = em.n_clusters_, em.n_features_in_, em.mixture_.powers
+    count, d, powers = em.n_clusters_, len(em.header_.names), em.mixture_.powers
     # The prior pools the covariances, so further clusters cost less; and a lean winner's count is often too high.
     sizes = {code: resolve(code, d).n_parameters(min(max(count, 2), 3), d) for code in ("VVV", "VEE")}
     changes = em.form_._asdict() | {"transform": powers and powers.as_argument(em.header_.names)}

@@ -18,7 +18,7 @@ from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.comparison.clusterings import read_known
 from bayesmix.core.arguments import check_choice, check_number, generator, worker_count
 from bayesmix.core.notices import quietly, respelled, warn
-from bayesmix.data.tables import as_pandas
+from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.selection import select
 from bayesmix.mixture.predictor import Predictor
@@ -43,6 +43,9 @@ def analyze(
     *,
     inference: str = "nuts",
     known: Any = None,
+    labels: Any = None,
+    outcomes: Any = None,
+    covariates: Any = None,
     ci_prob: float = 0.95,
     em_components: int | Iterable[int] | None = None,
     em_structures: str | Iterable[str] | None = None,
@@ -50,6 +53,8 @@ def analyze(
     family: Any = "auto",
     transform: Any = "auto",
     noise: Any = "auto",
+    heaps: Any = True,
+    sensitivity: bool = False,
     time_limit: float | None = None,
     em_prior: Any = None,
     em_max_iter: int = 1000,
@@ -71,6 +76,12 @@ def analyze(
         "em" leaves the Bayesian fit out.
     known : (n,) labels, optional
         Known groups, against which the fits are scored. They are never fitted.
+    labels, heaps
+        As for `GaussianMixture`, in both fits.
+    outcomes, covariates : Series or DataFrame, optional
+        Columns that are not clustered on, for `outcome_means` and `membership_regression` under the last fit.
+    sensitivity : bool
+        Whether to refit the Bayesian model under other priors, which takes eight more fits.
     ci_prob : float
         The probability of every interval.
     family, transform, noise
@@ -96,8 +107,17 @@ def analyze(
     spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
     with _stage(own):
         ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), _seed(random_state)
-        shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress}
+        shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress, "heaps": heaps}
+        X = with_labels(X, labels)
+        if outcomes is not None or covariates is not None:
+            from bayesmix.analysis.followups import read_followups
+
+            outcomes, covariates = read_followups(X, outcomes, covariates)
         bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
+        if sensitivity and (bayes is None or bayes.weight_concentration_prior_type == "dirichlet_distribution"):
+            raise ValueError(
+                "sensitivity=True is of the posterior of the count, so it needs a Bayesian fit that infers one."
+            )
         read_known(known, X)
         limit = None if time_limit is None else check_number("time_limit", time_limit)
     with _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1) as meanwhile:
@@ -106,7 +126,9 @@ def analyze(
             shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
             shared |= {"staged": True, "time_limit": limit and limit / 3}
             search = select(X, criterion=criterion, sample_weight=sample_weight, **shared)
-        analysis = Analysis(X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings)
+        analysis = Analysis(
+            X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings, (), outcomes, covariates
+        )
         for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
             warn(note)
         if on_search:
@@ -118,6 +140,7 @@ def analyze(
             changes, reasons = following(search, bayes, options)
             left = limit and max(began + limit - time.monotonic(), 1e-3)
             bayes.set_params(time_limit=left, **changes).fit(X)
+            analysis = replace(analysis, sensitivity=bayes.sensitivity(X) if sensitivity else None)
     em, bayes = _numbered_alike(search.best, bayes)
     analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
     if not bayes.converged_:
@@ -177,6 +200,8 @@ def _numbered_alike(
     values = values[:: -(-len(values) // MOST_SCORED)]
     shared = np.zeros((bayes.n_clusters_ + 1, em.n_clusters_ + 1))  # The last line and column are noise.
     np.add.at(shared, tuple(Predictor(fit.clusters(), fit.n_jobs).labels(values) for fit in (bayes, em)), 1)
+    named = np.arange(len(em.header_.groups))
+    shared[named, named] += len(values)
     theirs, ours = linear_sum_assignment(shared[:-1, :-1], maximize=True)
     ours, theirs = ([*own, *np.setdiff1d(range(fit.n_clusters_), own)] for fit, own in ((em, ours), (bayes, theirs)))
     return em.reordered(ours), bayes.reordered(theirs)

@@ -28,7 +28,7 @@ def blocks_of(X: Any) -> Iterator[Any]:
 def memberships_of(
     fits: Mapping[str, MixtureEstimator], values: np.ndarray, labels: pd.Index, ci_prob: float, new: bool = False
 ) -> pd.DataFrame:
-    """A line for each row of `values` (n, d). Rows that are `new` also get their densities, and `atypical`."""
+    """A line for each row of `values`. Rows that are `new` also get their densities, and `atypical`."""
     main: dict[str, Any] = {}
     detail: dict[str, Any] = {}
     for name, fit in fits.items():
@@ -38,6 +38,8 @@ def memberships_of(
         figures = predictor.intervals(values, ci_prob) if drawn else predictor.probabilities(values)[..., None]
         best = figures[..., 0].argmax(axis=1)
         main[f"{name}_cluster"] = clusters.labels[best]
+        if fit.header_.groups:
+            main[f"{name}_name"] = np.array([*fit.cluster_names_, None], object)[clusters.labels[best]]
         for part, column in zip(parts, figures[np.arange(len(values)), best].T, strict=False):
             main[f"{name}{part or '_probability'}"] = column
         if fit.approximate_:
@@ -45,10 +47,14 @@ def memberships_of(
         for label, columns in zip(clusters.labels, figures.transpose(1, 2, 0), strict=True):
             stem = f"{name}_p{'_noise' if label < 0 else label}"
             detail |= {stem + part: column for part, column in zip(parts, columns, strict=False)}
+    header = next(iter(fits.values())).header_
     if new:
-        main |= {f"{name}_log_density": fit.score_samples(values) for name, fit in fits.items()}
-        main["atypical"] = np.any([fit.atypical(values) for fit in fits.values()], axis=0)
-    return pd.DataFrame(main | {"missing_cells": np.isnan(values).sum(axis=1)} | detail, labels)
+        rows = header.frame(values)
+        main |= {f"{name}_log_density": fit.score_samples(rows) for name, fit in fits.items()}
+        main["atypical"] = np.any([fit.atypical(rows) for fit in fits.values()], axis=0)
+    return pd.DataFrame(
+        main | {"missing_cells": np.isnan(values[:, : len(header.columns)]).sum(axis=1)} | detail, labels
+    )
 
 
 def flattened(table: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesmix.analysis import answers
 from bayesmix.analysis.memberships import Tally, blocks_of, memberships_of
 from bayesmix.comparison.clusterings import read_known
+from bayesmix.comparison.combining import Combination, combine
 from bayesmix.core.display import Text
 from bayesmix.core.notices import quietly, respelled
 from bayesmix.data.tables import as_frame
@@ -21,8 +22,10 @@ from bayesmix.files.writing import PathLike
 from bayesmix.mixture.estimator import MixtureEstimator
 
 if TYPE_CHECKING:
+    from bayesmix.analysis.followups import Finding
     from bayesmix.bayes.estimator import BayesianGaussianMixture
     from bayesmix.comparison.fits import Comparison
+    from bayesmix.study.steps import Measurement
 
 MOST_SCORED = 20_000  # With more rows, LOO and cross-validation would take longer than the fits.
 NAMES = {"bayes": "Bayes", "em": "EM"}
@@ -34,8 +37,10 @@ class Analysis:
 
     Attributes
     ----------
-    X, known, sample_weight, ci_prob
-        As given.
+    X, known, sample_weight, ci_prob, outcomes, covariates
+        As given. Any known labels are a last column of `X`.
+    sensitivity : DataFrame or None
+        The posterior of the count under other priors, if it was asked for.
     search : Search or None
     em : GaussianMixture or None
         The search's best fit.
@@ -61,6 +66,9 @@ class Analysis:
     numbered_alike: bool = False
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
+    outcomes: pd.DataFrame | None = None
+    covariates: pd.DataFrame | None = None
+    sensitivity: pd.DataFrame | None = None
 
     @property
     def fits(self) -> dict[str, MixtureEstimator]:
@@ -76,6 +84,36 @@ class Analysis:
     def counts(self) -> Any:
         """The Bayesian fit's `n_clusters_table`, if there is that fit."""
         return self.bayes and self.bayes.n_clusters_table()
+
+    @property
+    def infers_count(self) -> bool:
+        """Whether there is a Bayesian fit that was not told the number of clusters."""
+        return self.bayes is not None and self.bayes.priors_.weights != "dirichlet_distribution"
+
+    @cached_property
+    def measurement(self) -> "Measurement":
+        """The main fit with draws of its parameters, which for EM come from a quick bootstrap."""
+        from bayesmix.study.steps import Measurement
+
+        with quietly():
+            try:
+                return Measurement.of(self.main, self.X, None, self.sample_weight, random_state=self.seed or 0)
+            except ValueError:  # Next to no refit converged. The tables' notes then say that they have none.
+                return Measurement.of(self.main, self.X, None, self.sample_weight, 0)
+
+    @cached_property
+    def findings(self) -> "list[Finding]":
+        """The tables of any outcomes and covariates, under the main fit."""
+        if self.outcomes is None and self.covariates is None:
+            return []
+        from bayesmix.analysis.followups import findings  # It needs statsmodels, which is slow to import.
+
+        return findings(self.measurement, self.outcomes, self.covariates, self.ci_prob)
+
+    @cached_property
+    def combinations(self) -> dict[str, Combination]:
+        """Each fit's clusters by mode."""
+        return {name: combine(fit) for name, fit in self.fits.items()}
 
     @property
     def converged(self) -> bool:
@@ -123,8 +161,8 @@ class Analysis:
 
     def summary(self) -> Text:
         """Both answers, the diagnostics and the most uncertain rows, in words and tables."""
-        parts = answers.choice_text(self), answers.fits_text(self), answers.rows_text(self)
-        return Text("\n\n".join(parts))
+        parts = answers.choice_text(self), answers.fits_text(self), answers.findings_text(self), answers.rows_text(self)
+        return Text("\n\n".join(filter(None, parts)))
 
     def to_dict(self) -> dict[str, Any]:
         """The same and more as plain values, which `json.dump` takes."""

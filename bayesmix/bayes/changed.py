@@ -11,7 +11,7 @@ from bayesmix.bayes.inference.starts import chain_labels
 from bayesmix.bayes.inference.variational import Start, record_of
 from bayesmix.bayes.model import TableLaw, is_changed
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, hide_empty, observed_data
+from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, hide_empty, level_parts, observed_data
 from bayesmix.data.prepare import Data
 from bayesmix.data.tables import Table
 from bayesmix.mixture.predictor import Predictor
@@ -38,6 +38,8 @@ def checked_model(model: Any, priors: Priors, table: Table) -> FlatModel | None:
         )
     if not is_changed(model):
         return None
+    if priors.named:
+        raise ValueError("A changed model cannot take known labels. Leave out the labels, or the changes.")
     if priors.weights != "dirichlet_distribution":
         raise ValueError(
             "A changed model cannot infer the number of clusters, since the moves that change it are exact only for "
@@ -69,7 +71,7 @@ def _tree_of(
     arrays |= {"tail_degrees": mixture.tails} if mixture.tails is not None else {}
     arrays |= {"noise_odds": mixture.noise.weights / (1 - mixture.noise.weights)} if mixture.noise else {}
     groups = hide_empty(by_chain(arrays, chains, dims | DIMENSIONS, model_coords(flat.model)))
-    groups["observed_data"] = observed_data(flat.rows, table.labels, table.names)
+    groups["observed_data"] = observed_data(flat.rows, table.labels, flat.law.priors)
     if stats:
         groups["sample_stats"] = by_chain(stats | {"total_log_likelihood": drawn.totals}, chains)
     built_in = {
@@ -79,6 +81,7 @@ def _tree_of(
         "orientations",
         "typical_covariance",
         *flat.law.priors.hyperparameters,
+        *level_parts(flat.law.priors),
     }
     added = [own.name for own in flat.model.free_RVs if own.name not in built_in]
     return xr.DataTree.from_dict(groups | {"/": xr.Dataset(attrs={"changed_model": 1, "added": "\n".join(added)})})

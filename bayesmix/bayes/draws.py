@@ -14,6 +14,7 @@ from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, coords_of, hide_empty, observed_data, part_dimensions
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import Coding
 from bayesmix.mixture.records import Mixture, Noise, noise_offsets
 from bayesmix.posterior.alignment import align, modal_count
 
@@ -37,7 +38,7 @@ class Run(NamedTuple):
 
 def offsets_of(prior: ScaledPrior, rows: Chunk) -> np.ndarray:
     """The kernel's offsets for these rows."""
-    return noise_offsets(prior.box[1], prior.slots, rows)
+    return noise_offsets(prior.box[1], prior.noise_levels, prior.slots, rows)
 
 
 def draw_sizes(prior: ScaledPrior, state: State, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -47,19 +48,22 @@ def draw_sizes(prior: ScaledPrior, state: State, n: int, rng: np.random.Generato
     return rng.multinomial(n, softmax(log_weights_of(state.logits, prior.slots)))
 
 
-def mixture_of(prior: ScaledPrior, vectors: np.ndarray, sizes: np.ndarray) -> tuple[Mixture, np.ndarray]:
+def mixture_of(
+    prior: ScaledPrior, vectors: np.ndarray, sizes: np.ndarray, coding: Coding | None = None
+) -> tuple[Mixture, np.ndarray]:
     """The mixture in scaled units, and the hyperparameters, of ``vectors`` (draws, size) with these slot sizes."""
-    log_weights, means, covariances, hyper = to_mixtures(prior, vectors)
+    log_weights, means, covariances, hyper, log_levels = to_mixtures(prior, vectors)
     odds, tails = hyper[:, NOISE], hyper[:, TAIL] if prior.hyper[TAIL].learnt else None
     noise = Noise(odds / (1 + odds), *prior.box) if prior.hyper[NOISE].learnt else None
-    return Mixture(np.exp(log_weights) / (1 + odds[:, None]), means, covariances, sizes, noise, tails), hyper
+    weights, levels = np.exp(log_weights) / (1 + odds[:, None]), np.exp(log_levels) if coding else None
+    return Mixture(weights, means, covariances, sizes, noise, tails, None, levels, coding), hyper
 
 
 def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dataset, xr.Dataset]:
     """The draws with named dimensions and components aligned on the most probable count; and their log priors."""
     prior, chains = priors.record(), len(run.sizes)
-    vectors, sizes = run.vectors.reshape(-1, run.vectors.shape[-1]), run.sizes.reshape(-1, prior.slots)
-    draws, hyper = mixture_of(prior, vectors, sizes)
+    vectors, sizes = np.concatenate(run.vectors), run.sizes.reshape(-1, prior.slots)
+    draws, hyper = mixture_of(prior, vectors, sizes, priors.coding)
     draws = draws.in_users_units(priors.transform)
     if aligned:
         draws = align(draws, modal_count(draws), keep_numbers=priors.mean.ndim > 1)
@@ -75,9 +79,9 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dat
 
 
 def tree_of(priors: Priors, run: Run, values: np.ndarray, index: pd.Index) -> xr.DataTree:
-    """The ArviZ tree of a run on the rows ``values`` (n, d)."""
+    """The ArviZ tree of a run on these rows."""
     posterior, log_prior = variables_of(priors, run)
-    groups = hide_empty(posterior) | {"observed_data": observed_data(values, index, priors.names)}
+    groups = hide_empty(posterior) | {"observed_data": observed_data(values, index, priors)}
     if run.stats:
         stats = by_chain({name: stat.ravel() for name, stat in run.stats.items()}, len(run.sizes))
         stats["lp"] = stats["total_log_likelihood"] + sum(log_prior.values())

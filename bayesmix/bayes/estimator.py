@@ -38,7 +38,7 @@ from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import quietly, warn
 from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data, prepare
-from bayesmix.data.tables import Table, check_no_response, read_table
+from bayesmix.data.tables import Table, as_pandas, check_no_response, read_table, with_labels
 from bayesmix.em.search.selection import select
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
@@ -54,9 +54,9 @@ MAX_BAYES_COMPONENTS = 200
 TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.
 
 
-def default_draws(chains: int, components: int, d: int) -> int:
-    """The draws kept from each chain: 1,000, or in wide tables as many as hold 0.6 GB of covariances."""
-    return int(np.clip(6e8 / (8 * chains * components * d * d) // 10 * 10, 100, 1000))
+def default_draws(chains: int, components: int, size: int) -> int:
+    """The draws kept from each chain: 1,000, or in wide tables as many as hold 0.6 GB at this `size` a component."""
+    return int(np.clip(6e8 / (8 * chains * components * size) // 10 * 10, 100, 1000))
 
 
 class BayesianGaussianMixture(FittedPosterior):
@@ -69,7 +69,7 @@ class BayesianGaussianMixture(FittedPosterior):
         raised to 20 and then 40 if that bound proves too low.
     covariance_type : str
         One of mclust's codes, or "spherical", "diag", "tied" or "full".
-    family, transform, noise
+    family, transform, noise, heaps
         As for `GaussianMixture`. The degrees of freedom and the noise's weight are sampled. Learnt powers are held at
         the values that EM finds for the best count of this structure.
     weight_concentration_prior_type : {"dirichlet_process", "sparse_dirichlet", "dirichlet_distribution"}
@@ -88,6 +88,8 @@ class BayesianGaussianMixture(FittedPosterior):
     covariance_prior_type : {"wishart", "lkj"}
         "lkj" has LKJ correlations and log-normal standard deviations, for EEE, VEE, EVV and VVV.
     lkj_eta : float
+    level_prior : float
+        In each cluster, the probabilities of a column's levels or point masses are Dirichlet(level_prior).
     inference : {"nuts", "advi", "fullrank_advi"}
     draws, tune, chains : int
         Draws kept and tuning iterations for each NUTS chain. ADVI gives one chain of ``draws`` independent draws.
@@ -137,6 +139,7 @@ class BayesianGaussianMixture(FittedPosterior):
         family: str = "gaussian",
         transform: Any = None,
         noise: bool | float = False,
+        heaps: Any = True,
         weight_concentration_prior_type: str = "dirichlet_process",
         weight_concentration_prior: float | tuple[float, float] | None = None,
         mean_prior: Any = None,
@@ -145,6 +148,7 @@ class BayesianGaussianMixture(FittedPosterior):
         covariance_prior: Any = None,
         covariance_prior_type: str = "wishart",
         lkj_eta: float = 2.0,
+        level_prior: float = 1.0,
         inference: str = "nuts",
         draws: int | None = None,
         tune: int = 500,
@@ -164,6 +168,7 @@ class BayesianGaussianMixture(FittedPosterior):
         self.family = family
         self.transform = transform
         self.noise = noise
+        self.heaps = heaps
         self.weight_concentration_prior_type = weight_concentration_prior_type
         self.weight_concentration_prior = weight_concentration_prior
         self.mean_prior = mean_prior
@@ -172,6 +177,7 @@ class BayesianGaussianMixture(FittedPosterior):
         self.covariance_prior = covariance_prior
         self.covariance_prior_type = covariance_prior_type
         self.lkj_eta = lkj_eta
+        self.level_prior = level_prior
         self.inference = inference
         self.draws = draws
         self.tune = tune
@@ -197,37 +203,44 @@ class BayesianGaussianMixture(FittedPosterior):
                 check_integer(name, value)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit)
-        components, form = self._components(), self._form()
-        table = read_table(X)
+        table, form = read_table(X), self._form()
+        components = self._components(len(table.header.groups))
         if (d := len(table.names)) > MAX_BAYES_COLUMNS:
             raise ValueError(
                 f"The data have {d} columns, and a Bayesian fit takes at most {MAX_BAYES_COLUMNS}. "
                 "Choose some of them, reduce them to principal components, or fit by EM."
             )
         structure = resolve(self.covariance_type, d)
-        needed = components if self.weight_concentration_prior_type == "dirichlet_distribution" else 1
-        scale_free = is_scale_free(structure.code)
-        data = prepare(table, scale_free, None, needed, form.transform)
+        is_fixed = self.weight_concentration_prior_type == "dirichlet_distribution"
+        needed = components if is_fixed else min(max(len(table.header.groups), 1), components)
+        options = {"heaps": self.heaps, "censoring": form.family != "t"}
+        data = prepare(table, is_scale_free(structure.code), None, needed, form.transform, **options)
         if (powers := data.transform.powers) and powers.learnt.any():
-            powers = self._learnt_powers(table, form, structure.code, needed if needed > 1 else None)
-            data = prepare(table, scale_free, None, needed, powers)
+            powers = self._learnt_powers(table, form, structure.code, needed if is_fixed else None)
+            data = prepare(table, is_scale_free(structure.code), None, needed, powers, **options)
         if data.singular and self.covariance_prior is None and not structure.diagonal:
             raise ValueError(data.singular)
         priors = resolve_priors(self.get_params(), data, structure, components)
-        return table, replace(data, columns=priors.columns(table.values)) if priors.dithered else data, priors
+        return (
+            data.table,
+            replace(data, columns=priors.chunk(table.values).columns) if priors.dithered else data,
+            priors,
+        )
 
-    def _components(self) -> int:
-        count = TRUNCATIONS[0] if self.n_components is None else self.n_components
-        return check_integer("n_components", count, 1, MAX_BAYES_COMPONENTS)
+    def _components(self, named: int = 0) -> int:
+        """The number of components, given that of the known labels."""
+        count = max(TRUNCATIONS[0], named + 5)
+        count = named if named and self.weight_concentration_prior_type == "dirichlet_distribution" else count
+        return check_integer(
+            "n_components", count if self.n_components is None else self.n_components, 1, MAX_BAYES_COMPONENTS
+        )
 
     def _learnt_powers(self, table: Table, form: Form, code: str, count: int | None) -> Powers | None:
         """The powers of EM's best fit of this structure. Its seed is fixed, so that the priors do not vary."""
-        rows = pd.DataFrame(table.values, columns=table.names)
+        rows, options = table.frame(), form._asdict() | {"heaps": self.heaps}
         counts = count or (self.n_components and range(1, min(self.n_components, TRUNCATIONS[0]) + 1))
         with quietly():
-            search = select(
-                rows, counts, code, random_state=0, n_jobs=self.n_jobs, progress=self.progress, **form._asdict()
-            )
+            search = select(rows, counts, code, random_state=0, n_jobs=self.n_jobs, progress=self.progress, **options)
         return search.best.mixture_.powers
 
     def _sample(
@@ -242,10 +255,11 @@ class BayesianGaussianMixture(FittedPosterior):
     ) -> tuple[xr.DataTree, Diagnosis]:
         """The posterior under these priors, or of a `changed` model. See `until_converged` for `is_last`."""
         values, k = np.array(table.values), priors.n_components
-        (n, d), chains = values.shape, self.chains if self.inference == "nuts" else 1
-        draws = self.draws or default_draws(chains, k, d)
+        (d, n), chains = data.columns.shape, self.chains if self.inference == "nuts" else 1
+        size = (d + 1) ** 2 + (data.coding.size if data.coding else 0)
+        draws = self.draws or default_draws(chains, k, size)
         check_memory(
-            8 * chains * (5 * draws * k * (d + 1) ** 2 + n * (3 * d + k + 4)),
+            8 * chains * (5 * draws * k * size + n * (3 * d + k + 4)),
             f"A posterior of {chains * draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
@@ -279,20 +293,24 @@ class BayesianGaussianMixture(FittedPosterior):
         return until_converged(trees, diagnose, self.max_extensions, deadline, is_last)
 
     @isolated
-    def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None) -> Self:
+    def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges.
 
-        ``model`` is one from ``build_model(X)``. If it has been changed, the count must be fixed.
+        ``model`` is one from ``build_model(X)``. If it has been changed, the count must be fixed. ``labels`` (n,) are
+        the rows' known clusters, with a missing value where that is unknown.
         """
         self._forget()
         check_no_response(X, y)
-        began, (table, data, priors), changed = time.monotonic(), self._resolve(X), None
+        began, (table, data, priors), changed = time.monotonic(), self._resolve(with_labels(as_pandas(X), labels)), None
         if model is not None:
             from bayesmix.bayes.changed import checked_model
 
             changed = checked_model(model, priors, table)
         rng, deadline = generator(self.random_state), began + (self.time_limit or math.inf)
-        higher = TRUNCATIONS[1:] * (self.n_components is None and priors.weights != "dirichlet_distribution")
+        for note in data.coding.heap_notes() if data.coding else ():
+            warn(note)
+        higher = [count for count in TRUNCATIONS if count > priors.n_components]
+        higher *= self.n_components is None and priors.weights != "dirichlet_distribution"
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
             tree, diagnosis = self._sample(table, data, priors, changed, rng, deadline, not higher)
@@ -341,11 +359,11 @@ class BayesianGaussianMixture(FittedPosterior):
         """The priors that a fit to ``X`` would use."""
         return self._resolve(X)[2]
 
-    def build_model(self, X: Any) -> "pm.Model":
+    def build_model(self, X: Any, labels: Any = None) -> "pm.Model":
         """The PyMC model that a fit to ``X`` would sample."""
         from bayesmix.bayes.model import build_model
 
-        table, _, priors = self._resolve(X)
+        table, _, priors = self._resolve(with_labels(as_pandas(X), labels))
         return build_model(priors, table.values, table.labels)
 
     def sample_prior_predictive(self, X: Any, draws: int = 100) -> xr.DataTree:
@@ -353,14 +371,15 @@ class BayesianGaussianMixture(FittedPosterior):
         (table, _, priors), draws = self._resolve(X), check_integer("draws", draws)
         check_memory(8 * draws * table.values.size, "The simulated tables", "Ask for fewer draws.")
         tree = prior_predictive(priors, len(table.values), draws, generator(self.random_state))
-        tree["observed_data"] = observed_data(table.values, pd.RangeIndex(len(table.values)), table.names)
+        tree["observed_data"] = observed_data(table.values, pd.RangeIndex(len(table.values)), priors)
         return tree
 
     def n_clusters_prior(self, n_rows: int) -> pd.Series:
         """The prior of the number of clusters that the weight prior implies for this many rows."""
         weights, concentration = resolve_concentration(self.get_params())
-        components = self.priors_.n_components if self.__sklearn_is_fitted__() else self._components()
-        sizes = prior_sizes(weights, components, concentration, check_integer("n_rows", n_rows), self._rng(None))
+        is_fitted, n_rows = self.__sklearn_is_fitted__(), check_integer("n_rows", n_rows)
+        components, named = (self.priors_.n_components, self.priors_.named) if is_fitted else (self._components(), 0)
+        sizes = prior_sizes(weights, components, concentration, n_rows, self._rng(None), named)
         return count_probabilities((sizes > 0).sum(axis=1))
 
     def sensitivity(
@@ -369,6 +388,7 @@ class BayesianGaussianMixture(FittedPosterior):
         concentrations: Iterable[Any] | None = None,
         mean_precisions: Iterable[Any] | None = None,
         covariance_shares: Iterable[float] | None = None,
+        labels: Any = None,
     ) -> pd.DataFrame:
         """The posterior of the count under other priors, each from a fit of its own; this estimator is not changed.
 
@@ -384,5 +404,6 @@ class BayesianGaussianMixture(FittedPosterior):
             Each fixes the typical covariance at that share of the data's. By default 0.05 and 0.5.
         """
         self.check_refittable("sensitivity")
+        X = with_labels(as_pandas(X), labels)
         table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
         return flagged(table, self.inference != "nuts")

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.bayes.before_fitting import prior_sizes
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.tree import draws_of, renumbered, with_derived
+from bayesmix.bayes.tree import draws_of, renumbered, row_coords, with_derived
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.labels import Header, Naming
 from bayesmix.mixture.estimator import MixtureEstimator, read_only
@@ -72,7 +72,8 @@ class FittedPosterior(MixtureEstimator):
         self.n_clusters_, self.n_clusters_proba_ = modal_count(draws), count_probabilities(draws.counts)
         if self.approximate_:
             self.n_clusters_proba_.name = "approximate probability"
-        header = Header(list(self.priors_.names), Naming(tree.attrs["named"]))
+        coding = self.priors_.coding
+        header = coding.header if coding else Header(list(self.priors_.names), Naming(tree.attrs["named"]))
         self._derived: dict[str, Any] = {}  # What is worked out on first use.
         estimate = draws.take(draws.counts == self.n_clusters_).mean()
         estimate.means[:, self.n_clusters_ :] = estimate.covariances[:, self.n_clusters_ :] = np.nan
@@ -128,13 +129,13 @@ class FittedPosterior(MixtureEstimator):
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         return flagged(table, self.approximate_)
 
-    def predict_proba(self, X: Any = None, n_clusters: int | None = None) -> np.ndarray:
+    def predict_proba(self, X: Any = None, n_clusters: int | None = None, *, labels: Any = None) -> np.ndarray:
         """Posterior mean membership probabilities, (n, n_components). The columns after the clusters are zero.
 
         A noise component adds a last column.
         """
         count = (clusters := self.clusters(n_clusters)).weights.shape[1]
-        probabilities = Predictor(clusters, self.n_jobs).probabilities(self.checked_rows(X)[0])
+        probabilities = Predictor(clusters, self.n_jobs).probabilities(self.checked_rows(self.labelled(X, labels))[0])
         surplus = np.zeros((len(probabilities), len(self.weights_) - count))
         return np.hstack([probabilities[:, :count], surplus, probabilities[:, count:]])
 
@@ -145,7 +146,9 @@ class FittedPosterior(MixtureEstimator):
         of the rows, and no fewer than 3.
         """
         n, priors = len(self.read_rows(None)[0]), self.priors_
-        before = prior_sizes(priors.weights, priors.n_components, priors.concentration, n, np.random.default_rng(0))
+        before = prior_sizes(
+            priors.weights, priors.n_components, priors.concentration, n, np.random.default_rng(0), priors.named
+        )
         min_size = least_size(n) if min_size is None else check_integer("min_size", min_size)
         table = self._marked(count_table(self.idata_["posterior"]["sizes"].to_numpy(), before, min_size))
         table.attrs["min_size"] = min_size
@@ -196,15 +199,16 @@ class FittedPosterior(MixtureEstimator):
     def impute(self, X: Any = None) -> Any:
         """``X`` with each missing cell at its posterior mean. A DataFrame keeps all else as it is."""
         if X is None and hasattr(self, "feature_names_in_"):
-            X = pd.DataFrame(*self.read_rows(None), self.header_.names)
+            return super().impute(self.header_.frame(*self.read_rows(None)))[self.header_.columns]
         return super().impute(X)
 
     def impute_intervals(self, X: Any = None, ci_prob: float = 0.95, random_state: Any = None) -> pd.DataFrame:
-        """One line per missing cell: ``row``, ``column``, and its predictive ``mean``, ``lower`` and ``upper``."""
+        """One line per missing number: ``row``, ``column``, and its predictive ``mean``, ``lower`` and ``upper``."""
         values, index = self.read_rows(X)
         predictor, ci_prob = self._imputer(), check_number("ci_prob", ci_prob, 0, 1)
-        cells = np.array([predictor.impute(values), *predictor.cell_bounds(values, ci_prob, self._rng(random_state))])
-        return self._marked(cell_table(cells, np.isnan(values), index, self.header_.names))
+        bounds, d = predictor.cell_bounds(values, ci_prob, self._rng(random_state)), len(self.header_.names)
+        cells = np.array([predictor.impute(values)[:, :d], *bounds])
+        return self._marked(cell_table(cells, np.isnan(values[:, :d]), index, self.header_.names))
 
     def sample_posterior_predictive(self, draws: int = 100, random_state: Any = None) -> xr.DataTree:
         """Replicates of the fitted table, one for each of about ``draws`` posterior draws, as an ArviZ tree."""
@@ -214,7 +218,9 @@ class FittedPosterior(MixtureEstimator):
             "posterior"
         ].to_dataset()
         check_memory(8 * posterior["n_clusters"].size * values.size, "The replicates", "Ask for fewer draws.")
-        tables = replicate(draws_of(thinned, self.priors_), posterior, len(values), self._rng(random_state))
+        tables = replicate(
+            draws_of(thinned, self.priors_), posterior, len(values), row_coords(self.priors_), self._rng(random_state)
+        )
         tables = tables.assign_coords(row=index)
         observed = self.idata_["observed_data"].to_dataset()
         return xr.DataTree.from_dict(

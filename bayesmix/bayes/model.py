@@ -14,18 +14,20 @@ import pytensor.tensor as pt
 
 from bayesmix.bayes.density.parts import LOG_VARIANCE_SPREAD
 from bayesmix.bayes.density.records import FULL, IDENTITY
+from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.ops import Call
 from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.bayes.settings import builds_graph
-from bayesmix.bayes.tree import DIMENSIONS, coords_of, part_dimensions
-from bayesmix.data.chunk import Chunk
-from bayesmix.mixture.records import Mixture, Noise, noise_offsets
+from bayesmix.bayes.tree import DIMENSIONS, coords_of, level_parts, part_dimensions, row_coords
+from bayesmix.data.chunk import NO_LIMITS
+from bayesmix.mixture.records import Mixture, Noise
 from bayesmix.mixture.simulation import simulate
 from bayesmix.pymc.distribution import MixtureLaw, log_of
 from bayesmix.pymc.likelihood import log_densities
 from bayesmix.pymc.parts import (
     ClusterMeans,
     InverseWishartShape,
+    KnownFirst,
     LKJShape,
     ShiftedGamma,
     UniformRotation,
@@ -38,49 +40,60 @@ _BUILT = WeakKeyDictionary[pm.Model, set[int]]()  # The ids of each model's vari
 
 
 class TableLaw(MixtureLaw):
-    """The rows in the user's units, with any rounding and powers. Any degrees of freedom and odds of noise come last.
+    """The rows in the user's units, with any rounding, powers and heaps.
 
-    A component whose mean is NaN is left out, as an empty one is in a fit's tree. There the weights also sum to
-    what noise leaves, so they are rescaled.
+    Any probabilities of levels, degrees of freedom and odds of noise are the last parameters. A component whose
+    parameters are NaN is left out, as an empty one is in a fit's tree. There the weights also sum to what noise leaves,
+    so they are rescaled.
     """
 
     def __init__(self, priors: Priors) -> None:
-        self.priors, self.names = priors, [name for name in ("tail_degrees", "noise_odds") if getattr(priors, name)]
-        self.signature = self.signature.replace("->", ",()" * len(self.names) + "->")
+        self.priors, scalars = priors, [name for name in ("tail_degrees", "noise_odds") if getattr(priors, name)]
+        self.names = ["levels"] * bool(priors.coding and priors.coding.size) + scalars
+        more = ",(k,l)" * ("levels" in self.names) + ",()" * len(scalars)
+        self.signature = self.signature.replace("->(d)", f"{more}->(e)")
+
+    def support_point(self, weights: Any, means: Any, *more: Any) -> Any:
+        (names,) = row_coords(self.priors).values()
+        return pt.concatenate([weights @ means, np.zeros(len(names) - len(self.priors.names))])
 
     def mixture(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, *more: np.ndarray) -> Mixture:
-        given = dict(zip(self.names, more, strict=True))
-        odds = given.get("noise_odds", np.zeros(len(weights)))
+        given, coding = dict(zip(self.names, more, strict=True)), self.priors.coding
+        odds, levels = given.get("noise_odds", np.zeros(len(weights))), given.get("levels", means[..., :0])
         noise = Noise(odds / (1 + odds), *self.priors.noise_box) if self.priors.noise_odds else None
-        weights = np.where(np.isnan(means[..., 0]), 0, weights.clip(0)) / weights.sum(axis=1, keepdims=True)
-        weights /= 1 + odds[:, None]
-        mixture = super().mixture(weights, means, covariances)
+        absent = np.isnan(means.sum(axis=-1) + levels.sum(axis=-1))
+        weights = np.where(absent, 0, weights.clip(0)) / weights.sum(axis=1, keepdims=True) / (1 + odds[:, None])
+        mixture = (
+            super().mixture(weights, means, covariances)._replace(levels=levels if coding else None, coding=coding)
+        )
         return mixture._replace(noise=noise, tails=given.get("tail_degrees"), powers=self.priors.transform.powers)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
         return simulate(self.mixture(*(own[None] for own in parameters)), 0, int(np.prod(shape[:-1])), rng)[0]
 
-    def _prepared(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The kernel's columns and offsets, and each row's log Jacobian back to the user's units."""
-        priors, rows = self.priors, Chunk.of(self.priors.columns(values))
-        offsets = noise_offsets(priors.record().box[1], priors.n_components, rows)
-        return (
-            rows.columns,
-            np.broadcast_to(offsets, (len(offsets), rows.stop)) if offsets.size else offsets,
-            priors.transform.log_jacobian(rows),
-        )
+    def _prepared(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The kernel's columns, the codes of levels and of limits, the offsets, and each row's log Jacobian."""
+        rows = self.priors.chunk(values)
+        offsets, lines = offsets_of(self.priors.record(), rows), len(rows.codes) - len(rows.limits)
+        offsets = np.broadcast_to(offsets, (len(offsets), rows.stop)) if offsets.size else offsets
+        return rows.columns, rows.codes[:lines], rows.codes[lines:], offsets, self.priors.transform.log_jacobian(rows)
 
     def logp(self, value: Any, weights: Any, means: Any, covariances: Any, *more: Any) -> Any:
-        (center, scale, _), given = self.priors.transform, dict(zip(self.names, more, strict=True))
-        columns, offsets, log_jacobian = Call(self._prepared, (None, None), (None, None), (None,))(value)
-        absent = pt.isnan(means[:, :1])
+        priors, given = self.priors, dict(zip(self.names, more, strict=True))
+        columns, codes, censored, offsets, log_jacobian = Call(self._prepared, *[(None, None)] * 4, (None,))(value)
+        absent, (center, scale, _) = pt.isnan((means if priors.names else given["levels"])[:, :1]), priors.transform
         log_weights = pt.switch(absent, -np.inf, log_of(weights / weights.sum())[:, None])
+        if (levels := given.get("levels")) is not None:
+            logs = pt.concatenate([np.zeros((priors.n_components, 1)), log_of(pt.switch(absent, 1.0, levels))], axis=1)
+            log_weights += logs[:, codes.astype("int64")].sum(axis=1)
         means = pt.switch(absent, 0.0, (means - center) / scale)
         covariances = pt.switch(absent[..., None], np.eye(len(scale)), covariances / np.outer(scale, scale))
         if (odds := given.get("noise_odds")) is not None:
-            log_weights = pt.concatenate([log_weights, pt.log(odds)[None, None]]) - pt.log1p(odds) + offsets
-        rounding, tail = self.priors.record().rounding, given.get("tail_degrees", np.inf)
-        return log_densities(columns, log_weights, means, covariances, rounding, tail) + log_jacobian
+            of_noise = pt.log(odds) * pt.ones_like(log_weights[:1])
+            log_weights = pt.concatenate([log_weights, of_noise]) - pt.log1p(odds) + offsets
+        rounding, tail = priors.record().rounding, given.get("tail_degrees", np.inf)
+        limits = priors.coding.limits(priors.transform) if priors.coding else NO_LIMITS
+        return log_densities(columns, log_weights, means, covariances, rounding, tail, censored, limits) + log_jacobian
 
 
 def _scalar(name: str, prior: float | Gamma) -> Any:
@@ -94,6 +107,8 @@ def _weights(priors: Priors) -> Any:
     concentration, k = _scalar("concentration", priors.concentration), priors.n_components
     if k == 1:
         return pm.Deterministic("weights", pt.ones(1), dims="cluster")
+    if priors.weights == "dirichlet_process" and priors.named:
+        return KnownFirst(priors.named, k).variable("weights", concentration, dims="cluster")
     if priors.weights == "dirichlet_process":
         return pm.StickBreakingWeights("weights", concentration, k - 1, size=(), dims="cluster")
     return pm.Dirichlet("weights", concentration * np.ones(k), size=(), dims="cluster")
@@ -143,11 +158,35 @@ def _covariances(priors: Priors) -> Any:
     return pm.Deterministic("covariances", covariances, dims=DIMENSIONS["covariances"])
 
 
+def _levels(priors: Priors) -> Any:
+    """The probabilities of all levels, from a variable for each discrete one, and then those of the known labels."""
+    k, widths = priors.n_components, np.diff(priors.record().bounds)
+    parts = [
+        pm.Dirichlet(name, np.full(width, priors.level_strength), size=k, dims=dims)
+        for (name, dims), width in zip(level_parts(priors).items(), widths, strict=True)
+    ]
+    return pm.Deterministic(
+        "levels", pt.concatenate([*parts, np.eye(k, priors.named)], axis=1), dims=DIMENSIONS["levels"]
+    )
+
+
+def _numeric(priors: Priors, values: np.ndarray) -> tuple[Any, Any]:
+    """The means and the covariances."""
+    if not priors.names:
+        return np.zeros((priors.n_components, 0)), np.zeros((priors.n_components, 0, 0))
+    spread = (covariances := _covariances(priors)) / _scalar("mean_precision", priors.mean_precision)
+    means = ClusterMeans(_apart(priors, values)).variable("means", priors.mean, spread, dims=DIMENSIONS["means"])
+    if powers := priors.transform.powers:
+        undo = Call(lambda values: [powers.inverse(values)], means.type.shape)
+        pm.Deterministic("medians", undo(means)[0], dims=DIMENSIONS["means"])
+    return means, covariances
+
+
 def _apart(priors: Priors, values: np.ndarray) -> np.ndarray:
     """Means (K, d) for PyMC's samplers to start from: the prior's if they differ, or else rows along the main axis."""
     if priors.mean.ndim > 1:
         return priors.mean
-    rows = np.nan_to_num(priors.transform.forward(values[:: -(-len(values) // 10_000)]))
+    rows = np.nan_to_num(priors.transform.forward(values[:: -(-len(values) // 10_000), : len(priors.names)]))
     order = np.argsort(rows @ np.linalg.svd(rows, full_matrices=False)[2][0])
     places = (np.arange(priors.n_components) + 0.5) / priors.n_components * len(rows)
     return priors.transform.linear.inverse(rows[order[places.astype(int)]])
@@ -155,18 +194,14 @@ def _apart(priors: Priors, values: np.ndarray) -> np.ndarray:
 
 @builds_graph
 def build_model(priors: Priors, values: np.ndarray, index: pd.Index) -> pm.Model:
-    """The model for the rows ``values`` (n, d), in the user's units and with NaN for missing cells."""
-    with pm.Model(coords=coords_of(priors) | {"row": index.to_flat_index()}, model=None) as model:
-        weights, covariances, law = _weights(priors), _covariances(priors), TableLaw(priors)
-        spread = covariances / _scalar("mean_precision", priors.mean_precision)
-        means = ClusterMeans(_apart(priors, values)).variable("means", priors.mean, spread, dims=DIMENSIONS["means"])
-        if powers := priors.transform.powers:
-            undo = Call(lambda values: [powers.inverse(values)], means.type.shape)
-            pm.Deterministic("medians", undo(means)[0], dims=DIMENSIONS["means"])
-        more = [_scalar(name, getattr(priors, name)) for name in law.names]
+    """The model for these rows, in the user's units and with NaN for missing cells."""
+    along = {"row": index.to_flat_index()} | row_coords(priors)
+    with pm.Model(coords=coords_of(priors) | along, model=None) as model:
+        weights, (means, covariances), law = _weights(priors), _numeric(priors, values), TableLaw(priors)
+        more = [_levels(priors) if name == "levels" else _scalar(name, getattr(priors, name)) for name in law.names]
         # A constant, because PyMC would give each NaN of an array a free variable; the kernel integrates them out.
         table = pt.constant(np.array(values, dtype=float))
-        law.variable("x", weights, means, covariances, *more, size=len(values), dims=("row", "feature"), observed=table)
+        law.variable("x", weights, means, covariances, *more, size=len(values), dims=tuple(along), observed=table)
     _BUILT[model] = set(map(id, model.named_vars.values()))
     return model
 

@@ -16,6 +16,8 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
 )
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
+from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import Coding, chunk_of, noise_terms, stated_heaps
 from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data
 from bayesmix.data.rounding import dither, needed_steps, working_steps
@@ -98,6 +100,10 @@ class Priors:
         That component's centre and sides.
     names, transform
         The columns, and how they are transformed and standardised for sampling.
+    coding : Coding or None
+        Any categories, heaps and known labels.
+    level_strength : float
+        The parameter of the symmetric Dirichlet prior on each discrete variable's probabilities in each cluster.
     """
 
     covariance_type: str
@@ -117,6 +123,13 @@ class Priors:
     tail_degrees: Gamma | None
     noise_odds: Gamma | None
     noise_box: np.ndarray
+    coding: Coding | None = None
+    level_strength: float = 1.0
+
+    @property
+    def named(self) -> int:
+        """The number of known labels."""
+        return len(self.coding.header.groups) if self.coding else 0
 
     @property
     def structure(self) -> Structure:
@@ -131,13 +144,16 @@ class Priors:
 
     @property
     def form(self) -> dict[str, Any]:
-        """The `family` and `noise`, as EM takes them."""
-        return {"family": "t" if self.tail_degrees else "gaussian", "noise": bool(self.noise_odds)}
+        """The `family`, `transform`, `noise` and `heaps` of the same model by EM, with nothing left to find."""
+        powers = self.transform.powers and self.transform.powers.as_argument(list(self.names))
+        form = {"family": "t" if self.tail_degrees else "gaussian", "transform": powers, "noise": bool(self.noise_odds)}
+        return form | {"heaps": stated_heaps(self.coding)}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
         fields = {name: value for name, value in vars(self).items() if name != "transform"} | self.transform._asdict()
         fields["powers"] = self.transform.powers and self.transform.powers.to_dict()
+        fields["coding"] = self.coding and self.coding.to_dict()
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
 
     @classmethod
@@ -148,6 +164,8 @@ class Priors:
             fields[name] = Gamma(*values[name]) if isinstance(values[name], list | tuple) else values[name]
         for name in ("mean", "typical_covariance", "resolution", "center", "scale", "noise_box"):
             fields[name] = np.array(values[name], dtype=float)
+        fields["typical_covariance"] = fields["typical_covariance"].reshape(2 * [len(fields["names"])])
+        fields["coding"] = values["coding"] and Coding.from_dict(values["coding"])
         center, scale, powers = (fields.pop(name) for name in Transform._fields)
         return cls(transform=Transform(center, scale, powers and Powers.from_dict(powers)), **fields)
 
@@ -155,13 +173,16 @@ class Priors:
         """The draws of an ArviZ group of this model, with its chains joined."""
         tails, odds = (getattr(self, name) and posterior[name].to_numpy().ravel() for name in _SCALARS[-2:])
         noise = None if odds is None else Noise(odds / (1 + odds), *self.noise_box)
-        return Mixture.of(posterior)._replace(noise=noise, tails=tails, powers=self.transform.powers)
+        draws = Mixture.of(posterior)._replace(
+            noise=noise, tails=tails, powers=self.transform.powers, coding=self.coding
+        )
+        return draws._replace(levels=draws.means[..., :0]) if self.coding and draws.levels is None else draws
 
-    def columns(self, values: np.ndarray) -> np.ndarray:
-        """Rows (n, d) in the user's units as the columns (d, n) on which the likelihood is computed."""
-        columns = self.transform.columns(values)
-        dither(columns, self.dithered * self.resolution / self.transform.scale)
-        return columns
+    def chunk(self, values: np.ndarray) -> Chunk:
+        """Rows in the user's units as those on which the likelihood is computed."""
+        rows = chunk_of(values, self.transform, self.coding)
+        dither(rows.columns, self.dithered * self.resolution / self.transform.scale)
+        return rows
 
     def record(self) -> ScaledPrior:
         """The same model on the standardised scale, for the compiled code."""
@@ -175,7 +196,7 @@ class Priors:
                 values[:] = values.mean()
             center, frame = np.diag(np.maximum(values[::-1], 1e-14 * values[-1])), vectors[:, ::-1].copy()
         elif family != FULL:
-            center = np.diag(np.diag(center)) if family == DIAGONAL else np.trace(center) / d * np.eye(d)
+            center = np.diag(np.diag(center)) if family == DIAGONAL else np.trace(center) / max(d, 1) * np.eye(d)
         hyper = tuple(
             Hyper(value.floor + value.shape / value.rate, True, *map(float, value))
             if isinstance(value, Gamma)
@@ -200,27 +221,36 @@ class Priors:
             frame=frame,
             rounding=(self.resolution / self.transform.scale) ** 2 / 12 * (not self.dithered),
             box=np.array([linear.forward(box[0]), box[1] / linear.scale]) if box.size else np.zeros((2, 0)),
+            bounds=self.coding.bounds if self.coding else np.zeros(1, np.int64),
+            named=self.named,
+            level_strength=float(self.level_strength),
+            noise_levels=noise_terms(self.coding),
         )
 
-    def __repr__(self) -> str:
-        def stated(value: float | Gamma) -> str:
-            return f"~ {value}" if isinstance(value, Gamma) else f"= {value:.4g}"
+    def statements(self) -> dict[str, str]:
+        """What is assumed of each quantity, after "~" for a distribution or "=" for a fixed value."""
+        process = self.weights == "dirichlet_process"
+        weights = "stick-breaking Beta(1, concentration)" if process else "Dirichlet(concentration)"
+        weights = f"Dirichlet(1) for the {self.named} labels and then " * (process and self.named > 0) + weights
+        lines = {
+            "weights": f"~ {weights}, {self.n_components} components",
+            "concentration": _stated(self.concentration),
+        }
+        if self.coding and self.coding.variables:
+            lines["levels"] = (
+                f"~ Dirichlet({self.level_strength:g}) in each cluster, for {', '.join(self.coding.variables)}"
+            )
+        return lines | self._numeric_statements() if self.names else lines
 
+    def _numeric_statements(self) -> dict[str, str]:
         def listed(values: np.ndarray) -> str:
             return ", ".join(f"{name} {value:.5g}" for name, value in zip(self.names, values, strict=True))
 
         structure, words = self.structure, {"E": "shared", "V": "per cluster", "I": "fixed"}
-        weights = (
-            "stick-breaking Beta(1, concentration)"
-            if self.weights == "dirichlet_process"
-            else "Dirichlet(concentration)"
-        )
         lines = {
-            "weights": f"~ {weights}, {self.n_components} components",
-            "concentration": stated(self.concentration),
             "means": "~ Normal(prior mean, covariance / mean precision)",
             "prior mean": "= " + "; ".join(map(listed, np.atleast_2d(self.mean))),
-            "mean precision": stated(self.mean_precision),
+            "mean precision": _stated(self.mean_precision),
             "structure": f"= {structure.code}: volume {words[structure.volume]}, shape {words[structure.shape]}, "
             f"orientation {words[structure.orientation]}",
         }
@@ -230,7 +260,7 @@ class Priors:
             lines["median deviations"] = f"= {deviations}"
         else:
             lines["covariances"] = "~ InverseWishart(degrees of freedom, degrees of freedom x typical), in parts"
-            lines["degrees of freedom"] = stated(self.degrees_of_freedom)
+            lines["degrees of freedom"] = _stated(self.degrees_of_freedom)
             learnt = f"~ Wishart({self.typical_degrees:g}), whose mean has" if self.typical_degrees else "= fixed, with"
             lines["typical covariance"] = f"{learnt} standard deviations {deviations}"
         if self.tail_degrees:
@@ -241,7 +271,14 @@ class Priors:
             lines["Box-Cox powers"] = f"= {listed(powers.powers).replace(' nan', ' none')}; all else is on their scale"
         if self.resolution.any():
             lines["rounding steps"] = f"= {listed(self.resolution)}"
-        return "\n".join(f"{name:<19}{text}" for name, text in lines.items())
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name:<19}{text}" for name, text in self.statements().items())
+
+
+def _stated(value: float | Gamma) -> str:
+    return f"~ {value}" if isinstance(value, Gamma) else f"= {value:.4g}"
 
 
 def _number_or_gamma(name: str, value: Any) -> float | Gamma:
@@ -254,6 +291,8 @@ def _number_or_gamma(name: str, value: Any) -> float | Gamma:
 
 def robust_moments(data: Data) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance in the user's units, with far outliers drawn in so that they do not set the prior."""
+    if not data.d:
+        return np.zeros(0), np.zeros((0, 0))
     low, high = np.nanquantile(data.columns, [0.05, 0.95], axis=1, keepdims=True)
     reach = np.where(high > low, 3 * (high - low), np.inf)
     columns = np.clip(data.columns, low - reach, high + reach)
@@ -319,14 +358,18 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_
     if options["mean_prior"] is not None:
         mean = _given_mean(options["mean_prior"], data, n_components * (weights == "dirichlet_distribution"))
     form = Form.of(options["family"], options["transform"], options["noise"])
-    box = noise_box(Rows(data.columns, data.weights, data.missing), data, form.noise)
+    box = noise_box(Rows(data.chunk), data, form.noise)
     if degrees is not None:
         if lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
         degrees = check_number("degrees_of_freedom_prior", degrees, d - 1 if family == FULL else 0)
     typical, typical_degrees, units = _CLUSTER_SHARE * covariance, 0.0, data.transform.scale
     resolution = units * working_steps(data.columns, data.resolution / units, data.deviations / units)
-    if lkj:
+    if not d:
+        if form.family == "t":
+            raise ValueError("family='t' needs a numeric column. Leave it out.")
+        pull, degrees, lkj = 1.0, 1.0, False
+    elif lkj:
         degrees = d + 1.0  # Only the sampler's proposals use it.
         typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, data)))
     elif scale is None:
@@ -352,4 +395,6 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_
         tail_degrees=_TAIL_DEGREES if form.family == "t" else None,
         noise_odds=_NOISE_ODDS if form.noise else None,
         noise_box=np.array([data.transform.linear.inverse(box[0]), box[1] * units]) if form.noise else box,
+        coding=data.coding,
+        level_strength=check_number("level_prior", options["level_prior"], 1e-3),
     )

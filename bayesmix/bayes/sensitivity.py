@@ -24,7 +24,7 @@ def sensitivity_table(
     if all(values is None for values in lists):
         own = own.shape / own.rate if isinstance(own, Gamma) else own
         pulls = [_times(priors.mean_precision, factor) for factor in (0.1, 10)]
-        lists = [own * factor for factor in (0.1, 1, 10, 100)], pulls, (0.05, 0.5)
+        lists = [own * factor for factor in (0.1, 1, 10, 100)], *((pulls, (0.05, 0.5)) if data.d else (None, None))
     covariance = transform.inverse_covariances(transform.linear.forward_covariances(robust_moments(data)[1]))
     degrees = 1 if priors.lkj_eta else estimator.degrees_of_freedom_prior or data.d + 2
     changes = {
@@ -35,7 +35,7 @@ def sensitivity_table(
     cases = [
         (name, value) for name, values in zip(changes, lists, strict=True) if values is not None for value in values
     ]
-    fixed = transform.powers and transform.powers.as_argument(list(priors.names))  # They need not be learnt again.
+    fixed = priors.form["transform"]  # The powers need not be learnt again.
     lines, converged = [], []
     for name, value in cases:
         fit = clone(estimator).set_params(transform=fixed, **changes[name](value)).fit(X)

@@ -7,6 +7,7 @@ first use and not saved.
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ DIMENSIONS = {
     "means": ("cluster", "feature"),
     "medians": ("cluster", "feature"),
     "covariances": ("cluster", "feature", "feature_bis"),
+    "levels": ("cluster", "level"),
 }
+_OWN = ("means", "covariances", "levels")  # What an empty component draws from the prior
 MOST_POINTWISE = 50_000_000  # Draws x rows
 DERIVED = "bayesmix_derived"  # The attribute that marks what is computed on first use.
 _SAMPLE = ("chain", "draw")
@@ -38,11 +41,33 @@ def coords_of(priors: Priors) -> dict[str, Any]:
     """The labels along the dimensions of a model's parameters."""
     names = list(priors.names)
     axes = {"principal_axis": range(len(names))} if "orientations" in part_dimensions(priors) else {}
-    return {"cluster": range(priors.n_components), "feature": names, "feature_bis": names} | axes
+    coords: dict[str, Any] = {"cluster": range(priors.n_components), **axes}
+    coords |= {"feature": names, "feature_bis": names} if names else {}
+    if (coding := priors.coding) and coding.size:
+        coords["level"] = coding.level_names
+        coords |= {
+            dim: [*map(str, own)]
+            for (_, dim), own in zip(level_parts(priors).values(), coding.variables.values(), strict=True)
+        }
+    return coords
+
+
+def level_parts(priors: Priors) -> dict[str, tuple[str, str]]:
+    """The model's variable for each discrete one's probabilities, with its dimensions."""
+    names = [name.replace("/", "_").replace("::", "_") for name in (priors.coding.variables if priors.coding else ())]
+    return {f"levels_{name}": ("cluster", f"level_{name}") for name in names}
+
+
+def row_coords(priors: Priors) -> dict[str, list[str]]:
+    """The dimension along a row, with its labels. Categories and known labels are their places among the levels."""
+    names = priors.coding.header.coded if priors.coding else list(priors.names)
+    return {"feature" if len(names) == len(priors.names) else "variable": names}
 
 
 def part_dimensions(priors: Priors) -> dict[str, tuple[str, ...]]:
     """The dimensions of the typical covariance, and of each part that the structure has."""
+    if not priors.names:
+        return {}
     prior, own = priors.record(), ("cluster",)
     along = ("feature" if prior.rotation == FIXED_AXES else "principal_axis",)
     shape = {FULL: ("feature", "feature_bis"), DIAGONAL: along}.get(prior.family, ())
@@ -71,21 +96,22 @@ def arrays_of(draws: Mixture) -> dict[str, np.ndarray]:
     """The variables that every posterior has. Counts are floats, since ArviZ cannot plot a constant integer."""
     arrays = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
     arrays |= {"medians": draws.powers.inverse(draws.means)} if draws.powers else {}
-    return {name: values.astype(float, copy=False) for name, values in arrays.items()}
+    arrays |= {} if draws.levels is None else {"levels": draws.levels}
+    return {name: values.astype(float, copy=False) for name, values in arrays.items() if values.size}
 
 
-def observed_data(values: np.ndarray, index: pd.Index, names: Any) -> xr.Dataset:
-    """The group that holds the rows (n, d)."""
-    coords = {"row": index.to_flat_index().rename("row"), "feature": list(names)}
-    return xr.Dataset({"x": (("row", "feature"), values)}, coords)
+def observed_data(values: np.ndarray, index: pd.Index, priors: Priors) -> xr.Dataset:
+    """The group that holds the rows."""
+    coords = {"row": index.to_flat_index().rename("row")} | row_coords(priors)
+    return xr.Dataset({"x": (tuple(coords), values)}, coords)
 
 
 def hide_empty(posterior: xr.Dataset) -> dict[str, xr.Dataset]:
     """The groups `posterior` and `surplus`, from draws of every component. Their arrays are written to."""
     empty, surplus = posterior["sizes"].to_numpy() == 0, {}
-    for name in ("means", "covariances"):
+    for name in (name for name in _OWN if name in posterior):
         surplus[name] = ("empty", *DIMENSIONS[name][1:]), posterior[name].to_numpy()[empty]
-    for name in {"means", "covariances", "medians"} & set(posterior):
+    for name in {*_OWN, "medians"} & set(posterior):
         posterior[name].values[empty] = np.nan
     for name, dim, at in zip(_PLACES, (*_SAMPLE, "cluster"), np.nonzero(empty), strict=True):
         surplus[name] = ("empty",), posterior[dim].to_numpy()[at].astype(np.int32)
@@ -100,8 +126,8 @@ def draws_of(tree: xr.DataTree, priors: Priors) -> Mixture:
     surplus, indexes = tree["surplus"], [posterior.indexes[dim] for dim in (*_SAMPLE, "cluster")]
     chain, draw, cluster = places = [own.get_indexer(surplus[name]) for own, name in zip(indexes, _PLACES, strict=True)]
     kept = slice(None) if (found := np.min(places, axis=0) >= 0).all() else found
-    draws = draws._replace(means=draws.means.copy(), covariances=draws.covariances.copy())
-    for name in ("means", "covariances"):
+    for name in (name for name in _OWN if name in surplus):
+        draws = draws._replace(**{name: getattr(draws, name).copy()})
         getattr(draws, name)[(chain * len(indexes[1]) + draw)[kept], cluster[kept]] = surplus[name].to_numpy()[kept]
     return draws
 
@@ -171,9 +197,10 @@ def with_derived(tree: xr.DataTree, priors: Priors, draws: Mixture) -> xr.DataTr
             {name: labels for name, labels in coords_of(priors).items() if name not in posterior.coords}
         )
         names = [name for name in dims if name != "typical_covariance"]
-        tree["posterior"] = posterior.assign(
-            {name: _later(partial(_part, draws, name, dims), dims[name], posterior.sizes) for name in names}
-        )
+        parts = {name: _later(partial(_part, draws, name, dims), dims[name], posterior.sizes) for name in names}
+        for (name, own), places in zip(level_parts(priors).items(), pairwise(priors.record().bounds), strict=True):
+            parts[name] = _later(partial(np.take, posterior["levels"].data, range(*places), -1), own, posterior.sizes)
+        tree["posterior"] = posterior.assign(parts)
     rows = tree["observed_data"]["x"].dropna("row", how="all")
     if "log_likelihood" not in tree and draws.n_draws * len(rows) <= MOST_POINTWISE:
         densities = _later(partial(_pointwise, draws, rows.to_numpy()), ("row",), {**posterior.sizes, **rows.sizes})

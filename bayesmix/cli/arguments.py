@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bayesmix import __version__
 from bayesmix.cli.terminal import BAD_USAGE
@@ -84,6 +84,12 @@ def build_parser() -> argparse.ArgumentParser:
     add = fit.add_argument
     add("--exclude", nargs="+", action="extend", default=[], metavar="NAME", help="columns to leave out")
     add("--known", metavar="NAME", help="a column of known groups, for the report to set beside the clusters")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+    add("--categorical", **several, help="columns of text or codes to cluster on as categories")
+    add("--labels", metavar="NAME", help="a column of known clusters, in which the rows that have one stay")
+    add("--outcome", dest="outcomes", **several, help="columns to compare between the clusters, and not to cluster on")
+    add("--covariates", **several, help="columns on which to regress membership, and not to cluster on")
+    add("--title", metavar="TEXT", help="the report's heading (default: the file's name)")
     add("--out", type=Path, default=Path("bayesmix-results"), metavar="DIR", help="default: %(default)s")
     add("--seed", type=_whole, metavar="N", help="repeats a result (default: drawn, and printed)")
     add("--method", "--inference", type=_name, choices=METHODS, help="nuts by default; em skips the Bayesian fit")
@@ -129,13 +135,19 @@ def _add_form(parser: argparse.ArgumentParser) -> None:
         help="none, log, power (learnt) or a Box-Cox power, for skewed columns; with NAME=, for one column",
     )
     add("--noise", action=argparse.BooleanOptionalAction, help="a uniform component for stray rows, labelled -1")
+    add(
+        "--no-heaps",
+        dest="heaps",
+        action="store_false",
+        help="take repeated values, such as -999 or a ceiling, as they are",
+    )
 
 
 def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the EM search").add_argument
     add("--em-components", nargs="+", type=_counts, metavar="K", help="default: 1-9, and up to 40 if need be")
     add("--em-structures", nargs="+", type=_structure, metavar="CODE", help="default: all 14, or E and V")
-    add("--criterion", type=_name, choices=("bic", "icl", "aic"), default="bic", help="default: %(default)s")
+    add("--criterion", type=_name, choices=("bic", "icl", "aic", "sabic"), default="bic", help="default: %(default)s")
     add("--em-prior", action="store_true", help="regularise with a conjugate prior, where plain EM is singular")
     add("--em-max-iter", type=_count, default=1000, metavar="N", help="the most passes of a run (default: %(default)s)")
     add("--weights", metavar="NAME", help="a column of frequencies or sampling weights; needs --method em")
@@ -168,6 +180,8 @@ def _add_bayes(parser: argparse.ArgumentParser) -> None:
     )
     add("--concentration", nargs="+", type=_positive, metavar="A", help="a number, or a gamma prior's shape and rate")
     add("--covariance-prior", type=_name, choices=("wishart", "lkj"), help="default: wishart")
+    add("--level-prior", type=_positive, metavar="A", help="the Dirichlet parameter of categories' levels (default: 1)")
+    add("--sensitivity", action="store_true", default=None, help="refit under other priors, and report the counts")
     add("--draws", type=_count, metavar="N", help="draws kept from each chain")
     add("--tune", type=_whole, metavar="N", help="tuning iterations of each chain")
     add("--chains", type=_count, metavar="N", help="number of chains")

@@ -4,6 +4,7 @@ import json
 import secrets
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,13 +29,15 @@ _BAYES_OPTIONS = {
     "components": "n_components",
     "concentration": "weight_concentration_prior",
     "covariance_prior": "covariance_prior_type",
+    **{name: name for name in ("level_prior", "sensitivity")},
     **{name: name for name in ("draws", "tune", "chains", "nuts_every", "target_accept", "max_iter", "batch_size")},
 }
 _OPTIONS = _BAYES_OPTIONS | {"method": "inference", "seed": "random_state", "jobs": "n_jobs"}
 _OPTIONS |= {name: name for name in ("em_components", "em_structures", "em_prior", "em_max_iter", "criterion", "noise")}
-_OPTIONS |= {name: name for name in ("weight_type", "ci_prob", "family", "transform", "time_limit")}
+_OPTIONS |= {name: name for name in ("weight_type", "ci_prob", "family", "transform", "time_limit", "heaps")}
+_CHOICES = ("columns", "exclude", "weights", "known", "labels", "categorical", "outcomes", "covariates")
 _SPELLING = {name: f"--{option.replace('_', '-')}" for option, name in _OPTIONS.items()}
-_SPELLING |= {"sample_weight": "--weights", "search.table": SUMMARY}
+_SPELLING |= {"sample_weight": "--weights", "search.table": SUMMARY, "heaps=False": "--no-heaps"}
 
 
 def run(arguments: Namespace) -> int:
@@ -56,13 +59,14 @@ def run(arguments: Namespace) -> int:
 
 def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
     title = "Standard input" if arguments.file == "-" else Path(arguments.file).resolve().name
-    choice = {name: getattr(arguments, name) for name in ("columns", "exclude", "weights", "known")}
+    choice = {name: getattr(arguments, name) for name in _CHOICES}
     source = open_source(arguments, gather=arguments.method != "em", **choice)
     say(f"== {title} ==", *source.describe(), f"Seed: {arguments.seed}")
     if source.folder is not None:
         say("The rows stay on disk, for EM alone. --method nuts or advi gathers them, for Bayes and the report.")
     given = {name: value for option, name in _OPTIONS.items() if (value := getattr(arguments, option)) is not None}
     given |= {"known": source.found.known, "sample_weight": source.weights, "spelling": _SPELLING}
+    given |= {"outcomes": source.found.outcomes, "covariates": source.found.covariates}
     about: dict[str, Any] = {"notes": source.found.notes, "left_out": source.found.left_out}
     heading = {"file": title, "id_column": source.found.id_column, "columns_left_out": about["left_out"]}
     heading |= {"notes": about["notes"]}
@@ -71,7 +75,7 @@ def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
         say(answers.choice_text(so_far))
         if arguments.method != "em":
             with (meantime := folder.for_the_meantime()).staged() as stage:
-                _write(so_far, source, heading | {"finished": False}, stage)
+                _write(replace(so_far, outcomes=None, covariates=None), source, heading | {"finished": False}, stage)
                 meantime.publish()
                 folder.outcome = f"EM's results are in {meantime.path}."
             say(f"{folder.outcome} The Bayesian fit follows.")
@@ -87,12 +91,14 @@ def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
         _write(analysis, source, heading | {"finished": True}, stage)
         folder.publish()
         folder.drop_the_meantime()
+        if analysis.findings:
+            say(answers.findings_text(analysis))
         say(answers.rows_text(analysis), "'row' counts the rows of data from 1.")
         # The report comes after the other results are in place, so that nothing that stops it can cost the fits.
         if source.folder is None and not arguments.no_report:
             try:
                 with folder.added(REPORT) as path:
-                    analysis.write_report(path, title=title, **about)
+                    analysis.write_report(path, title=arguments.title or title, **about)
             except (OSError, ValueError, MemoryError) as error:
                 raise ValueError(f"{folder.outcome} {error}") from error
             written.insert(0, REPORT)

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesmix.analysis.memberships import flattened, memberships_of
@@ -32,7 +31,9 @@ def run(arguments: Namespace) -> int:
         raise ValueError(
             f"The fit was made without column names. Name its {first.n_features_in_} columns in order with --columns."
         )
-    source = open_source(arguments, columns=arguments.columns or names)
+    given = dict(zip(first.header_.columns, arguments.columns or names, strict=False))
+    categorical = [given[name] for name in first.header_.categories if name in given]
+    source = open_source(arguments, columns=arguments.columns or names, categorical=categorical)
     if len(source.columns) != first.n_features_in_:
         raise ValueError(f"The fit has {first.n_features_in_} columns, but these are {listed(source.columns)}.")
     if sorted(source.columns) == sorted(names) and source.columns != names:
@@ -42,7 +43,8 @@ def run(arguments: Namespace) -> int:
     atypical = []
 
     def scored(block: pd.DataFrame) -> pd.DataFrame:
-        table = memberships_of(fits, block.to_numpy(float, na_value=np.nan), block.index, arguments.ci_prob, new=True)
+        values = first.read_rows(block.set_axis(names or range(block.shape[1]), axis=1))[0]
+        table = memberships_of(fits, values, block.index, arguments.ci_prob, new=True)
         atypical.append(table["atypical"].sum())
         return flattened(table)
 
@@ -78,6 +80,6 @@ def _load(path: Path, n_jobs: int) -> dict[str, Any]:
         fits = [load(path).set_params(n_jobs=n_jobs) for path in paths]
     if not fits:
         raise ValueError(f"The folder {path} holds no saved fit ({' or '.join(FITS.values())}).")
-    if len({tuple(fit.header_.names) for fit in fits}) > 1:
+    if len({repr(fit.header_._replace(naming=0)) for fit in fits}) > 1:
         raise ValueError(f"The fits in {path} have different columns. Give the file of one of them.")
     return {fit.method: fit for fit in fits}

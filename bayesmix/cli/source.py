@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesmix.analysis.memberships import blocks_of
 from bayesmix.core.display import listed
+from bayesmix.data.tables import with_labels
 from bayesmix.files.columns import Measurements, measurements
 from bayesmix.files.formats import read_file
 from bayesmix.files.numbers import as_text
@@ -43,8 +44,10 @@ class Source:
 
     @property
     def data(self) -> Any:
-        """A pandas DataFrame, or for a folder a Dask one."""
-        return self.found.data if self.folder is None else self.folder.lazy(self.columns)
+        """A pandas DataFrame with any known labels, or for a folder a Dask one."""
+        return (
+            with_labels(self.found.data, self.found.labels) if self.folder is None else self.folder.lazy(self.columns)
+        )
 
     @property
     def weights(self) -> Any:
@@ -55,7 +58,7 @@ class Source:
     def blocks(self) -> Iterator[pd.DataFrame]:
         """The measurements a block at a time, indexed by any id and by ``row``, which counts the rows from 1."""
         done, name = 0, self.found.id_column
-        parts: Iterable[Any] = blocks_of(self.found.data) if self.folder is None else self.folder.pieces
+        parts: Iterable[Any] = blocks_of(self.data) if self.folder is None else self.folder.pieces
         for part in parts:
             block = part if self.folder is None else part.numbers(self.columns)
             index = pd.RangeIndex(done + 1, (done := done + len(block)) + 1, name="row")
@@ -67,6 +70,8 @@ class Source:
     def describe(self) -> list[str]:
         """Which columns are used, which are left out and why, and how the file was read."""
         lines = [f"Rows: {self.n_rows:,}", f"Columns used: {', '.join(self.columns)}"]
+        if categorical := [*self.found.data.select_dtypes("category")]:
+            lines.append(f"Of these, categorical: {', '.join(categorical)}")
         left_out = [f"{name} ({reason})" for name, reason in self.found.left_out.items()]
         if left_out:
             lines.append(f"Columns left out: {', '.join(left_out)}")
@@ -91,7 +96,8 @@ def open_source(arguments: Namespace, gather: bool = False, **choice: Any) -> So
     from bayesmix.files.parquet import ParquetFolder
 
     folder = ParquetFolder.open(Path(arguments.file))
-    if gather:
+    # Only numbers are read a partition at a time.
+    if gather or any(choice.get(name) for name in ("categorical", "labels", "outcomes", "covariates")):
         found = measurements(folder.gather(options), **choice)
         return Source(found, len(found.data))
     if options.missing or options.skip_rows:

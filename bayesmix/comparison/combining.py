@@ -1,7 +1,7 @@
 """`combine`: a second view of a fit, in which clusters that share a mode are one group."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesmix.data.tables import as_frame
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture, RowTerms
-from bayesmix.posterior.tables import ApproximateFrame, membership_table
+from bayesmix.posterior.tables import flagged, membership_table
 
 # Places along a ridgeline, even in log odds, since unequal spreads push the dip towards one end.
 _PLACES = 1 / (1 + np.exp(-np.linspace(-14, 14, 281)))
@@ -34,6 +34,13 @@ def _has_dip(pair: Mixture) -> bool:
     return bool((rims - heights).max() > 1e-6)
 
 
+def _commonest_levels(estimate: Mixture) -> list[tuple[Any, ...]]:
+    """Each cluster's known label and the most probable level of each discrete variable, in which a mode lies too."""
+    bounds = estimate.coding.bounds if estimate.coding else np.zeros(0, int)
+    clusters = zip(estimate.names, estimate.all_levels[0], strict=True)
+    return [(name, *(own[first:last].argmax() for first, last in pairwise(bounds))) for name, own in clusters]
+
+
 def mode_groups(fit: MixtureEstimator) -> list[list[int]]:
     """The clusters by mode, with the heaviest group first.
 
@@ -41,6 +48,7 @@ def mode_groups(fit: MixtureEstimator) -> list[list[int]]:
     peaks goes with one of them, and does not join the two.
     """
     estimate = fit.clusters().mean()._replace(noise=None, powers=None)
+    levels, estimate = _commonest_levels(estimate), estimate.continuous
     (weights,), (means,), (covariances,), _ = estimate.arrays
     heights = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
     order, parents, nearest = np.argsort(-heights, kind="stable").tolist(), {}, np.full(len(weights), np.inf)
@@ -48,7 +56,8 @@ def mode_groups(fit: MixtureEstimator) -> list[list[int]]:
         units = np.sqrt(np.diag(pooled := covariances[higher] + covariances[lower]))
         gap = (means[higher] - means[lower]) / units
         distance = gap @ np.linalg.solve(pooled / np.outer(units, units), gap)
-        if distance < nearest[lower] and not _has_dip(estimate.take(slice(None), [higher, lower])):
+        is_near = distance < nearest[lower] and levels[higher] == levels[lower]
+        if is_near and not (len(gap) and _has_dip(estimate.take(slice(None), [higher, lower]))):
             parents[lower], nearest[lower] = higher, distance
     roots: dict[int, int] = {}
     for k in order:
@@ -115,7 +124,7 @@ class Combination:
             raise ValueError("Intervals need a Bayesian fit. For a fit by EM, use predict_proba.")
         predictor, values, index = self._read(X)
         table = membership_table(predictor.intervals(values, ci_prob), index, predictor.numbers)
-        return ApproximateFrame(table) if self.fit.approximate_ else table
+        return flagged(table, self.fit.approximate_)
 
     def __repr__(self) -> str:
         shared = [f"{joined(group)} share a mode" for group in self.groups if len(group) > 1]

@@ -10,7 +10,7 @@ from bayesmix.em.resampling import Bootstrap
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.posterior.tables import parameter_table
 
-_ORDER = ["weight", "size", "mean", "sd", "correlation"]
+_ORDER = ["weight", "size", "mean", "sd", "correlation", "probability"]
 
 
 def estimates_of(fit: MixtureEstimator, ci_prob: float, bootstrap: Bootstrap | None = None) -> pd.DataFrame:
@@ -29,15 +29,15 @@ def joined_estimates(tables: dict[str, pd.DataFrame], numbers: dict[str, np.ndar
     return joined.iloc[np.lexsort([kinds, joined.index.get_level_values("cluster")])]
 
 
-def parameter_text(parameters: pd.DataFrame, kinds: Iterable[str] = ("weight", "mean")) -> pd.DataFrame:
+def parameter_text(parameters: pd.DataFrame, kinds: Iterable[str] = ("weight", "mean", "probability")) -> pd.DataFrame:
     """Some kinds of parameter with one column of text for each fit, rounded to suit the clusters' spread."""
     shown = parameters.index.get_level_values("parameter")
     words = {plain: word for plain, word in (("mean", "median"), ("sd", "scale")) if word in shown}
     parameters = parameters.rename({word: plain for plain, word in words.items()}, level="parameter")
     estimates = parameters.xs("estimate", axis=1, level=1)
-    deviations = estimates.xs("sd", level="parameter").groupby("column").min().min(axis=1)
+    deviations = estimates[estimates.index.isin(["sd"], level="parameter")].groupby("column").min().min(axis=1)
     parameters = parameters[parameters.index.isin(kinds, level="parameter")]
-    spreads = {"weight": 0.05, "correlation": 0.5, "size": 50}
+    spreads = {"weight": 0.05, "correlation": 0.5, "size": 50, "probability": 0.5}
     places = [spreads.get(parameter) or deviations[column] / 2 for _, parameter, column in parameters.index]
     texts = {}
     for name in estimates:

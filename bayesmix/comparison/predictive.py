@@ -24,7 +24,8 @@ from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.progress import progress_bar
-from bayesmix.data.tables import as_frame, read_table
+from bayesmix.data.coding import stated_heaps
+from bayesmix.data.tables import as_frame, read_table, with_labels
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import RowTerms
 from bayesmix.posterior.diagnostics import pareto_limit
@@ -147,7 +148,9 @@ class CrossValidation:
 
 
 @isolated
-def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True) -> CrossValidation:
+def kfold(
+    fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True, *, labels: Any = None
+) -> CrossValidation:
     """Refit a mixture without each fold of the rows, and add up the log densities of the rows held out.
 
     Parameters
@@ -158,6 +161,8 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
     folds : int
     random_state : None, int, Generator or RandomState
         Sets the folds, and the seeds of the refits. The same seed gives the same folds for every fit.
+    labels : (n,) array, optional
+        Any known labels that the fit was given. A held-out row is then scored together with its label.
     """
     model, frame, rng = unwrapped(fit), as_frame(X), generator(random_state)
     if not has_density(model):
@@ -166,14 +171,20 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
         raise ValueError("This fit was weighted, and kfold would refit it without its weights. Compare by bic instead.")
     if isinstance(model, BayesianGaussianMixture):
         model.check_refittable("kfold")
-    values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
-    table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
-    if is_mixture(model) and not hasattr(model, "weights_"):  # Its arguments may name the columns.
-        table.columns = frame.columns
+    frame, settings = with_labels(frame, labels), {}
+    if is_mixture(model) and hasattr(model, "weights_"):
+        table = model.header_.frame(values := model.read_rows(frame)[0])
+        settings = {"heaps": stated_heaps(model.mixture_.coding)}  # Other heaps would put the folds on other scales.
+        settings |= {"n_components": model.n_clusters_} if model.method == "em" else {}
+    elif is_mixture(model):
+        values, table = (read := read_table(frame)).values, read.frame()
+    else:
+        values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
+        table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
     fold_of = rng.permutation(len(values)) % check_integer("folds", folds, 2, len(values))
     fold_of[np.isnan(values).all(axis=1) if is_mixture(model) else np.isnan(values).any(axis=1)] = -1
     # Labels to start from belong to all rows, and would also tell the refit about those held out.
-    quiet = {"labels_init": None, "warm_start": False, "progress": False, "verbose": 0}
+    quiet = {"labels_init": None, "warm_start": False, "progress": False, "verbose": 0} | settings
     template = clone(model).set_params(**{name: quiet[name] for name in quiet.keys() & model.get_params().keys()})
     pointwise, unconverged = np.full(len(values), np.nan), 0
     with progress_bar("Cross-validation", folds, progress) as advance:
@@ -181,7 +192,10 @@ def kfold(fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bo
             if (held := fold_of == fold).any():
                 with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
                     refit = clone(template).set_params(random_state=seed).fit(table[~held & (fold_of >= 0)])
-                pointwise[held], unconverged = refit.score_samples(table[held]), unconverged + (not refit.converged_)
+                    pointwise[held], unconverged = (
+                        refit.score_samples(table[held]),
+                        unconverged + (not refit.converged_),
+                    )
             advance()
     if unconverged:
         warn(f"{unconverged} of {folds} refits did not converge.", ConvergenceWarning)

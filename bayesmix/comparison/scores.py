@@ -13,6 +13,7 @@ from bayesmix.core.display import listed
 from bayesmix.core.notices import warn
 
 PARETO = "Pareto k is above"
+_HEAPS = ["column", "value"]
 _COLUMNS = [
     *("elpd_loo", "se_loo", "p_loo", "high_pareto_k", "elpd_kfold", "se_kfold", "log_density"),
     *("difference", "se_difference", "bic"),
@@ -50,8 +51,8 @@ def _add_kfold(line: _Line, model: Any, frame: pd.DataFrame, folds: int, seed: i
 
 def _score(model: Any, frame: pd.DataFrame, loo: bool, folds: int | None, seed: int, progress: bool) -> _Line:
     line, values = _Line(), values_for(model, frame)
-    if is_mixture(model) and not model.was_fitted_to(values):  # scikit-learn keeps nothing to tell it by.
-        terms = np.where(np.isnan(values).all(axis=1), np.nan, model.score_samples(values))
+    if is_mixture(model) and not model.was_fitted_to(frame):  # scikit-learn keeps nothing to tell it by.
+        terms = np.where(np.isnan(values).all(axis=1), np.nan, model.score_samples(frame))
         line.pointwise["new"], line.figures["log_density"] = terms, total_and_error(terms)[0]
         line.notes.append(
             "It was fitted to other rows, or with weights, so it has the log density of X in place of LOO, k-fold and "
@@ -86,6 +87,11 @@ def _differences(lines: dict[str, _Line], models: dict[str, Any]) -> list[str]:
     named = {frozenset(models[name].feature_names_in_) for name in scored if hasattr(models[name], "feature_names_in_")}
     if len(named) > 1 or len({models[name].n_features_in_ for name in scored}) > 1:
         return ["The fits use different columns, so their densities cannot be compared."]
+    heaps = {
+        repr(getattr(models[name], "heaps_", pd.DataFrame(columns=_HEAPS))[_HEAPS].values.tolist()) for name in scored
+    }
+    if len(heaps) > 1:
+        return ["The fits treat different values as heaps, so their densities cannot be compared."]
     if len({np.isnan(terms).tobytes() for terms in chosen.values()}) > 1 or (
         not shared and any("new" in terms for terms in scored.values())
     ):

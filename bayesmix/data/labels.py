@@ -5,20 +5,18 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from bayesmix.core.display import listed
 
 UNLABELLED_COLUMNS = "position"  # The name of a frame's column index where the frame only stands for an array.
+LABEL = "(known label)"  # The column in which known labels travel with their rows.
 
 
 def _check_unique(names: Iterable[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"More than one column is named {listed(repeated)}. Give each column its own name.")
-
-
-def _numbers(count: int) -> list[str]:
-    return [str(j) for j in range(count)]
 
 
 class Naming(IntEnum):
@@ -28,14 +26,30 @@ class Naming(IntEnum):
 
 
 class Header(NamedTuple):
-    """A table's columns. Unless they have names of their own, they are called x0, x1, and so on."""
+    """A table's columns. Unless they have names of their own, they are called x0, x1, and so on.
+
+    Attributes
+    ----------
+    names : list of str
+        The numeric columns.
+    naming : Naming
+    categories : dict
+        The levels of each categorical column.
+    order : list of str
+        All columns in the table's order, if some are categorical.
+    groups : list
+        The known labels.
+    """
 
     names: list[str]
     naming: Naming
+    categories: dict[str, list[Any]] = {}  # noqa: RUF012 (never written to)
+    order: list[str] = []  # noqa: RUF012
+    groups: list[Any] = []  # noqa: RUF012
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """The header of a data frame or a 2-D array."""
+        """The header of a data frame or a 2-D array, as if all its columns were numeric."""
         d, naming = X.shape[1], Naming.NONE
         if hasattr(X, "columns") and getattr(X.columns, "name", None) != UNLABELLED_COLUMNS:
             naming = Naming.NUMBERS if list(X.columns) == list(range(d)) else Naming.NAMES
@@ -43,14 +57,43 @@ class Header(NamedTuple):
         _check_unique(names)
         return cls(names, naming)
 
-    def _find(self, labels: Iterable[Any], problem: str) -> list[int] | None:
+    @property
+    def columns(self) -> list[str]:
+        """All columns, in the table's order."""
+        return self.order or self.names
+
+    @property
+    def coded(self) -> list[str]:
+        """The columns as `Table.values` has them: numbers, categories, and any labels."""
+        return [*self.names, *self.categories, *[LABEL] * bool(self.groups)]
+
+    def place(self, argument: str, label: Any) -> int:
+        """Where among the numeric columns the one is that an `argument` gives by its name or position."""
+        if not (found := [name for name in (str(label), f"x{label}") if name in self.names]):
+            raise ValueError(f"{argument} names the column {label!r}, but the numeric ones are {listed(self.names)}.")
+        return self.names.index(found[0])
+
+    def frame(self, values: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:
+        """The table that `Table.values` stand for."""
+        table = pd.DataFrame(values, index, self.coded, copy=False)
+        for name, levels in (self.categories | {LABEL: self.groups}).items():
+            if levels:
+                table[name] = pd.Categorical.from_codes(table[name].fillna(-1).astype(int), levels)
+        labels = [LABEL] if self.groups and table[LABEL].notna().any() else []
+        table = table[[*self.columns, *labels]] if self.coded != self.names else table
+        if self.naming is Naming.NAMES:
+            return table
+        table = table.set_axis([*range(len(self.columns)), *labels], axis=1)
+        return table.rename_axis(columns=UNLABELLED_COLUMNS) if self.naming is Naming.NONE else table
+
+    def _find(self, names: list[str], labels: Iterable[Any], problem: str) -> list[int] | None:
         """Where each of these columns stands among `labels`, or None if only their order can tell."""
         found = [str(label) for label in labels]
-        wanted = self.names if self.naming is Naming.NAMES else _numbers(len(self.names))
+        wanted = names if self.naming is Naming.NAMES else [name[1:] for name in names]
         absent = [name for name in wanted if name not in found]
         if self.naming is Naming.NONE or (self.naming is Naming.NUMBERS and sorted(found) != sorted(wanted)):
             return None
-        if absent and found == _numbers(len(found)):
+        if absent and found == [str(j) for j in range(len(found))]:
             return None
         if absent:
             raise ValueError(f"{problem} {listed(absent)}. The labels given are {listed(found)}.")
@@ -58,15 +101,19 @@ class Header(NamedTuple):
         return [found.index(name) for name in wanted]
 
     def positions(self, X: Any) -> list[int] | None:
-        """Where these columns are in the table `X`, or None if it is matched by position."""
+        """Where the columns are in the table `X`, or None if it is matched by position."""
         if not hasattr(X, "columns") or getattr(X.columns, "name", None) == UNLABELLED_COLUMNS:
             return None
-        return self._find(X.columns, "The data lack the fitted column(s)")
+        return self._find(
+            self.columns, (name for name in X.columns if name != LABEL), "The data lack the fitted column(s)"
+        )
 
     def select(self, X: Any) -> Any:
-        """These columns of `X`, in this order. Without labels on both sides, `X` is left as it is."""
-        positions = self.positions(X)
-        return X if positions is None or positions == list(range(X.shape[1])) else X.iloc[:, positions]
+        """The columns of `X` in this order, with any labels. Without names on both sides, `X` is left as it is."""
+        if (positions := self.positions(X)) is None:
+            return X
+        positions += [X.shape[1] - 1] * (LABEL in X.columns)
+        return X if positions == list(range(X.shape[1])) else X.iloc[:, positions]
 
     def arrange(self, name: str, value: Any, square: bool = False) -> Any:
         """An argument that has an entry for each column, in these columns' order if it is labelled.
@@ -80,14 +127,14 @@ class Header(NamedTuple):
             value = pd.DataFrame(value) if nested else pd.Series(value)
         if isinstance(value, pd.Series | pd.DataFrame):
             for axis in range(0 if square else value.ndim - 1, value.ndim):
-                if positions := self._find(value.axes[axis], f"{name} has no entry for the column(s)"):
+                if positions := self._find(self.names, value.axes[axis], f"{name} has no entry for the column(s)"):
                     value = value.take(positions, axis=axis)
         return value
 
 
 def in_row_order(name: str, value: Any, rows: pd.Index | None) -> Any:
-    """A Series in the order of the labelled `rows`: by its index where that covers them. All else is unchanged."""
-    if not isinstance(value, pd.Series) or rows is None or value.index.equals(rows):
+    """A pandas table in the order of the labelled `rows`: by its index where that covers them. All else is kept."""
+    if not isinstance(value, pd.Series | pd.DataFrame) or rows is None or value.index.equals(rows):
         return value
     own, wanted = value.index.to_flat_index(), rows.to_flat_index()
     if own.is_unique and (places := own.get_indexer(wanted)).min(initial=0) >= 0:

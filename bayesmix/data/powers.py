@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import boxcox, inv_boxcox
 
-from bayesmix.core.display import listed
 from bayesmix.data.labels import Header
 from bayesmix.data.tables import Table
 
@@ -99,9 +98,7 @@ def read_choices(transform: Any, header: Header) -> list[Any]:
     if isinstance(transform, Mapping | pd.Series):
         choices = dict.fromkeys(header.names)
         for label, choice in transform.items():
-            if not (found := [name for name in (str(label), f"x{label}") if name in choices]):
-                raise ValueError(f"transform names the column {label!r}, but the columns are {listed(header.names)}.")
-            choices[found[0]] = choice
+            choices[header.names[header.place("transform", label)]] = choice
     for name, choice in choices.items():
         is_number = isinstance(choice, Real) and not isinstance(choice, bool)
         if choice is None or (isinstance(choice, str) and choice == "none") or (is_number and np.isnan(choice)):
@@ -120,20 +117,19 @@ def read_choices(transform: Any, header: Header) -> list[Any]:
     return list(choices.values())
 
 
-def by_position(transform: Any, header: Header) -> dict[int, Any] | None:
-    """The `transform` argument for the same columns without their names."""
-    return None if transform is None else dict(enumerate(read_choices(transform, header)))
+def read_powers(transform: Any, table: Table, weights: np.ndarray, edges: np.ndarray) -> Powers | None:
+    """The maps that `transform` asks for on these numeric rows, with learnt powers at 1; None if no column has one.
 
-
-def read_powers(transform: Any, table: Table, weights: np.ndarray) -> Powers | None:
-    """The maps that `transform` asks for on these rows, with learnt powers at 1; None if no column has one."""
+    Each map also reaches to its column's `edges` (2, d), where any floor and ceiling begin.
+    """
     if transform is None or isinstance(transform, Powers):
         return transform
     weights = weights if len(weights) else np.ones(len(table.values))
-    choices = read_choices(transform, table.header)
-    fields = [_column_map(choice, column, weights) for choice, column in zip(choices, table.values.T, strict=True)]
-    powers = Powers(*map(np.array, zip(*fields, strict=True)))
-    return None if np.isnan(powers.powers).all() else powers
+    columns = zip(read_choices(transform, table.header), table.values.T, edges.T, strict=True)
+    fields = [_column_map(choice, column, weights, own) for choice, column, own in columns]
+    if all(np.isnan(own[0]) for own in fields):
+        return None
+    return Powers(*map(np.array, zip(*fields, strict=True)))
 
 
 def shows_shape(counts: np.ndarray) -> bool:
@@ -141,7 +137,9 @@ def shows_shape(counts: np.ndarray) -> bool:
     return len(counts) >= _FEWEST_LEVELS and counts.max() <= _LARGEST_TIE * counts.sum()
 
 
-def _column_map(choice: Any, column: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float, float, bool]:
+def _column_map(
+    choice: Any, column: np.ndarray, weights: np.ndarray, edges: np.ndarray
+) -> tuple[float, float, float, float, float, bool]:
     """One column's fields of `Powers`."""
     used = ~np.isnan(column) & (weights > 0) & (choice is not None)
     levels, level = np.unique(column[used], return_inverse=True)
@@ -149,7 +147,8 @@ def _column_map(choice: Any, column: np.ndarray, weights: np.ndarray) -> tuple[f
     if len(levels) < 2 or (learnt and not shows_shape(shares)):
         return np.nan, 0.0, 1.0, 1.0, 1.0, False
     # A column that reaches zero starts, once shifted, at half the lower quartile of its other values' distances.
-    shift = 0.0 if levels[0] > 0 else float(np.quantile(levels[1:] - levels[0], 0.25) / 2 - levels[0])
+    low, high = np.fmin(levels[0], edges[0]), np.fmax(levels[-1], edges[1])
+    shift = 0.0 if low > 0 else float(np.quantile(levels[1:] - low, 0.25) / 2 - low)
     unit = 1.0 if choice == "log" else float(np.exp(shares @ np.log(levels + shift)))
     power = 1.0 if learnt else 0.0 if choice == "log" else float(choice)
-    return power, shift, unit, (levels[0] + shift) / unit, (levels[-1] + shift) / unit, learnt
+    return power, shift, unit, (low + shift) / unit, (high + shift) / unit, learnt

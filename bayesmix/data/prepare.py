@@ -1,22 +1,24 @@
 """Data made ready for fitting: checked for degeneracy, centred, scaled, and stored column by column."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.chunk import Chunk
+from bayesmix.data.categories import check_levels
+from bayesmix.data.chunk import NO_CODES, NO_LIMITS, Chunk
+from bayesmix.data.coding import Coding
 from bayesmix.data.dependence import find_dependence
+from bayesmix.data.heaps import read_heaps
 from bayesmix.data.labels import Header
 from bayesmix.data.powers import read_powers
-from bayesmix.data.rounding import resolution_of
+from bayesmix.data.rounding import SAMPLE, resolution_of, thin
 from bayesmix.data.tables import Table
 from bayesmix.data.transform import Transform
 
-_SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
 _REMOTE = 15.0  # In typical deviations, so about ten standard deviations of a Gaussian.
 _FARTHEST = 1e9  # Beyond this, centring costs the other rows too many of their digits.
 
@@ -28,7 +30,13 @@ class Data:
     Attributes
     ----------
     columns : (d, n) array
-        Transformed, with NaN for a missing cell.
+        The numeric columns, transformed, with NaN for a cell that is missing or on a heap.
+    codes, limits
+        As in `Chunk`.
+    coding : Coding or None
+        None for plain numbers.
+    values : (n, columns) array
+        The rows as their `Table` has them, but with NaN for each code of a missing cell.
     transform : Transform
         By any powers, and the columns' means and standard deviations. "The user's units" below are after the powers.
         Unless the model is scale free, all columns share one scale:
@@ -49,6 +57,10 @@ class Data:
     """
 
     columns: np.ndarray
+    codes: np.ndarray
+    limits: np.ndarray
+    coding: Coding | None
+    values: np.ndarray
     transform: Transform
     header: Header
     index: pd.Index
@@ -63,13 +75,24 @@ class Data:
 
     @property
     def d(self) -> int:
-        """The number of columns."""
+        """The number of numeric columns."""
         return len(self.header.names)
 
     @property
     def chunk(self) -> Chunk:
         """All the rows, as the kernel takes them."""
-        return Chunk(self.columns, self.weights, self.missing, 0, self.columns.shape[1])
+        return Chunk(self.columns, self.weights, self.missing, 0, self.columns.shape[1], self.codes, self.limits)
+
+    @property
+    def table(self) -> Table:
+        """The rows in the user's units."""
+        return Table(self.values, self.header, self.index)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at these positions, described as all of them are."""
+        own = self.chunk.take(rows)
+        arrays: dict[str, Any] = {"columns": own.columns, "codes": own.codes, "weights": own.weights}
+        return replace(self, values=self.values[rows], index=self.index[rows], **arrays)
 
     @property
     def log_jacobian(self) -> float:
@@ -83,7 +106,13 @@ class Data:
 
 
 def prepare(
-    table: Table, scale_free: bool, weights: np.ndarray | None = None, n_components: int = 1, powers: Any = None
+    table: Table,
+    scale_free: bool,
+    weights: np.ndarray | None = None,
+    n_components: int = 1,
+    powers: Any = None,
+    heaps: Any = False,
+    censoring: bool = True,
 ) -> Data:
     """Check a table for fitting, then transform, centre and scale it.
 
@@ -98,43 +127,65 @@ def prepare(
         Data with fewer distinct rows are refused.
     powers : optional
         The user's `transform`, or the `Powers` that were made from it.
+    heaps : bool or dict
+        The user's argument.
+    censoring : bool
+        Whether the model can treat a floor or a ceiling as such.
     """
-    n, d = table.values.shape
+    n, d, header = len(table.values), len(table.names), table.header
     weights = np.zeros(0) if weights is None else weights
     if n == 1:
         raise ValueError("The data have 1 sample (row); a fit needs more. One variable goes in as one column.")
-    powers = read_powers(powers, table, weights)
+    for (name, levels), column in zip(header.categories.items(), table.values.T[d:], strict=False):
+        check_levels(name, levels, round(~np.isnan(column) @ (weights.clip(1) if len(weights) else np.ones(n))))
+    if len(header.groups) > n_components:
+        raise ValueError(
+            f"labels name {len(header.groups)} clusters, so n_components must be at least that; got {n_components}."
+        )
+    found, edges = read_heaps(heaps, table.values, header, weights, censoring), np.full((2, d), np.nan)
+    coding, whole, codes = Coding.of(header, found, table.values, weights), table.values, NO_CODES
+    if coding:
+        whole, (numbers, codes) = coding.without_codes(whole), coding.split(whole)
+        table = table._replace(values=numbers)
+    for heap in (heap for heap in found if heap.side):
+        edges[int(heap.side > 0), heap.column] = heap.edge
+    powers = read_powers(powers, table, weights, edges)
     columns, values = np.empty((d, n)), powers.forward(table.values) if powers else table.values
     for first in range(0, n, 4096):  # Transposing in blocks stays within the cache.
         columns[:, first : first + 4096] = values[first : first + 4096].T
     counted = weights > 0 if len(weights) and not weights.all() else slice(None)
-    center, deviations, resolution, typical = np.transpose(
-        [_describe(column[counted], weights[counted], name) for column, name in zip(columns, table.names, strict=True)]
-    )
+    described = [
+        _describe(own[counted], weights[counted], name) for own, name in zip(columns, table.names, strict=True)
+    ]
+    center, deviations, resolution, typical = np.reshape(described, (d, 4)).T
     for j in np.flatnonzero(~np.isnan(powers.powers)) if powers else ():
         # A step's width changes along the column. Ties can form a spike where it is wide, so take one of those.
         column = table.values[counted, j]
-        slopes = powers.take(j).log_slopes(_thin(column[~np.isnan(column)]))
+        slopes = powers.take(j).log_slopes(thin(column[~np.isnan(column)]))
         resolution[j] = _describe(column, weights[counted], table.names[j])[2] * np.exp(np.quantile(slopes, 0.9))
-    scale = deviations.copy() if scale_free else np.full(d, math.hypot(*deviations) / math.sqrt(d))
+    scale = deviations.copy() if scale_free else np.full(d, math.hypot(*deviations) / math.sqrt(d or 1))
     transform = Transform(center.copy(), scale, powers)
     transform.linear.forward(columns.T, out=columns.T)
     remote = _find_outlier(columns, counted, typical / transform.scale, table)
     # Leaving out rows of no weight takes a copy, so of very many rows only a million are checked.
-    kept = counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * _SAMPLE)]
-    _check_distinct(columns[:, kept], n_components)
+    kept = counted if isinstance(counted, slice) else np.flatnonzero(counted)[:: 1 + n // (20 * SAMPLE)]
+    _check_distinct(Chunk(columns, weights, True, 0, n, codes).cells()[:, kept], n_components)
     too_wide, collinear = _find_too_wide(columns[:, kept]), ""
     if d > 1 and not too_wide:
         find = partial(
             find_dependence, typical=typical, deviations=deviations, resolution=resolution, names=table.names
         )
         # Independence in a sample of the rows proves it for all of them; dependence does not.
-        collinear = (n <= _SAMPLE or find(_thin(values[kept].T).T)) and find(values[kept])
+        collinear = (n <= SAMPLE or find(thin(values[kept].T).T)) and find(values[kept])
         collinear = collinear and collinear.replace("collinear:", "collinear once transformed:", int(bool(powers)))
     return Data(
         columns=columns,
+        codes=codes,
+        limits=coding.limits(transform) if coding else NO_LIMITS,
+        coding=coding,
+        values=whole,
         transform=transform,
-        header=table.header,
+        header=header,
         index=table.labels,
         missing=any(np.isnan(column).any() for column in columns),
         resolution=resolution.copy(),
@@ -155,7 +206,7 @@ def count_distinct(columns: np.ndarray, enough: int) -> int:
         rows = pd.DataFrame(np.nan_to_num(columns[:, first : first + size].T, nan=np.inf) + 0.0)
         seen.update(row.tobytes() for row in (rows.drop_duplicates() if first else rows).to_numpy())
         seen.discard(np.full(len(columns), np.inf).tobytes())
-        first, size = first + size, _SAMPLE
+        first, size = first + size, SAMPLE
     return min(len(seen), enough)
 
 
@@ -165,12 +216,6 @@ def _check_distinct(columns: np.ndarray, n_components: int) -> None:
         raise ValueError(
             f"The data have only {distinct} distinct rows, fewer than n_components={n_components}. Ask for fewer."
         )
-
-
-def _thin(values: np.ndarray) -> np.ndarray:
-    """At most `_SAMPLE` of the rows, which are on the last axis. The choice is fixed but follows no period."""
-    n = values.shape[-1]
-    return values if n <= _SAMPLE else values[..., np.sort(np.random.default_rng(0).choice(n, _SAMPLE, replace=False))]
 
 
 def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float, float, float, float]:
@@ -188,9 +233,9 @@ def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float
             "Change its units, or correct the extreme cell."
         )
     shares = weights if len(weights) else None
-    levels, level = np.unique(_thin(column), return_inverse=True)
-    counts = np.bincount(level, None if shares is None else _thin(shares))
-    if len(column) <= _SAMPLE:  # Sums over sorted levels are the same to the last bit in any order of the rows.
+    levels, level = np.unique(thin(column), return_inverse=True)
+    counts = np.bincount(level, None if shares is None else thin(shares))
+    if len(column) <= SAMPLE:  # Sums over sorted levels are the same to the last bit in any order of the rows.
         column, shares = levels, counts.astype(float)
     middle = levels[(len(levels) - 1) // 2]
     deviations = column - middle
@@ -210,7 +255,7 @@ def _find_outlier(columns: np.ndarray, counted: Any, typical: np.ndarray, table:
         values = column[counted]
         if np.nanmax(values) - np.nanmin(values) <= farthest * typical[j]:
             continue
-        distances = np.abs(values - np.nanmedian(_thin(values))) / typical[j]
+        distances = np.abs(values - np.nanmedian(thin(values))) / typical[j]
         place = np.nanargmax(np.nan_to_num(distances))
         row, distance = np.arange(len(column))[counted][place], distances[place]
         cell = f"Column {table.names[j]!r} is {table.values[row, j]:g} in row {table.labels[row]}"
@@ -226,7 +271,7 @@ def _find_outlier(columns: np.ndarray, counted: Any, typical: np.ndarray, table:
 
 def _find_too_wide(columns: np.ndarray) -> str:
     d = len(columns)
-    if d == 1 or (distinct := count_distinct(columns, d + 1)) > d:
+    if d <= 1 or (distinct := count_distinct(columns, d + 1)) > d:
         return ""
     return (
         f"The data have {d} columns but only {distinct} distinct rows, too few to estimate a full covariance. "

@@ -5,10 +5,47 @@ allows, so a component gains nothing by shrinking onto one level. For a row with
 conjugate to the Bayesian prior, so there the tied values themselves are spread over their cells.
 """
 
+import math
+from functools import lru_cache
+
 import numpy as np
 from scipy.spatial import KDTree
 
 _ROWS = 2000  # Whose nearest neighbours are found.
+SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
+_MOST_ITEMS, _LONGEST_SCALE = 12, 10
+
+
+def thin(values: np.ndarray) -> np.ndarray:
+    """At most `SAMPLE` of the rows, which are on the last axis. The choice is fixed but follows no period."""
+    return values if (n := values.shape[-1]) <= SAMPLE else values[..., _chosen(n)]
+
+
+@lru_cache(4)
+def _chosen(n: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(n, SAMPLE, replace=False))
+
+
+def item_step(levels: np.ndarray, counts: np.ndarray) -> float:
+    """The rounding step of a mean of whole ratings that has these sorted distinct values, or 0 if it is no such mean.
+
+    Its finest gap says little: skipped items leave an uneven grid, and items that agree pile up on whole numbers. The
+    mean of m independent ratings has the rounding error of a step of one over the root of m, and one row in m is a
+    whole number. Where all items agree, the step and that share are both one. So the step is the root of that share.
+    """
+    n, is_whole = counts.sum(), levels % 1 == 0
+    if not (2 <= is_whole.sum() < len(levels) <= n / 4 and levels[-1] - levels[0] <= _LONGEST_SCALE):
+        return 0.0
+    items = np.arange(1, _MOST_ITEMS + 1)[:, None]
+    fits = np.abs(levels * items - np.rint(levels * items)) < 0.0051 * items  # As if printed to two decimals
+    most = int(np.argmax(fits @ counts >= 0.9 * (fits @ counts).max())) + 1
+    if most == 1 or not fits[:most].any(axis=0).all():
+        return 0.0
+    share = counts[is_whole].sum() / n
+    inner = np.flatnonzero(is_whole[1:-1]) + 1
+    piled = counts[inner].sum() > 2 * np.maximum(counts[inner - 1], counts[inner + 1]).sum()
+    # A piled column with one decimal is more likely a measurement whose reader liked whole numbers.
+    return math.sqrt(share) if (piled and most != 10) or not fits[most - 1].all() else 0.0
 
 
 def resolution_of(levels: np.ndarray, counts: np.ndarray) -> float:
@@ -17,10 +54,11 @@ def resolution_of(levels: np.ndarray, counts: np.ndarray) -> float:
     It is the spacing of a grid that holds all the values. Failing that, as with transformed or unevenly spaced
     scales, it is the median gap between the common values, provided that most rows repeat a value.
     """
+    if step := item_step(levels, counts):
+        return step
     gaps = np.diff(levels)
     gaps = gaps[gaps > max(1e-9 * gaps.max() / len(gaps), 4 * np.spacing(np.abs(levels).max()))]
     tied = counts.sum() >= max(2 * len(levels), 20)
-    step = 0.0
     if len(gaps) >= 5 or (tied and len(gaps)):
         near = gaps[gaps < 50 * gaps.min()]
         for divisor in range(1, 6):

@@ -7,11 +7,16 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.core.arguments import MAX_COLUMNS, check_memory
-from bayesmix.data.labels import UNLABELLED_COLUMNS, Header
+from bayesmix.data.categories import is_categorical, levels_of, read_levels, read_numbers
+from bayesmix.data.labels import LABEL, Header, in_row_order, row_labels
 
 
 class Table(NamedTuple):
-    """Numeric rows in the user's units. `values` (n, d) may be the user's own array, so it is never written to."""
+    """Rows in the user's units.
+
+    `values` (n, columns) has the numeric columns, and then each category's and any known label's place among its
+    levels, with NaN for a missing cell. It may be the user's own array, so it is never written to.
+    """
 
     values: np.ndarray
     header: Header
@@ -19,8 +24,12 @@ class Table(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """The columns' names."""
+        """The numeric columns' names."""
         return self.header.names
+
+    def frame(self, rows: Any = slice(None)) -> pd.DataFrame:
+        """The rows, or some of them, as a table that reads the same."""
+        return self.header.frame(self.values[rows], self.labels[rows])
 
 
 def as_pandas(X: Any) -> Any:
@@ -39,9 +48,12 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
-def read_table(X: Any) -> Table:
-    """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column."""
-    X = as_pandas(X)
+def read_table(X: Any, fitted: Header | None = None) -> Table:
+    """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column.
+
+    Given the header of a fit with as many columns, they are read as its own were.
+    """
+    X, known = as_pandas(X), None
     if is_dask(X):
         raise TypeError("This needs rows in memory, not a Dask collection. Call .compute() on it or on a sample of it.")
     if sparse.issparse(X):
@@ -51,21 +63,31 @@ def read_table(X: Any) -> Table:
         if X.ndim not in (1, 2):
             raise ValueError(f"The data must be a table of rows and columns; got {X.ndim} dimensions.")
         X = X[:, None] if X.ndim == 1 else X
+    elif LABEL in X.columns:
+        X, known = X.drop(columns=LABEL), X[LABEL]
     _check_shape(*X.shape)
-    names, _ = header = Header.of(X)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
-        values, labels = X.astype(float, copy=False), pd.RangeIndex(len(X))
+    is_fitted = fitted is not None and len(fitted.columns) == X.shape[1]
+    header = fitted if fitted and is_fitted else Header.of(X)
+    labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(X))
+    kinds = X.dtypes if isinstance(X, pd.DataFrame) else [X.dtype]
+    if not header.categories and all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+        values = X.to_numpy(dtype=float) if isinstance(X, pd.DataFrame) else X.astype(float, copy=False)
     else:
-        frame = pd.DataFrame(X)
-        labels = frame.index
-        if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in frame.dtypes):
-            values = frame.to_numpy(dtype=float)
-        else:
-            values = np.array([_numbers(frame.iloc[:, j], name) for j, name in enumerate(names)]).T
+        columns = dict(zip(header.columns, (column for _, column in pd.DataFrame(X).items()), strict=True))
+        if not is_fitted and (found := {name: levels_of(own) for name, own in columns.items() if is_categorical(own)}):
+            header = Header([name for name in columns if name not in found], header.naming, found, header.names)
+        coded = [read_levels(columns[name], levels, f"Column {name!r}") for name, levels in header.categories.items()]
+        values = np.array([read_numbers(columns[name], name) for name in header.names] + coded).T
+    if known is not None and not is_fitted:
+        header = header._replace(groups=levels_of(known))
+    if header.groups:
+        places = np.full(len(X), np.nan) if known is None else read_levels(known, header.groups, "labels")
+        values = np.column_stack([values, places])
     if (infinite := np.isinf(values)).any():
         row, column = np.argwhere(infinite)[0]
         raise ValueError(
-            f"Column {names[column]!r} is infinite in row {labels[row]}. Correct the cell, or make it NaN (missing)."
+            f"Column {header.names[column]!r} is infinite in row {labels[row]}. Correct the cell, or make it NaN "
+            "(missing)."
         )
     return Table(values, header, labels)
 
@@ -73,9 +95,33 @@ def read_table(X: Any) -> Table:
 def as_frame(X: Any) -> pd.DataFrame:
     """The user's rows with their labels. A DataFrame may keep columns that no fit uses."""
     X = as_pandas(X)
-    if isinstance(X, pd.DataFrame) and not is_dask(X):
+    return X if isinstance(X, pd.DataFrame) and not is_dask(X) else read_table(X).frame()
+
+
+def by_row(name: str, value: Any, X: Any) -> Any:
+    """An argument with an entry or a line for each row of `X`, as a Series or DataFrame with the index of its rows."""
+    index, value = as_frame(X).index, in_row_order(name, value, row_labels(as_pandas(X)))
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        value = pd.Series(value) if np.ndim(value) == 1 else pd.DataFrame(value if np.ndim(value) else [])
+    if len(value) != len(index):
+        raise ValueError(f"{name} must have an entry for each of the {len(index):,} rows of X, but has {len(value):,}.")
+    return value.set_axis(index)
+
+
+def known_groups(X: Any) -> list[Any]:
+    """The different labels that `with_labels` has given these rows."""
+    return levels_of(X[LABEL]) if isinstance(X, pd.DataFrame) and LABEL in X.columns else []
+
+
+def with_labels(X: Any, labels: Any) -> Any:
+    """The rows with any known `labels` as a last column, in which form every reader of rows takes them."""
+    if labels is None:
         return X
-    return pd.DataFrame(read_table(X).values, copy=False).rename_axis(columns=UNLABELLED_COLUMNS)
+    if is_dask(X):
+        raise ValueError("labels need rows in memory, not a Dask collection. Call .compute() on it.")
+    if (labels := by_row("labels", labels, X)).ndim != 1:
+        raise ValueError("labels must be one column, with a missing value where a row's label is unknown.")
+    return as_frame(X).assign(**{LABEL: labels.mask(labels.isin([-1])).array})  # scikit-learn's mark of no label
 
 
 def check_no_response(X: Any, y: Any) -> None:
@@ -98,24 +144,3 @@ def _check_shape(n: int, d: int) -> None:
             "them; otherwise choose columns or reduce them, by principal components for example."
         )
     check_memory(10 * n * d, f"Working on {n:,} rows of {d} columns", "Use fewer rows, or pass EM a Dask collection.")
-
-
-def _numbers(column: pd.Series, name: str) -> np.ndarray:
-    kind = column.dtype
-    if kind.kind == "c":
-        raise ValueError(f"Complex data not supported: column {name!r}. Split it into real and imaginary parts.")
-    if kind.kind in "mM" or isinstance(kind, pd.CategoricalDtype | pd.PeriodDtype | pd.IntervalDtype):
-        raise ValueError(f"Column {name!r} has type {kind}, not numbers. Leave it out or convert it to numbers.")
-    if kind.kind in "fiub":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    for row in np.flatnonzero(np.isnan(numbers) & column.notna().to_numpy()):
-        cell = column.iloc[row]
-        where = f"Column {name!r} holds {cell!r} in row {column.index[row]}, which is not a number"
-        try:
-            numbers[row] = float(cell)
-        except ValueError:
-            raise ValueError(f"{where}. Leave the column out, or correct the cell (NaN marks a missing one).") from None
-        except TypeError as error:
-            raise TypeError(f"{where}: {error}") from None
-    return numbers

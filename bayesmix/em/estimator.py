@@ -15,9 +15,10 @@ from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import values_of
 from bayesmix.data.prepare import Data
-from bayesmix.data.tables import check_no_response, is_dask
-from bayesmix.em.assessment import assess, cell_criteria, n_parameters
+from bayesmix.data.tables import as_pandas, check_no_response, is_dask, known_groups, with_labels
+from bayesmix.em.assessment import assess, cell_criteria, criteria, n_parameters
 from bayesmix.em.fitted import FittedEstimate
 from bayesmix.em.learning import EXACT, FIRST_TAIL, learn, log_start
 from bayesmix.em.model import SOUND
@@ -26,8 +27,9 @@ from bayesmix.em.search.cells import Cell, softened
 from bayesmix.em.search.single import fit_cell, fit_from_parameters, with_peaks
 from bayesmix.em.starts.given import Given, read_labels_init, read_parameters, start_from_labels
 from bayesmix.em.starts.sample import METHODS
-from bayesmix.mixture.outliers import SHARES, exceeded, surprise
+from bayesmix.mixture.outliers import SHARES, exceeded, simulated_cuts, surprise
 from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.stated import read_mixture
 from bayesmix.mixture.structures import is_scale_free, resolve
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.
@@ -46,8 +48,8 @@ class _Solved(NamedTuple):
 class GaussianMixture(FittedEstimate):
     """A Gaussian mixture fitted by maximum likelihood, or at the posterior mode.
 
-    Missing cells (NaN) are taken as missing at random. Components are numbered by decreasing weight, or as in a start
-    that is given.
+    Missing cells (NaN) are taken as missing at random. A `category` or text column is categorical. Components are
+    numbered by decreasing weight, or as in a start that is given; those of known labels come first, in their order.
 
     Parameters
     ----------
@@ -69,6 +71,9 @@ class GaussianMixture(FittedEstimate):
         criteria are those of the user's columns, and centres are then medians.
     noise : bool or float
         Whether to add a uniform component, whose rows are labelled -1. A number sets its volume.
+    heaps : bool or dict
+        Whether to find values on which a column's rows pile up, and treat each as a missing cell, a point mass, a floor
+        or a ceiling. A dict such as ``{"income": {-9: "missing", 0: "mass"}}`` states them instead.
     prior : None, "conjugate", ConjugatePrior or dict
         A prior makes EM find the posterior mode, which exists where the likelihood is unbounded.
     reg_covar : float
@@ -107,7 +112,7 @@ class GaussianMixture(FittedEstimate):
     noise_center_, noise_widths_ : (d,) arrays, or empty ones
         The noise component's box. Its density, one over the box's volume, also applies outside it.
     log_likelihood_, n_parameters_, n_samples_, criteria_
-        The total log-likelihood, the free parameters, the rows' total weight, and a dict of "bic", "aic" and "icl".
+        The total log-likelihood, the free parameters, the rows' total weight, and a dict of the criteria.
     weight_type_ : {"frequency", "sampling"} or None
         How the weights were read.
     converged_, status_, notes_
@@ -127,6 +132,7 @@ class GaussianMixture(FittedEstimate):
         family: str = "gaussian",
         transform: Any = None,
         noise: bool | float = False,
+        heaps: Any = True,
         prior: Any = None,
         reg_covar: float = 0.0,
         weight_type: str = "auto",
@@ -148,6 +154,7 @@ class GaussianMixture(FittedEstimate):
         self.family = family
         self.transform = transform
         self.noise = noise
+        self.heaps = heaps
         self.prior = prior
         self.reg_covar = reg_covar
         self.weight_type = weight_type
@@ -161,8 +168,43 @@ class GaussianMixture(FittedEstimate):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @classmethod
+    def from_parameters(
+        cls, weights: Any, means: Any = None, covariances: Any = None, *, level_probabilities: Any = None,
+        tail_degrees: float | None = None, random_state: Any = None,
+    ) -> Self:  # fmt: skip
+        """A mixture with stated parameters, which predicts, samples and saves like a fitted one.
+
+        Parameters
+        ----------
+        weights : (K,) array
+            They must sum to one, up to the rounding of a printed table.
+        means : (K, d) array or DataFrame
+            A DataFrame names the columns.
+        covariances : (K, d, d) array, or one matrix (d, d) for all, or variances (K, d)
+        level_probabilities : DataFrame or dict, optional
+            For categorical columns: a table like `level_probabilities_`, or ``{column: {level: K probabilities}}``.
+        tail_degrees : float, optional
+            Makes the components Student's t.
+        """
+        header, mixture = read_mixture(weights, means, covariances, level_probabilities, tail_degrees)
+        structure, k = resolve("VVV", d := len(header.names)), len(mixture.weights[0])
+        fit = cls(
+            k,
+            structure.code,
+            family="gaussian" if tail_degrees is None else "t",
+            heaps=False,
+            random_state=random_state,
+        )
+        fit.structure_, fit.weight_type_, fit.converged_, fit.status_, fit.notes_ = structure.code, None, True, "ok", []
+        fit.n_parameters_ = structure.n_parameters(k, d) + (tail_degrees is not None)
+        fit.n_parameters_ += k * mixture.coding.n_parameters if mixture.coding else 0
+        fit.log_likelihood_, fit.n_samples_, fit.n_iter_, fit.n_starts_, fit.n_best_starts_ = math.nan, 0.0, 0, 0, 0
+        fit.criteria_ = criteria(math.nan, math.nan, fit.n_parameters_, 0, 1.0)
+        return fit.restore(header, mixture, simulated_cuts(mixture))
+
     @isolated
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
         """Fit the mixture.
 
         Parameters
@@ -171,9 +213,11 @@ class GaussianMixture(FittedEstimate):
         y : ignored
         sample_weight : (n,) array, optional
             Frequencies or sampling weights; see `weight_type`.
+        labels : (n,) array, optional
+            Each row's known cluster, or a missing value. With the default `n_components` there is one for each label.
         """
         check_no_response(X, y)
-        self._fit(X, sample_weight)
+        self._fit(with_labels(as_pandas(X), labels), sample_weight)
         for note in self.notes_:
             warn(note, UserWarning if self.converged_ else ConvergenceWarning)
         return self
@@ -214,8 +258,14 @@ class GaussianMixture(FittedEstimate):
     ) -> _Solved:  # fmt: skip
         """The fit under fixed powers and tails."""
         k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
-        scale_free = is_scale_free(self.covariance_type)
-        data, rows, *_ = checked = read_input(X, scale_free, sample_weight, self.weight_type, k, powers)
+        k = max(len(known_groups(X)), 1) if k == 1 else k
+        options: dict[str, Any] = {
+            "scale_free": is_scale_free(self.covariance_type),
+            "n_components": k,
+            "powers": powers,
+        }
+        options |= {"heaps": self.heaps, "censoring": tail == math.inf}
+        data, rows, *_ = checked = read_input(X, sample_weight, self.weight_type, **options)
         cell = Cell(resolve(self.covariance_type, data.d), k)
         given, labels = self._read_start(X, data, k, earlier)
         options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
@@ -224,17 +274,17 @@ class GaussianMixture(FittedEstimate):
         problem.check_memory(count + 3, k)
         diagonal = cell.structure.diagonal
         if labels is not None:
-            starts = start_from_labels(X, data, labels[0], max(labels[1], 0.01) if self.noise else 0.0, diagonal)
+            starts = start_from_labels(data, labels[0], max(labels[1], 0.01) if self.noise else 0.0, diagonal)
         elif given.means is not None:
             starts = problem.starts.around(given.means, diagonal)
         else:
             starts = problem.starts.make(k, count, diagonal, rng, self.init_params)
-        starts = given.override(softened(problem, starts, k), k, problem.d)
+        starts = given.override(softened(problem, starts, k), k, problem.packing)
         numbered = labels is not None or any(part is not None for part in given)
         if given.means is not None:
             return _Solved(problem, *fit_from_parameters(problem, cell, starts[0], self.n_jobs), numbered)
         if also is not None:
-            starts = np.concatenate([Given.of(also, data).override(starts[:1], k, problem.d), starts])
+            starts = np.concatenate([Given.of(also, data).override(starts[:1], k, problem.packing), starts])
         on_sample = labels is None and k > 1 and (count > 1 or rows.count > _WORTH_A_SAMPLE)
         with workers(self.n_jobs) as mapper, progress_bar("EM starts", len(starts), bool(self.verbose)) as advance:
 
@@ -270,13 +320,18 @@ class GaussianMixture(FittedEstimate):
         `survey` holds rows that stand for the fitted ones, and `verdict` is that of plain maximum likelihood.
         """
         best, mixture = cell.best, problem.mixture(cell.best.mixture, cell.k)
-        if not numbered:
-            mixture = mixture.take(slice(None), np.lexsort([mixture.means[0, :, 0], -mixture.weights[0]]))
+        data, names = problem.data, mixture.names
+        order = np.arange(cell.k) if numbered else np.lexsort([*mixture.means[0].T[:1], -mixture.weights[0]])
+        named = [names.index(name) for name in data.header.groups]
+        mixture = mixture.take(slice(None), [*named, *(k for k in order if k not in named)]).in_users_units(
+            data.transform
+        )
         self.structure_, self.weight_type_ = cell.structure.code, problem.weighting.reading
         self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.n
         self.n_parameters_, self.criteria_ = n_parameters(problem, cell), cell_criteria(problem, cell)
         self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)
         self.status_, self.notes_ = assess(problem, cell, verdict)
-        self.converged_, (columns, weights) = self.status_ == "ok", survey.arrays()
-        cuts = exceeded(surprise(mixture, mixture, columns.T), SHARES, weights)
-        return self.restore(problem.data.header, mixture.in_users_units(problem.data.transform), cuts)
+        self.converged_, values = self.status_ == "ok", values_of(survey, data.transform, data.coding)
+        return self.restore(
+            data.header, mixture, exceeded(surprise(mixture, mixture, values), SHARES, survey.arrays()[1])
+        )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.core.display import Summary
+from bayesmix.core.display import Summary, counted
 from bayesmix.data.labels import Header
 from bayesmix.data.tables import as_pandas, is_dask
 from bayesmix.data.weights import READINGS, read_weighting, read_weights
@@ -52,11 +52,11 @@ class FittedEstimate(MixtureEstimator):
 
     def describe(self) -> str:
         """A few words on how the fit was made."""
-        return f"{self._model_words()} by EM"
+        return f"{self._model_words()} {'by EM' if self.n_starts_ else 'as stated'}"
 
     def was_fitted_to(self, X: Any, sample_weight: Any = None) -> bool:
         """Whether these are the fitted rows and weights, in any order, as far as the likelihood tells."""
-        return math.isclose(
+        return bool(self.n_starts_) and math.isclose(
             self.bic(X, sample_weight), self.bic(), rel_tol=1e-6, abs_tol=1e-3 if self.converged_ else 1
         )
 
@@ -65,7 +65,7 @@ class FittedEstimate(MixtureEstimator):
             return super()._on_rows(function, X, checked)
         from bayesmix.em.partitioned import map_rows
 
-        empty = function(np.array(self.means_[:1]))[:0]
+        empty = function(np.full((1, self.mixture_.width), np.nan))[:0]
         return map_rows(self.header_.select(X), partial(self._on_rows, function, checked=checked), empty)
 
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
@@ -87,6 +87,8 @@ class FittedEstimate(MixtureEstimator):
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         check_is_fitted(self)
+        if X is None and not self.n_starts_:
+            raise ValueError("This mixture was stated and not fitted, so it has no rows of its own. Pass some as X.")
         if X is None:
             return self.criteria_
         counts, _, design_effect = read_weighting(sample_weight, as_pandas(X), self.weight_type_ or self.weight_type)
@@ -104,6 +106,10 @@ class FittedEstimate(MixtureEstimator):
     def icl(self, X: Any = None, sample_weight: Any = None) -> float:
         """The BIC less twice the summed log probabilities of the rows' own labels. Lower is better."""
         return self._criteria(X, sample_weight)["icl"]
+
+    def sabic(self, X: Any = None, sample_weight: Any = None) -> float:
+        """The sample-size-adjusted BIC, which counts n rows as (n + 2) / 24. Lower is better."""
+        return self._criteria(X, sample_weight)["sabic"]
 
     @read_only
     def precisions_cholesky_(self) -> np.ndarray:
@@ -133,14 +139,20 @@ class FittedEstimate(MixtureEstimator):
             ", ".join(f"{name.upper()} {value:.2f}" for name, value in self.criteria_.items()) + " (lower is better)",
             f"{'Converged' if self.converged_ else 'NOT converged'} after {self.n_iter_} passes; "
             f"{self.n_best_starts_} of {self.n_starts_} starts reached this optimum",
+        ]
+        lines = lines if self.n_starts_ else [f"A stated mixture with {counted(k, 'component')}"]
+        lines += [
             *([READINGS[self.weight_type_]] if self.weight_type_ else []),
             *self.form_lines(),
+            *self.name_lines(),
             *self.notes_,
         ]
         deviations = np.sqrt(np.diagonal(self.full_covariances_, axis1=1, axis2=2))
         labels = ["weight", "size", *(f"{words.get(what, what)} {name}" for what in ("mean", "sd") for name in names)]
-        values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, self.means_, deviations])
+        levels = self.level_probabilities_
+        labels += [f"P({name} = {level})" for name, level in levels.index]
+        values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, self.means_, deviations, levels.T])
         table = pd.DataFrame(values.T, labels, pd.RangeIndex(k, name="component"))
         if noise:
             table[-1] = pd.Series({"weight": self.noise_weight_, "size": self.noise_weight_ * self.n_samples_})
-        return Summary(lines, table)
+        return Summary(lines, table if self.n_starts_ else table.drop("size"))

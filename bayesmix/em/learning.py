@@ -6,7 +6,6 @@ The same code thus serves every structure, missing cells, noise and priors.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +16,12 @@ from bayesmix.data.powers import LARGEST_POWER, Powers
 from bayesmix.data.transform import Transform
 from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.loop import launch
-from bayesmix.em.model import pack, unpack
+from bayesmix.em.model import pack
 from bayesmix.em.problem import Problem
 from bayesmix.em.rows import Rows
 from bayesmix.em.search.cells import Cell
 from bayesmix.em.search.race import Race, Solution, run_alone
-from bayesmix.mixture.records import Factored, Mixture, noise_offsets
+from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import Structure
 
 FIRST_TAIL, _TAILS = 6.0, (1.0, 200.0)
@@ -116,19 +115,22 @@ class _Profile:
         if self.problem.noise is True:  # The box keeps to the rows.
             spans = [boxcox(own.highs, powers) - boxcox(own.lows, powers) for powers in (new, before[changed])]
             widths[j] *= spans[0] / spans[1]
-        rows = Rows(columns, self.chunk.weights, self.chunk.missing).on_one_thread()
-        transform = transform._replace(powers=transform.powers.at(values[:count]))
+        transform, coding = transform._replace(powers=transform.powers.at(values[:count])), self.problem.data.coding
+        limits = coding.limits(transform) if coding else self.chunk.limits
+        rows = Rows(self.chunk._replace(columns=columns, limits=limits)).on_one_thread()
         return _Point(transform, point.tail, rows, widths, float((values - self.start)[:count] @ self.log_totals))
 
     def _run(self, point: _Point) -> Solution:
         """EM at a point, from the best mixture so far, which keeps its medians and its spreads there."""
-        weights, means, covariances = unpack(self.best.moments, self.k, self.problem.d)
+        weights, means, covariances, levels = self.problem.packing.unpack(self.best.moments, self.k)
         medians = self.point.transform.inverse(means)
         ratios = (self.point.transform.stretch(medians) / point.transform.stretch(medians))[..., None]
         covariances = covariances * ratios * (ratios if covariances.shape[2] == 1 else ratios.mT)
         model = self.model._replace(tail=point.tail)
-        runs = launch(pack(weights, point.transform.forward(medians), covariances)[None], model, self.best.axes[None])
-        race = Race(runs, model, partial(noise_offsets, point.widths, self.k), self.tolerance, self.problem.max_iter)
+        runs = launch(
+            pack(weights, point.transform.forward(medians), covariances, levels)[None], model, self.best.axes[None]
+        )
+        race = Race(runs, model, self.problem.offsets(self.k, point.widths), self.tolerance, self.problem.max_iter)
         return run_alone(race, point.rows).solutions()[0]
 
     def __call__(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
@@ -140,10 +142,10 @@ class _Profile:
         self.first = objective if self.first == -math.inf else self.first
         if objective > self.objective:
             self.values, self.point, self.best, self.objective = values, point, solution, objective
-        mixture = Factored.of(*unpack(solution.mixture, self.k, self.problem.d))._replace(rounding=self.model.rounding)
+        mixture = self.problem.factored(solution.mixture, self.k)._replace(rounding=self.model.rounding)
 
         def height(at: _Point) -> float:
-            offsets = partial(noise_offsets, at.widths, self.k)
+            offsets = self.problem.offsets(self.k, at.widths)
             return at.rows.statistics([(mixture._replace(tail=at.tail), offsets)])[0].log_likelihood + at.jacobian
 
         heights = [height(self._moved(point, values, values + step)) for step in np.diag(_STEP / self.scales)]
@@ -157,7 +159,7 @@ def learn(problem: Problem, cell: Cell, enough: float) -> Learnt:
     """
     rows, result, gain = problem.sample, None, 0.0
     if enough < ROUGH and rows is not problem.rows:
-        rows = problem.rows.sample(_MOST_ROWS, problem.variances, np.random.default_rng(0))
+        rows = problem.sampled(_MOST_ROWS, np.random.default_rng(0))
     profile = _Profile(problem, cell, rows, max(1e-10, min(1e-6, enough / 30 / rows.count)))
     if problem.n_learnt:
         enough *= problem.row / problem.n * problem.count / rows.count  # For one row

@@ -97,27 +97,29 @@ def _dot(flat: np.ndarray, first: int, second: int) -> float:
 
 
 @internal
-def _take_step(flat: np.ndarray, numbers: np.ndarray, noise: int, share: float) -> None:
-    """Put on trial this share of the direction, or EM's own step for 0. `noise` is its weight's place, or 0."""
-    numbers[_SHARE] = share
+def _take_step(flat: np.ndarray, numbers: np.ndarray, model: Model, shape: tuple[int, int], share: float) -> None:
+    """Put on trial this share of the direction, or EM's own step for 0."""
+    numbers[_SHARE], (lines, length) = share, shape
     if share:
         _combine(flat, TRIAL, ANCHOR, share, DIRECTION)
     else:
         _copy(flat, TRIAL, MOMENTS)
-    if noise:  # This weight may tend to zero, but must not pass it.
-        flat[TRIAL, noise] = max(flat[TRIAL, noise], 0.1 * flat[MOMENTS, noise])
+    for k in range(lines):  # The levels' probabilities and the noise's weight may tend to zero, but must not pass it.
+        first, last = (length - model.packing.levels, length) if k < model.components else (0, 1)
+        for i in range(k * length + first, k * length + last):
+            flat[TRIAL, i] = max(flat[TRIAL, i], 0.1 * flat[MOMENTS, i])
 
 
 @internal
-def _back_off(flat: np.ndarray, axes: np.ndarray, numbers: np.ndarray, noise: int) -> None:
+def _back_off(flat: np.ndarray, axes: np.ndarray, numbers: np.ndarray, model: Model, shape: tuple[int, int]) -> None:
     _copy_axes(axes, 0)
     if numbers[_SHARE] < 0.05:
         numbers[_SHARE] = numbers[_REMEMBERED] = 0.0
-    _take_step(flat, numbers, noise, 0.3 * numbers[_SHARE])
+    _take_step(flat, numbers, model, shape, 0.3 * numbers[_SHARE])
 
 
 @internal
-def _find_gradient(flat: np.ndarray, lines: int, length: int, factors: np.ndarray) -> None:
+def _find_gradient(flat: np.ndarray, lines: int, length: int, model: Model, factors: np.ndarray) -> None:
     """Multiply EM's step, which is in DIRECTION, by the complete-data information of one row."""
     components, d, width = factors.shape
     precision, work = np.empty((d, width)), np.empty((d, width))
@@ -126,7 +128,10 @@ def _find_gradient(flat: np.ndarray, lines: int, length: int, factors: np.ndarra
         flat[GRADIENT, k * length] = flat[DIRECTION, k * length] / weight if weight else 0.0
         if k == components:
             break
-        if width == 1:
+        first = (k + 1) * length - model.packing.levels
+        for i in range(first, first + model.bounds[-1]):
+            flat[GRADIENT, i] = weight * flat[DIRECTION, i] / flat[BEST, i]
+        if width <= 1:
             for i in range(d):
                 inverse = factors[k, i, 0] * factors[k, i, 0]
                 flat[GRADIENT, mean + i] = weight * inverse * flat[DIRECTION, mean + i]
@@ -173,14 +178,14 @@ def propose(runs: Runs, run: int, model: Model) -> Factored:
         if not numbers[_SHARE]:
             numbers[OUTCOME], numbers[VERDICT] = FAILED, judge(trial, model, False)
             break
-        _back_off(runs.points[run], axes, numbers, model.components % len(trial) * trial.shape[1])
+        _back_off(runs.points[run], axes, numbers, model, runs.shape)
     return mixture
 
 
 @compiled
-def write_moments(statistics: Statistics, means: np.ndarray, n: float, moments: np.ndarray) -> None:
-    """Write to the packed `moments` those of rows of total weight `n`, from their statistics about `means`."""
-    _, _, counts, masses, sums, scatters, _ = statistics
+def write_moments(statistics: Statistics, mixture: Factored, n: float, bounds: np.ndarray, moments: np.ndarray) -> None:
+    """Write to the packed `moments` those of rows of total weight `n`, from their statistics under a mixture."""
+    (_, _, counts, masses, sums, scatters, _, levels), means = statistics, mixture.means
     components, d, width = scatters.shape
     for k in range(len(counts)):
         moments[k, 0] = counts[k] / n
@@ -192,6 +197,15 @@ def write_moments(statistics: Statistics, means: np.ndarray, n: float, moments: 
             for j in range(width):
                 other = sums[k, i if width == 1 else j] * share
                 moments[k, 1 + d + i * width + j] = scatters[k, i, j] * share - shift * other
+        start = moments.shape[1] - levels.shape[1]
+        for level in range(levels.shape[1]):
+            moments[k, start + level] = levels[k, level] * share
+        for variable in range(len(bounds) - 1):  # The rows that lack a variable have each level by its probability.
+            lacking = 1.0
+            for level in range(bounds[variable], bounds[variable + 1]):
+                lacking -= moments[k, start + level]
+            for level in range(bounds[variable], bounds[variable + 1] if lacking > 1e-12 else 0):
+                moments[k, start + level] += lacking * math.exp(mixture.log_levels[k, level])
 
 
 @compiled
@@ -203,14 +217,13 @@ def update(runs: Runs, run: int, model: Model, tolerance: float, proposed: Facto
     """
     flat, axes, numbers = runs.points[run], runs.axes[run], runs.numbers[run]
     log_likelihood, classification, counts = statistics.log_likelihood, statistics.classification, statistics.counts
-    (components, d), n = proposed.means.shape, model.n
-    objective, noise = log_likelihood + numbers[LOG_PRIOR], components % len(counts) * runs.shape[1]
+    objective, n = log_likelihood + numbers[LOG_PRIOR], model.n
     numbers[PASSES] += 1
     if numbers[_SHARE] and not objective >= numbers[OBJECTIVE] - 1e-13 * n:
-        _back_off(flat, axes, numbers, noise)
+        _back_off(flat, axes, numbers, model, runs.shape)
         return
     if not math.isfinite(objective):  # Nothing is accepted, and the next M-step fails.
-        flat[TRIAL, 1 + d] = math.nan
+        flat[TRIAL, 1 + model.packing.d if model.packing.d else 0] = math.nan
         return
     if len(model.ridge) and objective < numbers[OBJECTIVE] - 1e-13 * n:
         numbers[_FELL] = 1.0
@@ -230,16 +243,16 @@ def update(runs: Runs, run: int, model: Model, tolerance: float, proposed: Facto
     _copy(flat, ANCHOR, TRIAL)
     _copy(flat, BEST, MIXTURE)
     _copy_axes(axes, 1)
-    write_moments(statistics, proposed.means, n, point(runs, run, MOMENTS))
+    write_moments(statistics, proposed, n, model.bounds, point(runs, run, MOMENTS))
     if numbers[PASSES] >= _PLAIN_PASSES:
         _combine(flat, DIRECTION, MOMENTS, -1.0, ANCHOR)
-        _find_gradient(flat, len(counts), runs.shape[1], proposed.factors)
+        _find_gradient(flat, len(counts), runs.shape[1], model, proposed.factors)
     if learning:
         _combine(flat, step + 1, step + 1, -1.0, DIRECTION)
         _combine(flat, step + 2, step + 2, -1.0, GRADIENT)
         learning = _find_direction(flat, int(numbers[_REMEMBERED]) + 1)
         numbers[_REMEMBERED] = numbers[_REMEMBERED] + 1 if learning else 0
-    _take_step(flat, numbers, noise, 1.0 if learning else 0.0)
+    _take_step(flat, numbers, model, runs.shape, 1.0 if learning else 0.0)
 
 
 @compiled

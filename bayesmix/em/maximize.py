@@ -230,6 +230,8 @@ def fit_covariances(
         The last step's axes, one to a line, or zeros at first. They are updated in place.
     """
     components, d, width = scatters.shape
+    if d == 0:
+        return scatters
     if orientation == IDENTITY:
         return _fit_spectra(scatters.reshape((components, d)), counts, volume, shape).reshape((components, d, 1))
     out = np.zeros((components, d, width))

@@ -1,14 +1,16 @@
 """What the compiled EM loop knows of a model, the packed form of a mixture, and the rules for a sound fit.
 
 A mixture, or the moments from which an M-step makes one, is *packed* with a line per component: its weight, its mean
-(d) and its covariance (d * d, or d for a diagonal one). A noise component is a last line that holds only a weight.
+(d), its covariance (d * d, or d for a diagonal one) and the probabilities of any levels. A noise component is a last
+line that holds only a weight.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.data.coding import IMPOSSIBLE
 from bayesmix.em.maximize import EQUAL, IDENTITY, VARYING, fit_covariances
 from bayesmix.jit.compiled import compiled, internal
 from bayesmix.mixture.linalg import assign, cholesky, invert_lower
@@ -19,13 +21,45 @@ SOUND, NEAR_EMPTY, COLLAPSED, THIN = 0, 1, 2, 3
 ROUNDING_VARIANCE = 1 / 12  # What rounding adds to a variance, in squared steps.
 # Below this variance a Gaussian gives one level of a rounded column a probability over 1.
 _THINNEST = 1 / (2 * math.pi)
+_RAREST = 1e-15  # A level's least probability, from which it can still grow.
 _SPURIOUS = 1e-3  # A handful of rows with this share of another component's variance lie together by chance.
+
+
+class Packing(NamedTuple):
+    """The numeric columns and the levels of a packed line."""
+
+    d: int
+    levels: int
+
+    def length(self, diagonal: bool) -> int:
+        """The length of a line."""
+        return 1 + self.d + self.d * (1 if diagonal else self.d) + self.levels
+
+    def unpack(self, packed: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The inverse of `pack`."""
+        d, end = self.d, packed.shape[1] - self.levels
+        covariances = packed[:k, 1 + d : end].reshape(k, d, (end - 1 - d) // max(d, 1))
+        return packed[:, 0], packed[:k, 1 : 1 + d], covariances, packed[:k, end:]
+
+    def convert(self, packed: np.ndarray, diagonal: bool) -> np.ndarray:
+        """Packed mixtures (..., components, length) with diagonal or with full covariances."""
+        if packed.shape[-1] == (length := self.length(diagonal)):
+            return packed
+        end = 1 + self.d + self.d**2
+        kept = np.r_[: 1 + self.d, 1 + self.d : end : self.d + 1, end : end + self.levels]
+        if diagonal:
+            return packed.take(kept, axis=-1)
+        full = np.zeros((*packed.shape[:-1], length))
+        full[..., kept] = packed
+        return full
 
 
 class Model(NamedTuple):
     """A structure with its prior and limits, in scaled units."""
 
     components: int  # Gaussian ones
+    packing: Packing
+    bounds: np.ndarray  # Where each discrete variable's levels start, and then where those of any known labels do
     volume: int
     shape: int
     orientation: int
@@ -44,36 +78,49 @@ class Model(NamedTuple):
     prior_scatter: np.ndarray  # (d, d) or (d, 1)
 
 
-def pack(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Pack weights (K, or K + 1 with noise), means (K, d) and covariances (K, d, d) or (K, d, 1)."""
-    packed = np.zeros((len(weights), 1 + means.shape[1] + covariances[0].size))
-    packed[:, 0] = weights
-    packed[: len(means), 1:] = np.hstack([means, covariances.reshape(len(means), -1)])
+def pack(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, levels: Any) -> np.ndarray:
+    """Pack weights (K, or K + 1 with noise), means (K, d), covariances (K, d, d) or (K, d, 1), and levels (K, L)."""
+    lines = np.hstack([means, covariances.reshape(len(means), -1), levels])
+    packed = np.zeros((len(weights), 1 + lines.shape[1]))
+    packed[:, 0], packed[: len(means), 1:] = weights, lines
     return packed
 
 
-def unpack(packed: np.ndarray, k: int, d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The inverse of `pack`."""
-    return packed[:, 0], packed[:k, 1 : 1 + d], packed[:k, 1 + d :].reshape(k, d, -1)
-
-
-def convert(packed: np.ndarray, d: int, diagonal: bool) -> np.ndarray:
-    """Packed mixtures (..., components, length) with diagonal or with full covariances."""
-    length = 1 + d + (d if diagonal else d * d)
-    if packed.shape[-1] == length:
-        return packed
-    kept = np.concatenate([np.arange(1 + d), np.arange(1 + d, 1 + d + d * d, d + 1)])
-    if diagonal:
-        return packed.take(kept, axis=-1)
-    full = np.zeros((*packed.shape[:-1], length))
-    full[..., kept] = packed
-    return full
+@internal
+def width_of(packing: Packing, length: int) -> int:
+    """The entries that a packed line of this length has for each column's covariances: d, or 1."""
+    return (length - 1 - packing.d - packing.levels) // max(packing.d, 1)
 
 
 @internal
-def variance_at(d: int, length: int, j: int) -> int:
+def variance_at(packing: Packing, length: int, j: int) -> int:
     """Where column j's variance stands in a packed line of this length."""
-    return 1 + d + (j if length == 1 + 2 * d else j * (d + 1))
+    return 1 + packing.d + (j if width_of(packing, length) == 1 else j * (packing.d + 1))
+
+
+@internal
+def _fit_levels(moments: np.ndarray, model: Model, mixture: np.ndarray, log_levels: np.ndarray) -> None:
+    """The levels' part of the M-step. Each known label goes to the free component that has most of its rows."""
+    (components, size), bounds = log_levels.shape, model.bounds
+    start, free = moments.shape[1] - size, np.ones(components + size)
+    for k in range(components):
+        for variable in range(len(bounds) - 1):
+            total = 0.0
+            for level in range(bounds[variable], bounds[variable + 1]):
+                total += max(moments[k, start + level], _RAREST)
+            for level in range(bounds[variable], bounds[variable + 1]):
+                mixture[k, start + level] = max(moments[k, start + level], _RAREST) / total
+                log_levels[k, level] = math.log(mixture[k, start + level])
+        for level in range(bounds[-1], size):
+            mixture[k, start + level], log_levels[k, level] = 0.0, IMPOSSIBLE
+    for _ in range(size - bounds[-1]):
+        most, owner, label = -math.inf, 0, bounds[-1]
+        for k in range(components):
+            for level in range(bounds[-1], size):
+                if free[k] and free[components + level] and moments[k, 0] * moments[k, start + level] > most:
+                    most, owner, label = moments[k, 0] * moments[k, start + level], k, level
+        mixture[owner, start + label], log_levels[owner, label] = 1.0, 0.0
+        free[owner] = free[components + label] = 0.0
 
 
 @compiled
@@ -83,10 +130,12 @@ def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.nd
     Returns whether it is usable, its log density under the prior of Fraley and Raftery (2007), and its kernel's form.
     """
     components, d = model.components, len(model.floors)
-    width = (moments.shape[1] - 1 - d) // d
+    width, log_levels = width_of(model.packing, moments.shape[1]), np.zeros((components, model.packing.levels))
     counts, means, scatters = np.zeros(components), np.zeros((components, d)), np.zeros((components, d, width))
     log_weights, factors, log_prior = np.zeros(len(moments)), np.zeros((components, d, width)), 0.0
-    factored = Factored(log_weights, means, factors, model.orientation == IDENTITY, model.rounding, model.tail)
+    factored = Factored(
+        log_weights, means, factors, model.orientation == IDENTITY, model.rounding, model.tail, log_levels
+    )
     has_prior, total = len(model.prior_mean) > 0, 0.0
     for k in range(len(moments)):
         total += moments[k, 0]
@@ -95,6 +144,7 @@ def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.nd
         if not (mixture[k, 0] > 1e-100 or (k == components and mixture[k, 0] >= 0)):
             return False, log_prior, factored
         log_weights[k] = math.log(mixture[k, 0])
+    _fit_levels(moments, model, mixture, log_levels)
     for k in range(components):
         count = counts[k] = mixture[k, 0] * model.n
         for i in range(d):
@@ -149,16 +199,16 @@ def maximize(moments: np.ndarray, model: Model, axes: np.ndarray, mixture: np.nd
 
 
 @internal
-def _factor_less(mixture: np.ndarray, k: int, d: int, multiple: float, less: np.ndarray) -> np.ndarray:
+def _factor_less(mixture: np.ndarray, k: int, model: Model, multiple: float, less: np.ndarray) -> np.ndarray:
     """The factor of component k's covariance less `multiple` times another, flat matrix, or times a diagonal (d,).
 
     It is (d, d), or (d, 1) for a diagonal covariance, and all NaN unless the difference is positive definite.
     """
-    width = (mixture.shape[1] - 1 - d) // d
+    d, width = model.packing.d, width_of(model.packing, mixture.shape[1])
     matrix = np.zeros((d, width))
     for i in range(d):
         for j in range(width):
-            other = less[i * width + j] if len(less) == d * width else less[i] * (i == j)
+            other = less[i * width + j] if len(less) >= d * width else less[i] * (i == j)
             matrix[i, j] = mixture[k, 1 + d + i * width + j] - multiple * other
     if width > 1:
         return invert_lower(cholesky(matrix))
@@ -177,7 +227,9 @@ def _is_remote(mixture: np.ndarray, model: Model, small: int, k: int) -> bool:
     the distance is discounted by the least ratio of deviations that chance gives (Marchenko and Pastur 1967).
     """
     d = len(model.floors)
-    factor, distance = _factor_less(mixture, k, d, 0.0, model.steps), 0.0
+    if d == 0:
+        return False
+    factor, distance = _factor_less(mixture, k, model, 0.0, model.steps), 0.0
     for i in range(d):
         z = 0.0
         for j in range(min(i + 1, factor.shape[1])):
@@ -206,23 +258,23 @@ def judge(mixture: np.ndarray, model: Model, usable: bool) -> int:
         rounded |= model.steps[j] > 0
     if not usable:
         return NEAR_EMPTY if components > 1 and not smallest >= model.min_rows else THIN if rounded else COLLAPSED
-    if components > 1 and smallest < 0.01 * model.min_rows / d:
+    if components > 1 and smallest < 0.01 * model.min_rows / max(d, 1):
         return NEAR_EMPTY
     for small in range(components):
         for k in range(components if mixture[small, 0] * rows < model.min_rows else 0):
             if k != small and not _is_remote(mixture, model, small, k):
                 return NEAR_EMPTY
     verdict, shared = SOUND, VARYING not in (model.volume, model.shape, model.orientation)
-    for k in range(components):
+    for k in range(components * (d > 0)):
         if components > 1 and not shared and mixture[k, 0] * rows < 2 * model.min_rows:
             heaviest = int(k == 0)
             for other in range(components):
                 heaviest = other if other != k and mixture[other, 0] > mixture[heaviest, 0] else heaviest
-            if math.isnan(_factor_less(mixture, k, d, _SPURIOUS, mixture[heaviest, 1 + d :])[0, 0]):
+            if math.isnan(_factor_less(mixture, k, model, _SPURIOUS, mixture[heaviest, 1 + d :])[0, 0]):
                 return COLLAPSED
         for j in range(d):
-            if mixture[k, variance_at(d, mixture.shape[1], j)] < _THINNEST * model.steps[j]:
+            if mixture[k, variance_at(model.packing, mixture.shape[1], j)] < _THINNEST * model.steps[j]:
                 verdict = THIN
-        if rounded and math.isnan(_factor_less(mixture, k, d, ROUNDING_VARIANCE, model.steps)[0, 0]):
+        if rounded and math.isnan(_factor_less(mixture, k, model, ROUNDING_VARIANCE, model.steps)[0, 0]):
             verdict = THIN
     return verdict

@@ -17,7 +17,9 @@ def moments_of(rows: Rows, data: Data, full: bool) -> tuple[np.ndarray, np.ndarr
     standard = Factored.of(
         np.ones(1), np.zeros((1, data.d)), (np.diag(variances) if full else variances[:, None])[None]
     )
-    _, _, (n,), _, (sums,), (scatter,), _ = rows.statistics([(standard, partial(noise_offsets, np.zeros(0), 1))])[0]
+    _, _, (n,), _, (sums,), (scatter,), _, _ = rows.statistics(
+        [(standard, partial(noise_offsets, np.zeros(0), np.zeros(0), 1))]
+    )[0]
     mean = sums / n
     covariance = scatter - n * np.outer(mean, mean) if full else np.diag(scatter[:, 0] - n * mean**2)
     covariance /= n - 1 if n > 2 else n
@@ -29,6 +31,8 @@ def noise_box(rows: Rows, data: Data, noise: Any) -> np.ndarray:
 
     For True that is the smaller of the boxes around the rows along the columns and along the principal axes.
     """
+    if noise and not data.d:
+        raise ValueError("noise=True needs a numeric column, in which a row can stray. Leave it out.")
     if not noise:
         return np.zeros((2, 0))
     bounds = rows.reduce(partial(_extent, np.eye(data.d)), _widen)

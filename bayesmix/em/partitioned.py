@@ -15,6 +15,8 @@ import pandas as pd
 
 from bayesmix.core.parallel import Mapper, serial
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import Coding, chunk_of
+from bayesmix.data.labels import Header
 from bayesmix.data.prepare import Data, prepare
 from bayesmix.data.tables import Table, read_table
 from bayesmix.data.transform import Transform
@@ -78,9 +80,9 @@ def partitions(X: Any, sample_weight: Any) -> list[tuple[Any, Any]]:
     return list(zip(_own_partitions(X), _own_partitions(sample_weight), strict=True))
 
 
-def _informative(part: Any, sample_weight: Any) -> tuple[Table, np.ndarray]:
+def _informative(part: Any, sample_weight: Any, header: Header | None = None) -> tuple[Table, np.ndarray]:
     """A partition's rows that have weight and an observed cell, with their weights."""
-    table = read_table(part)
+    table = read_table(part, header)
     weights = np.ones(len(part)) if sample_weight is None else read_weights(sample_weight, part, partial=True)
     useful = (weights > 0) & ~np.isnan(table.values).all(axis=1)
     if useful.all():
@@ -89,7 +91,7 @@ def _informative(part: Any, sample_weight: Any) -> tuple[Table, np.ndarray]:
 
 
 def _survey(part: Any, sample_weight: Any, size: int) -> tuple[Table, np.ndarray, int, float, bool] | None:
-    """A random sample that also has each column's extremes, so that no constant column or outlier is misjudged."""
+    """A random sample that also has each column's extremes and levels, so that none of them is misjudged."""
     if not len(part):
         return None
     table, weights = _informative(part, sample_weight)
@@ -98,17 +100,18 @@ def _survey(part: Any, sample_weight: Any, size: int) -> tuple[Table, np.ndarray
     absent = np.isnan(values)
     for column in values.T[~absent.all(axis=0)]:
         rows.append(np.array([np.nanargmin(column), np.nanargmax(column)]))
+    rows += [np.unique(column, return_index=True)[1] for column in values.T[len(table.names) :]]
     kept = np.unique(np.concatenate(rows))
     sample = table._replace(values=values[kept], labels=table.labels[kept])
     return sample, weights[kept], n, float(weights.sum()), bool(absent.any())
 
 
-def _transformed(part: Any, sample_weight: Any, transform: Transform) -> Chunk:
-    table, weights = _informative(part, sample_weight)
-    return Chunk.of(transform.columns(table.values), weights)
+def _transformed(part: Any, sample_weight: Any, header: Header, transform: Transform, coding: Coding | None) -> Chunk:
+    table, weights = _informative(part, sample_weight, header)
+    return chunk_of(table.values, transform, coding, weights)
 
 
-def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: int, powers: Any) -> tuple[Data, Rows]:
+def read_partitions(X: Any, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
     """The checked description of a Dask collection, made from a sample, and its rows."""
     parts = partitions(X, sample_weight)
     size = -(-_SURVEYED // len(parts))
@@ -119,11 +122,14 @@ def read_partitions(X: Any, scale_free: bool, sample_weight: Any, n_components: 
     tables, weights, counts, totals, missing = zip(*(survey for _, survey in filled), strict=True)
     numbered = [(number, survey[0]) for number, survey in enumerate(surveys) if survey and survey[2]]
     labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
-    table = tables[0]._replace(values=np.vstack([t.values for t in tables]), labels=labels[0].append(labels[1:]))
-    counted = None if sample_weight is None else np.concatenate(weights)
-    data = prepare(table, scale_free, counted, n_components, powers)
-    scaled = [dask.delayed(partial(_transformed, transform=data.transform))(*part) for part, _ in filled]
-    return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing))
+    frame = pd.concat([table.frame() for table in tables]).set_axis(labels[0].append(labels[1:]))
+    # Each partition has met only some of a column's levels.
+    kinds = [frame.columns[own.header.order.index(name)] for own in tables for name in own.header.categories]
+    table = read_table(frame.astype(dict.fromkeys(kinds, "category")))
+    data = prepare(table, weights=None if sample_weight is None else np.concatenate(weights), **options)
+    to_chunk = partial(_transformed, header=data.header, transform=data.transform, coding=data.coding)
+    scaled = [dask.delayed(to_chunk)(*part) for part, _ in filled]
+    return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing) or data.missing)
 
 
 def _unless_empty(function: Callable[[Any], np.ndarray], empty: np.ndarray, part: Any) -> np.ndarray:

@@ -10,12 +10,13 @@ import numpy as np
 
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import noise_terms
 from bayesmix.data.prepare import Data, prepare
 from bayesmix.data.tables import as_pandas, is_dask, read_table
 from bayesmix.data.weights import Weighting, read_weighting, weight_notes
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
-from bayesmix.em.model import ROUNDING_VARIANCE, Model, convert, unpack
+from bayesmix.em.model import ROUNDING_VARIANCE, Model, Packing
 from bayesmix.em.noise import moments_of, noise_box
 from bayesmix.em.prior import Terms, read_prior
 from bayesmix.em.rows import Offsets, Rows
@@ -52,20 +53,18 @@ class Input(NamedTuple):
     notes: list[str]
 
 
-def read_input(X: Any, scale_free: bool, sample_weight: Any, weight_type: str, n_components: int, powers: Any) -> Input:
+def read_input(X: Any, sample_weight: Any, weight_type: str, **options: Any) -> Input:
     """Check data in memory or in Dask, with their weights. The other arguments are those of `prepare`."""
     if is_dask(X):
         from bayesmix.em.partitioned import read_partitions
 
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, rows = read_partitions(X, scale_free, weighting.counts, n_components, powers)
-        values = data.columns.T
+        data, rows = read_partitions(X, weighting.counts, **options)
     else:
         table = read_table(X := as_pandas(X))
         weighting = read_weighting(sample_weight, X, weight_type)
-        data, values = prepare(table, scale_free, weighting.counts, n_components, powers), table.values
-        rows = Rows.from_data(data)
-    notes = weight_notes(values, data.weights, weighting.reading, weight_type)
+        rows = Rows.from_data(data := prepare(table, weights=weighting.counts, **options))
+    notes = weight_notes(data.values, data.weights, weighting.reading, weight_type)
     return Input(data, rows, weighting._replace(counts=None), notes)
 
 
@@ -101,7 +100,13 @@ class Problem:
         self.data, self.rows, self.weighting, self.notes = data, rows, weighting, _ = given
         self.d, scale = (d := data.d), data.transform.scale
         self.tol, self.max_iter = check_number("tol", tol, closed=True), check_integer("max_iter", max_iter)
-        self.prior = read_prior(prior, data.header)
+        self.prior = read_prior(prior, data.header) if d else None
+        self.shares, self.bounds = (
+            (data.coding.shares, data.coding.bounds) if data.coding else (_NONE, np.zeros(1, int))
+        )
+        self.packing = Packing(d, len(self.shares))
+        if tail < math.inf and not d:
+            raise ValueError("family='t' needs a numeric column. Leave it out.")
         self.ridge = check_number("reg_covar", reg_covar, closed=True) / data.transform.stretch() ** 2
         self.noise, self.tail, powers = read_noise(noise), tail, data.transform.powers
         self.n_learnt = (tail < math.inf) + (int(powers.learnt.sum()) if powers else 0)
@@ -110,8 +115,10 @@ class Problem:
         self._heaviest = np.sort(data.weights)[::-1][: d + 2].cumsum() if weighting.reading == "sampling" else _NONE
         self.variances, self.typical = (data.deviations / scale) ** 2, data.typical / scale
         self.steps, self.floors = (data.resolution / scale) ** 2, (1e-7 * self.typical) ** 2
-        size = max(min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + 1), 50_000))
-        self.sample = rows.sample(size, self.variances, rng)
+        size = max(
+            min(max(rows.count // 20, 2000), _SURVEYED), min(10 * most_components * (d + len(self.bounds)), 50_000)
+        )
+        self.sample = self.sampled(size, rng)
         if self.prior:
             self.mean, self.covariance = moments_of(rows, data, full)
         self.noise_center, self.noise_widths = noise_box(rows, data, self.noise)
@@ -122,7 +129,8 @@ class Problem:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a task in another process, has the sample but no other rows."""
-        data = replace(self.data, columns=_NONE, weights=_NONE, index=self.data.index[:0].copy(deep=True))
+        arrays: dict[str, Any] = dict.fromkeys(["columns", "codes", "values", "weights"], _NONE)
+        data = replace(self.data, **arrays, index=self.data.index[:0].copy(deep=True))
         state: dict[str, Any] = vars(self) | {
             "data": data,
             "rows": self.rows if self.rows is self.sample else None,
@@ -130,18 +138,22 @@ class Problem:
         }
         return {name: value for name, value in state.items() if name not in ("starts", "survey")}
 
+    def sampled(self, size: int, rng: np.random.Generator) -> Rows:
+        """About so many of the rows, weighted to stand for all."""
+        return self.rows.sample(size, self.variances, self.shares, rng)
+
     @cached_property
     def starts(self) -> Starts:
         """A source of starts from the sample."""
         assert self.sample.whole is not None
-        return Starts(self.sample.whole, self.typical, self.noisy)
+        return Starts(self.sample.whole, self.typical, self.noisy, self.data.coding)
 
     @cached_property
     def survey(self) -> Chunk:
         """All the rows, or up to ten times the sample's: enough to show their rare features."""
         rows = self.sample
         if rows.count < min(self.count, 0.75 * _SURVEYED):
-            rows = self.rows.sample(_SURVEYED, self.variances, np.random.default_rng(0))
+            rows = self.sampled(_SURVEYED, np.random.default_rng(0))
         assert rows.whole is not None
         return rows.whole
 
@@ -150,21 +162,35 @@ class Problem:
         """Whether there is a noise component."""
         return len(self.noise_widths) > 0
 
-    def offsets(self, k: int) -> Offsets:
-        """What makes the kernel's offsets for `k` Gaussian components."""
-        return partial(noise_offsets, self.noise_widths, k)
+    def offsets(self, k: int, widths: np.ndarray | None = None) -> Offsets:
+        """What makes the kernel's offsets for `k` Gaussian components, with a noise box of any other `widths`."""
+        return partial(noise_offsets, self.noise_widths if widths is None else widths, noise_terms(self.data.coding), k)
 
     def mixture(self, packed: np.ndarray, k: int) -> Mixture:
         """The record of a packed mixture, in scaled units."""
-        weights, means, covariances = (array[None] for array in unpack(convert(packed, self.d, False), k, self.d))
+        parts, coding = self.packing.unpack(self.packing.convert(packed, False), k), self.data.coding
+        weights, means, covariances, levels = (array[None] for array in parts)
         noise = Noise(weights[:, k], self.noise_center, self.noise_widths) if self.noisy else None
         covariances, tails = (covariances + covariances.mT) / 2, np.array([self.tail]) if self.tail < math.inf else None
-        return Mixture(weights[:, :k], means, covariances, self.n * weights[:, :k], noise, tails)
+        return Mixture(
+            weights[:, :k],
+            means,
+            covariances,
+            self.n * weights[:, :k],
+            noise,
+            tails,
+            None,
+            levels if coding else None,
+            coding,
+        )
+
+    def factored(self, packed: np.ndarray, k: int) -> Factored:
+        """The kernel's form of a packed mixture."""
+        return Factored.of(*self.packing.unpack(packed, k), self.tail)
 
     def statistics(self, packed: np.ndarray, k: int, rows: Rows | None = None) -> Statistics:
         """The statistics of these rows, or of all, under a packed mixture."""
-        mixture = Factored.of(*unpack(packed, k, self.d), self.tail)
-        return (rows or self.rows).statistics([(mixture, self.offsets(k))])[0]
+        return (rows or self.rows).statistics([(self.factored(packed, k), self.offsets(k))])[0]
 
     def log_likelihood(self, scaled: float) -> float:
         """A log-likelihood of the scaled rows, in the user's units."""
@@ -172,7 +198,7 @@ class Problem:
 
     def run_bytes(self, k: int) -> int:
         """The memory of one run with `k` components."""
-        return 8 * (POINTS + 2) * k * (self.d + 1) * (self.d if self.full else 2)
+        return 8 * (POINTS + 2) * k * self.packing.length(not self.full)
 
     def check_memory(self, runs: int, k: int, kept: int = 0) -> None:
         """Refuse work on `k` components that would not fit: so many runs at once, and the solutions of `kept` cells."""
@@ -210,6 +236,8 @@ class Problem:
         rounding = ROUNDING_VARIANCE * self.steps * (mode != "plain") + 1e4 * self.floors * (mode == "forced")
         return Model(
             components=k,
+            packing=self.packing,
+            bounds=self.bounds,
             volume=CHOICES[structure.volume],
             shape=CHOICES[structure.shape],
             orientation=CHOICES[structure.orientation],

@@ -1,6 +1,7 @@
 """EM's own uncertainty by the bootstrap: intervals, cluster stability and a test for the number of components."""
 
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,14 +17,14 @@ from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
-from bayesmix.data.powers import by_position
-from bayesmix.data.tables import as_frame, as_pandas, read_table
+from bayesmix.data.coding import stated_heaps
+from bayesmix.data.tables import as_pandas, read_table
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
 from bayesmix.em.estimator import GaussianMixture
-from bayesmix.em.prior import read_prior
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.simulation import simulate
 
 _NO_START = dict.fromkeys(["weights_init", "means_init", "precisions_init", "labels_init"])
 
@@ -62,7 +63,7 @@ class Bootstrap:
         return Mixture.joined([replicate.mixture_ for replicate in self.replicates])
 
     def parameters(self, ci_prob: float = 0.95) -> pd.DataFrame:
-        """Percentile intervals, a line for each weight, mean, variance and covariance.
+        """Percentile intervals, a line for each weight, mean, variance, covariance and level's probability.
 
         The columns are `parameter`, `cluster`, `column`, `estimate`, `se`, `lower` and `upper`.
         """
@@ -70,13 +71,14 @@ class Bootstrap:
         first, second = np.triu_indices(len(names), 1)
         pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
         centre = self.fit.mixture_.words.get("mean", "mean")
-        kinds = {"weight": [""], centre: names, "variance": names, "covariance": pairs}
+        levels = [f"{name} = {level}" for name, level in self.fit.level_probabilities_.index]
+        kinds = {"weight": [""], centre: names, "variance": names, "covariance": pairs, "probability": levels}
         keys = [(kind, k, column) for kind, columns in kinds.items() for k in clusters for column in columns]
 
         def flat(fit: GaussianMixture) -> np.ndarray:
             matrices = fit.full_covariances_
             parts = fit.weights_, fit.means_, np.diagonal(matrices, axis1=1, axis2=2), matrices[:, first, second]
-            return np.concatenate([part.ravel() for part in parts])
+            return np.concatenate([part.ravel() for part in (*parts, fit.level_probabilities_.to_numpy().T)])
 
         draws = np.array([flat(replicate) for replicate in self.replicates])
         lower, upper = np.quantile(draws, tails(ci_prob), axis=0)
@@ -85,8 +87,8 @@ class Bootstrap:
 
     def membership(self, X: Any = None, ci_prob: float = 0.95) -> pd.DataFrame:
         """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
-        values, labels = self.fit.read_rows(self.rows if X is None else X)
-        levels, estimates = tails(ci_prob), self.fit.predict_proba(values)
+        values, labels = self.fit.checked_rows(self.rows if X is None else X)
+        levels, estimates = tails(ci_prob), Predictor(self.fit.mixture_).probabilities(values)
         # Each replicate has its own box for noise, so they cannot go through one predictor.
         predictors = [Predictor(replicate.mixture_) for replicate in self.replicates]
         n, components = estimates.shape
@@ -128,26 +130,51 @@ class Bootstrap:
 
 
 def _refit(
-    template: GaussianMixture, values: np.ndarray, weights: Any, rng: np.random.Generator, also: Mixture | None = None
+    template: GaussianMixture, X: Any, weights: Any, rng: np.random.Generator, also: Mixture | None = None
 ) -> GaussianMixture | str:
     """A converged fit from fresh starts, and from the parameters in `also`, or why there is none."""
     try:
-        fit = clone(template).set_params(random_state=int(rng.integers(2**31)))._fit(values, weights, also)
+        fit = clone(template).set_params(random_state=int(rng.integers(2**31)))._fit(X, weights, also)
     except ValueError as error:  # A resample can make a column constant.
         return str(error)
     # For a ratio test, a surplus component that repeats another is a result: the ratio is one.
     return fit if fit.converged_ or (also is None and fit.status_ == IDENTICAL) else fit.status_
 
 
+def _redrawn(fit: GaussianMixture, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows' weights once what was sampled is drawn again: each counted observation, or each row with its weight."""
+    units, worth = (weights > 0, weights) if fit.weight_type_ == "sampling" else (weights, 1)
+    return worth * rng.multinomial(round(units.sum()), units / units.sum())
+
+
+def nearby_refits(
+    fit: GaussianMixture, X: Any, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> list[Mixture]:
+    """A quick bootstrap of the fitted rows, in which each refit goes on from the fit and keeps its powers."""
+    powers, rows = fit.mixture_.powers, fit.header_.frame(fit.read_rows(X)[0])
+    settings = {"heaps": stated_heaps(fit.mixture_.coding), "n_components": fit.n_clusters_, "n_jobs": 1, "verbose": 0}
+    settings |= {"transform": powers and powers.as_argument(fit.header_.names), "tol": 1e-7, "random_state": 0}
+
+    def refit(stream: np.random.Generator) -> Mixture | str:
+        template = copy(fit).set_params(warm_start=True, weight_type="frequency", **settings, **_NO_START)
+        try:
+            found = template._fit(rows, _redrawn(fit, weights, stream))
+        except ValueError as error:
+            return str(error)
+        return found.mixture_ if found.converged_ else found.status_
+
+    return _replicate(refit, count, "Bootstrap", rng, fit.n_jobs if len(rows) > 5000 else 1, False)[0]
+
+
 def _resample(
     fit: GaussianMixture, template: GaussianMixture, values: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> tuple[GaussianMixture, np.ndarray] | str:
-    """A replicate. What was sampled is drawn again: each counted observation, or each row with its sampling weight."""
-    units, worth = (weights > 0, weights) if fit.weight_type_ == "sampling" else (weights, 1)
-    counts = worth * rng.multinomial(round(units.sum()), units / units.sum())
-    values, counts = values[counts > 0], counts[counts > 0]
-    if isinstance(refit := _refit(template, values, counts, rng, fit.mixture_), str):
+    """A replicate, with each cluster's Jaccard similarity to it."""
+    counts = _redrawn(fit, weights, rng)
+    # The rows that were not drawn stay in, with no weight, so that every level keeps its place.
+    if isinstance(refit := _refit(template, fit.header_.frame(values), counts, rng, fit.mixture_), str):
         return refit
+    values, counts = values[counts > 0], counts[counts > 0]
     k, (old, new) = fit.n_clusters_, (Predictor(model.mixture_).probabilities(values) for model in (fit, refit))
     order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
     shared = np.zeros((old.shape[1], new.shape[1]))
@@ -182,6 +209,7 @@ def bootstrap(
     X: Any,
     n_replicates: int = 500,
     *,
+    labels: Any = None,
     sample_weight: Any = None,
     n_init: int = 3,
     random_state: Any = None,
@@ -193,7 +221,7 @@ def bootstrap(
     Parameters
     ----------
     fit : GaussianMixture
-    X, sample_weight
+    X, labels, sample_weight
         What it was fitted to.
     n_replicates : int
     n_init : int
@@ -204,11 +232,13 @@ def bootstrap(
         raise ValueError(f"bootstrap needs a fitted GaussianMixture, such as select(X).best; got {type(fit).__name__}.")
     check_is_fitted(fit)
     check_integer("n_replicates", n_replicates, 2)
-    values, labels = fit.read_rows(X)
+    values, index = fit.read_rows(rows := fit.labelled(as_pandas(X), labels))
     weights = read_weighting(sample_weight, as_pandas(X), fit.weight_type_ or "frequency").counts
-    if not fit.was_fitted_to(values, weights):
+    if not fit.was_fitted_to(rows, weights):
         raise ValueError(
-            "bootstrap needs the rows that the fit was made from, and the same sample_weight"
+            "bootstrap needs the rows that the fit was made from, and the same "
+            + "labels and " * bool(fit.header_.groups)
+            + "sample_weight"
             + (
                 ": this fit was weighted."
                 if fit.weight_type_ and weights is None
@@ -222,13 +252,12 @@ def bootstrap(
         "verbose": 0,
         "warm_start": False,
     }
-    prior = read_prior(fit.prior, fit.header_)  # The replicates' rows have no labels to match it by.
-    settings["transform"] = by_position(fit.form_.transform, fit.header_)
-    template = clone(fit).set_params(random_state=None, prior=prior, weight_type="frequency", **settings, **_NO_START)
+    settings |= {"heaps": stated_heaps(fit.mixture_.coding), "n_components": fit.n_clusters_}
+    template = clone(fit).set_params(random_state=None, weight_type="frequency", **settings, **_NO_START)
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
     replicates, jaccard = zip(*results, strict=True)
-    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, as_frame(np.array(values)).set_axis(labels))
+    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, fit.header_.frame(np.array(values), index))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -257,7 +286,7 @@ class RatioTest:
 def _simulate(
     null: GaussianMixture, templates: list[GaussianMixture], absent: np.ndarray, rng: np.random.Generator
 ) -> float | str:
-    values = np.where(absent, np.nan, null.sample(len(absent), rng)[0])
+    values = null.header_.frame(np.where(absent, np.nan, simulate(null.mixture_, 0, len(absent), rng)[0]))
     likelihoods = []
     for template in templates:
         if isinstance(fit := _refit(template, values, None, rng), str):
@@ -293,16 +322,15 @@ def bootstrap_lrt(
     weights, reading, _ = read_weighting(sample_weight, as_pandas(X), options.get("weight_type", "auto"))
     if reading == "sampling" or (reading and (weights % 1).any()):
         raise ValueError("sample_weight must hold whole frequencies here, since data of the same size are simulated.")
-    absent = np.isnan(table.values).repeat(weights.astype(int) if reading else 1, axis=0)
-    options["prior"] = read_prior(options.get("prior"), table.header)
-    options["transform"] = by_position(options.get("transform"), table.header)
-    templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
-    null = clone(templates[0]).set_params(random_state=rng)._fit(table.values if options["transform"] else X, weights)
+    null = GaussianMixture(1, covariance_type, n_jobs=1, random_state=rng, **options)._fit(X := table.frame(), weights)
     if not null.converged_:
         raise ValueError(" ".join(null.notes_))
+    absent = np.isnan(null.read_rows(X)[0]).repeat(weights.astype(int) if reading else 1, axis=0)
+    options["heaps"] = stated_heaps(null.mixture_.coding)
+    templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
     records, reason = [], f"max_components is {max_components}"
     for k in range(1, max_components):
-        if isinstance(alternative := _refit(templates[k], table.values, weights, rng), str):
+        if isinstance(alternative := _refit(templates[k], X, weights, rng), str):
             reason = f"{k + 1} could not be fitted ({alternative})"
             break
         statistic = max(2 * (alternative.log_likelihood_ - null.log_likelihood_), 0.0)

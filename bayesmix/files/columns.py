@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from bayesmix.files.roles import ID, ROW_NUMBER, not_measured
 from bayesmix.files.tables import UNCALCULATED, FileTable
 
 _SUMMARY_ROW = r"(?i)((grand |sub)?totals?|sum|mean|average|median):?"
+_NO_LEVEL = ["", "NA", "N/A", "#N/A", "NAN", "NULL", ".", "?"]  # "None" and "missing" may be answers.
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -23,11 +25,13 @@ class Measurements:
     Attributes
     ----------
     data : DataFrame of shape (rows, columns)
-        Floats, with NaN for missing cells. The index holds the user's ids, or else counts the rows from 1.
+        Floats and categories, with NaN for missing cells. The index holds the user's ids, or else counts the rows from
+        1.
     id_column : str or None
     weights : Series of shape (rows,) or None
-    known : Series of shape (rows,) or None
-        The rows' known groups as text, with NaN where there is none.
+    known, labels : Series of shape (rows,) or None
+        The groups to compare with and those to fit, as text, with NaN where there is none.
+    outcomes, covariates : DataFrame or None
     left_out : dict
         The reason for each column that is not in ``data``.
     notes : list of str
@@ -37,6 +41,9 @@ class Measurements:
     id_column: str | None
     weights: pd.Series | None
     known: pd.Series | None
+    labels: pd.Series | None
+    outcomes: pd.DataFrame | None
+    covariates: pd.DataFrame | None
     left_out: dict[str, str]
     notes: list[str]
 
@@ -48,29 +55,53 @@ def measurements(
     id_column: str | None = None,
     weights: str | None = None,
     known: str | None = None,
+    labels: str | None = None,
+    categorical: Sequence[str] = (),
+    outcomes: Sequence[str] = (),
+    covariates: Sequence[str] = (),
 ) -> Measurements:
-    """The named ``columns`` as numbers or, by default, every column that looks like a measurement."""
+    """The named ``columns`` or, by default, every column that looks like a measurement; and the ``categorical`` ones.
+
+    An outcome or a covariate is categorical if it is named so, or holds text.
+    """
+    labels, categorical = labels and table.find(labels), _find_all(table, categorical)
+    outcomes, covariates = _find_all(table, outcomes), _find_all(table, covariates)
     id_column, weights, known = (None if name is None else table.find(name) for name in (id_column, weights, known))
     chosen = None if columns is None else _find_all(table, columns)
     left_out = dict.fromkeys(_find_all(table, exclude), "excluded")
-    roles = {id_column: ID, weights: "the weights", known: "the known groups"}
+    roles: dict[Any, str] = {
+        id_column: ID,
+        weights: "the weights",
+        known: "the known groups",
+        labels: "the known labels",
+    }
+    roles.update(dict.fromkeys(covariates, "a covariate") | dict.fromkeys(outcomes, "an outcome"))
     left_out |= {name: role for name, role in roles.items() if name is not None}
-    if clash := [name for name in chosen or () if name in left_out]:
+    levelled = [name for name in categorical if name not in outcomes + covariates]
+    if clash := [name for name in (*(chosen or ()), *levelled) if name in left_out]:
         raise ValueError(f"Column {clash[0]!r} cannot be both clustered on and {left_out[clash[0]]}.")
 
     scans = {name: NumberColumn.scan(cells, table.options.missing) for name, cells in table.cells.items()}
     notes = list(table.notes)
     scans = _without_totals(table, scans, notes)
-    others = {name: scan for name, scan in scans.items() if name not in left_out and name not in (chosen or ())}
+    others = {
+        name: scan for name, scan in scans.items() if name not in left_out and name not in (*(chosen or ()), *levelled)
+    }
     left_out |= dict.fromkeys(others if chosen is not None else (), "not chosen") | not_measured(table, others)
-    used = chosen or [name for name in scans if name not in left_out]
+    used = list(dict.fromkeys([*(chosen or ()), *(name for name in scans if name not in left_out)]))
     if not used:
         reasons = ", ".join(f"{name!r} ({reason})" for name, reason in list(left_out.items())[:8])
-        remedy = "Choose some with --columns" + (", or give its --delimiter" if len(scans) == 1 else "")
+        remedy = "Choose some with --columns or --categorical" + (
+            ", or give its --delimiter" if len(scans) == 1 else ""
+        )
         raise ValueError(f"The file has no column of measurements: {reasons}. {remedy}.")
 
-    data = _numbers(table, scans, used + ([weights] if weights else []), notes)
-    cells = table.cells.loc[data.index]
+    categorical += [name for name in outcomes + covariates if len(scans[name].words) > scans[name].provisional.count()]
+    numeric = [name for name in (*used, *outcomes, *covariates, weights) if name and name not in categorical]
+    cells = table.cells.loc[next(iter(scans.values())).provisional.index]
+    data = _numbers(table, scans, numeric, notes).reindex(cells.index)
+    for name in dict.fromkeys([*categorical, *filter(None, [labels])]):
+        data[name] = _categories(table, cells[name], notes)
     id_column = id_column or _evident_id(cells, left_out)
     if id_column:
         data.index = pd.Index(as_text(cells[id_column]), name=id_column)
@@ -80,7 +111,8 @@ def measurements(
     groups = _as_shown(table, cells[known]).set_axis(data.index) if known else None
     if groups is not None:
         groups = groups.mask(groups.isin(["", "NA", "N/A", "NaN", *table.options.missing]))  # "None" may be a group.
-    return Measurements(data[used], id_column, data[weights] if weights else None, groups, left_out, notes)
+    counts, named, after, before = (data[own] if own else None for own in (weights, labels, outcomes, covariates))
+    return Measurements(data[used], id_column, counts, groups, named, after, before, left_out, notes)
 
 
 def _find_all(table: FileTable, names: Sequence[str]) -> list[str]:
@@ -94,6 +126,19 @@ def _as_shown(table: FileTable, cells: pd.Series) -> pd.Series:
     if labels := table.value_labels.get(str(cells.name)):
         return cells.map(labels).astype("str").fillna(as_text(cells))
     return as_text(cells)
+
+
+def _categories(table: FileTable, cells: pd.Series, notes: list[str]) -> pd.Series:
+    """A column as categories. Spellings that differ only in letter case are one level, under the commonest."""
+    text = _as_shown(table, cells)
+    text = text.mask(
+        text.str.upper().isin(_NO_LEVEL) | text.isin(table.options.missing) | as_text(cells).isin(table.options.missing)
+    )
+    spellings = (found := text.value_counts().index).to_series().groupby(found.str.casefold()).transform("first")
+    if len(changed := spellings[spellings != spellings.index]):
+        notes.append(f"Read {changed.index[0]!r} in column {cells.name!r} as {changed.iloc[0]!r}, and others alike.")
+    numbers = pd.to_numeric(spellings, errors="coerce")
+    return text.map(numbers if numbers.notna().all() and numbers.is_unique else spellings).astype("category")
 
 
 def _evident_id(cells: pd.DataFrame, left_out: dict[str, str]) -> str | None:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -13,20 +14,20 @@ import xarray as xr
 
 from bayesmix import __version__
 from bayesmix.core.arguments import json_value
+from bayesmix.data.coding import Coding
 from bayesmix.data.labels import Header, Naming
 from bayesmix.data.powers import Powers
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files import labels
 from bayesmix.files.writing import PathLike, atomic_path
 from bayesmix.mixture.estimator import MixtureEstimator
-from bayesmix.mixture.outliers import SHARES, exceeded, surprise
+from bayesmix.mixture.outliers import SHARES, simulated_cuts
 from bayesmix.mixture.records import Mixture, Noise
-from bayesmix.mixture.simulation import simulate
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -96,6 +97,8 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
             _upgrade_format_1(tree)
         if header["format"] <= 2:
             _upgrade_format_2(tree)
+        if header["format"] <= 4:
+            _upgrade_format_4(tree)
         if header["estimator"] == _ESTIMATORS["em"]:
             return _em_fit(tree)
         from bayesmix.bayes.estimator import BayesianGaussianMixture
@@ -149,12 +152,13 @@ def _with_own_labels(group: xr.Dataset) -> xr.Dataset:
 
 
 def _em_tree(fit: GaussianMixture) -> xr.DataTree:
-    (weights,), (means,), (covariances,), _, noise, tails, powers = fit.mixture_
+    (weights,), (means,), (covariances,), _, noise, tails, powers, levels, coding = fit.mixture_
     box = (noise.center, noise.widths) if noise else (np.zeros(0),) * 2
     values = weights, means, covariances, *box, fit.outlier_cuts_
     arrays = {name: (dims, value) for (name, dims), value in zip(_EM_ARRAYS.items(), values, strict=True)}
     results = {name: getattr(fit, f"{name}_") for name in _EM_RESULTS}
     results |= {"tail_degrees": None if tails is None else tails[0], "powers": powers and powers.to_dict()}
+    results |= {"coding": coding and coding.to_dict(), "levels": None if levels is None else levels[0]}
     attrs = {
         "options": json.dumps(fit.get_params(deep=False), default=json_value),
         "results": json.dumps(results, default=json_value),
@@ -169,7 +173,7 @@ def _em_mixture(tree: xr.DataTree) -> Mixture:
     group, results = tree["em"], json.loads(tree.attrs["results"])
     weights, means, covariances, center, widths = (group[name].to_numpy() for name in list(_EM_ARRAYS)[:5])
     noise = Noise(np.array([results["noise_weight"]]), center, widths) if len(widths) else None
-    return Mixture(weights[None], means[None], covariances[None], results["n_samples"] * weights[None], noise)
+    return Mixture(weights[None], means[None], covariances[None], (results["n_samples"] or 1) * weights[None], noise)
 
 
 def _em_fit(tree: xr.DataTree) -> GaussianMixture:
@@ -180,6 +184,8 @@ def _em_fit(tree: xr.DataTree) -> GaussianMixture:
     header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
     tail, powers = results["tail_degrees"], results["powers"]
     mixture = _em_mixture(tree)._replace(tails=tail and np.array([tail]), powers=powers and Powers.from_dict(powers))
+    if coding := results["coding"] and Coding.from_dict(results["coding"]):
+        header, mixture = coding.header, mixture._replace(levels=np.array([results["levels"]], float), coding=coding)
     return fit.restore(header, mixture, group["outlier_cuts"].to_numpy())
 
 
@@ -187,9 +193,7 @@ def _upgrade_format_1(tree: xr.DataTree) -> None:
     """Add, in place, what format 2 holds beyond format 1."""
     if "em" in tree:
         tree.attrs["results"] = json.dumps(json.loads(tree.attrs["results"]) | {"weight_type": None})
-        mixture = _em_mixture(tree)  # Nothing is known of the fitted rows, so rows from the fit stand for them.
-        rows = simulate(mixture, 0, 20_000, np.random.default_rng(0))[0]
-        tree["em"]["outlier_cuts"] = xr.Variable("share", exceeded(surprise(mixture, mixture, rows), SHARES))
+        tree["em"]["outlier_cuts"] = xr.Variable("share", simulated_cuts(_em_mixture(tree)))
     else:
         tree.attrs["priors"] = json.dumps(json.loads(tree.attrs["priors"]) | {"dithered": False})
     if "variational" in tree:
@@ -216,3 +220,15 @@ def _upgraded_format_3(tree: xr.DataTree) -> xr.DataTree:
     if "/sample_stats" in groups:
         groups["/sample_stats"] = groups["/sample_stats"].rename(log_likelihood="total_log_likelihood")
     return xr.DataTree.from_dict(groups)
+
+
+def _upgrade_format_4(tree: xr.DataTree) -> None:
+    """Add, in place, what format 5 holds beyond format 4: that all values were taken as continuous, and the SABIC."""
+    tree.attrs["options"] = json.dumps(json.loads(tree.attrs["options"]) | {"heaps": False})
+    record = json.loads(tree.attrs[name := "results" if "em" in tree else "priors"]) | {"coding": None}
+    if "em" in tree:
+        fall = -2 * record["log_likelihood"]
+        charged = (record["criteria"]["aic"] - fall) / 2  # The parameters times any design effect
+        rows = record["n_samples"] * record["n_parameters"] / charged
+        record["criteria"]["sabic"] = fall + charged * math.log((rows + 2) / 24)
+    tree.attrs[name] = json.dumps(record)

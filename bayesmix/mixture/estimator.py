@@ -11,14 +11,15 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_integer, check_number, generator
-from bayesmix.core.display import listed
-from bayesmix.core.notices import warn
+from bayesmix.core.display import joined, listed
+from bayesmix.core.notices import quietly, warn
 from bayesmix.data.labels import Header, Naming
-from bayesmix.data.tables import as_pandas, read_table
+from bayesmix.data.tables import as_pandas, is_dask, read_table, with_labels
 from bayesmix.data.weights import read_weights
 from bayesmix.mixture.forms import Form
+from bayesmix.mixture.imputation import Imputer
 from bayesmix.mixture.outliers import SHARES, atypical_above, exceeded, surprise
-from bayesmix.mixture.predictor import Predictor
+from bayesmix.mixture.predictor import Predictor, assignments
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import predictive_rows
 from bayesmix.mixture.structures import shaped
@@ -97,9 +98,9 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def _set_mixture(self, header: Header, mixture: Mixture, estimate: Mixture) -> None:
         """Become fitted, with these draws and the one `estimate` that sums them up."""
-        self.header_, self.n_features_in_ = header, len(header.names)
+        self.header_, self.n_features_in_ = header, len(header.columns)
         if header.naming is Naming.NAMES:
-            self.feature_names_in_ = np.array(header.names, dtype=object)
+            self.feature_names_in_ = np.array(header.columns, dtype=object)
         self._estimate, self._local, self._mixture = estimate, estimate.local(), mixture
 
     @read_only
@@ -161,6 +162,25 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         """The sides of that box."""
         return self._local.noise.widths if self._local.noise else np.zeros(0)
 
+    @read_only
+    def level_probabilities_(self) -> pd.DataFrame:
+        """Each level's probability in each cluster, by `column` and `level`. A column's point masses are levels too."""
+        coding, clusters = self._mixture.coding, pd.RangeIndex(self.n_clusters_, name="cluster")
+        index = coding.index if coding else pd.MultiIndex.from_arrays([[], []], names=["column", "level"])
+        return pd.DataFrame(self._estimate.all_levels[0, : len(clusters), : len(index)].T, index, clusters)
+
+    @read_only
+    def heaps_(self) -> pd.DataFrame:
+        """A line for each heaped value: its `column`, the `value`, the `kind` of its treatment, and its `rows`."""
+        heaps = self._mixture.coding.heaps if self._mixture.coding else []
+        lines = [(self.header_.names[heap.column], heap.value, heap.kind, heap.rows) for heap in heaps]
+        return pd.DataFrame(lines, columns=["column", "value", "kind", "rows"])
+
+    @read_only
+    def cluster_names_(self) -> np.ndarray:
+        """Each component's known label, or None, (K,)."""
+        return np.array(self._estimate.names, dtype=object)
+
     def clusters(self, n_clusters: int | None = None) -> Mixture:
         """The draws in which a component's number means one cluster, without the surplus components."""
         return self.mixture_
@@ -181,7 +201,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def _model_words(self) -> str:
         """The structure's code, and how the clusters depart from Gaussians."""
-        *_, noise, tails, powers = self.mixture_
+        noise, tails, powers = self.mixture_.noise, self.mixture_.tails, self.mixture_.powers
         return self.structure_ + " t" * (tails is not None) + " on powers" * bool(powers) + " with noise" * bool(noise)
 
     def form_lines(self) -> list[str]:
@@ -200,23 +220,36 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             lines.append(f"The clusters are Student's t, with {self.tail_degrees_:.1f} degrees of freedom.")
         return lines + [f"Noise (cluster -1) has weight {self.noise_weight_:.3f}."] * bool(self.mixture_.noise)
 
+    def name_lines(self) -> list[str]:
+        """A sentence on the clusters that known labels name, if any do."""
+        names = [f"{k} is {name!r}" for k, name in enumerate(self.cluster_names_) if name is not None]
+        return [f"By the known labels, cluster {joined(names)}."] if names else []
+
+    def heap_lines(self) -> list[str]:
+        """A sentence on each heaped value, and how it was treated."""
+        return self.mixture_.coding.heap_lines() if self.mixture_.coding else []
+
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order, and they were not weighted."""
         raise NotImplementedError
 
     def read_rows(self, X: Any) -> tuple[np.ndarray, pd.Index]:
-        """The fitted columns of `X` as an array (n, d) that must not be written to, and the rows' labels."""
+        """The fitted columns of `X` as numbers that must not be written to, and the rows' labels.
+
+        Categories and any known labels come last, as their places among the levels. ``header_.frame`` undoes that.
+        """
         check_is_fitted(self)
         if X is None:
             raise ValueError("An EM fit does not keep its rows. Pass them as X.")
-        table = read_table(self.header_.select(as_pandas(X)))
-        if (d := table.values.shape[1]) != self.n_features_in_:
+        table = read_table(self.header_.select(as_pandas(X)), self.header_)
+        if (d := len(table.header.columns)) != self.n_features_in_:
             hint = " Reshape your data: one row goes in as X.reshape(1, -1)." if d == 1 else ""
             raise ValueError(
                 f"X has {d} features, but {type(self).__name__} is expecting {self.n_features_in_} features as "
                 f"input.{hint}"
             )
-        return table.values, table.labels
+        coding = self._mixture.coding
+        return coding.without_codes(table.values) if coding else table.values, table.labels
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         """A function of the rows of `X`. If they are `checked`, atypical ones give a warning."""
@@ -235,17 +268,41 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def _rng(self, random_state: Any) -> np.random.Generator:
         return generator(self.random_state if random_state is None else random_state)
 
-    def predict_proba(self, X: Any = None) -> np.ndarray:
-        """Membership probabilities (n, K), given each row's observed cells. A noise component adds a last column."""
+    def labelled(self, X: Any, labels: Any) -> Any:
+        """The rows together with any known `labels`, in the form in which all of the fit's methods take them."""
+        check_is_fitted(self)
+        if labels is not None and not self.header_.groups:
+            raise ValueError("This fit was made without labels, so it has no cluster of any name. Leave labels out.")
+        return with_labels(self.header_.frame(*self.read_rows(X)) if X is None and labels is not None else X, labels)
+
+    def predict_proba(self, X: Any = None, *, labels: Any = None) -> np.ndarray:
+        """Membership probabilities (n, K), given each row's observed cells and any known `labels`.
+
+        A noise component adds a last column.
+        """
+        X = self.labelled(X, labels)
         return self._on_rows(Predictor(self.clusters(), self.n_jobs).probabilities, X, checked=True)
 
-    def predict(self, X: Any = None) -> np.ndarray:
+    def predict(self, X: Any = None, *, labels: Any = None) -> np.ndarray:
         """Each row's most probable cluster, or -1 for noise, (n,)."""
+        X = self.labelled(X, labels)
         return self._on_rows(Predictor(self.clusters(), self.n_jobs).labels, X, checked=True)
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
         """Fit, and return each row's most probable cluster, (n,)."""
-        return self._on_rows(Predictor(self.fit(X, y, **fit_options).clusters(), self.n_jobs).labels, X)
+        predictor = Predictor(self.fit(X, y, **fit_options).clusters(), self.n_jobs)
+        return self._on_rows(predictor.labels, with_labels(X, fit_options.get("labels")))
+
+    def average_memberships(self, X: Any = None, sample_weight: Any = None) -> pd.DataFrame:
+        """For the rows that are assigned to each cluster, their mean probability of each cluster."""
+        values, clusters = self.read_rows(X)[0], self.clusters()
+        weights = read_weights(sample_weight, values if X is None else as_pandas(X))
+        weights = (weights if len(weights) else 1.0) * ~np.isnan(values).all(axis=1)
+        shares = Predictor(clusters, self.n_jobs).probabilities(values)
+        totals = pd.DataFrame(
+            assignments(np.ascontiguousarray(shares.T * weights))[0], clusters.labels, clusters.labels
+        )
+        return totals.div(totals.sum(axis=1), axis=0).rename_axis(index="assigned", columns="cluster")
 
     def uncertainty(self, X: Any = None) -> np.ndarray:
         """One minus each row's largest membership probability, (n,)."""
@@ -305,20 +362,36 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             cut = float(exceeded(self._surprise(self.read_rows(reference)[0]), share))
         return self._on_rows(lambda values: self._surprise(values) > cut, X)
 
-    def _imputer(self) -> Predictor:
-        return Predictor(self.mixture_.thinned(_MOST_IMPUTING))
+    def _imputer(self) -> Imputer:
+        return Imputer(self.mixture_.thinned(_MOST_IMPUTING))
 
     def impute(self, X: Any = None) -> Any:
-        """`X` with each missing cell at its mean given the row's other cells. A DataFrame keeps all else as it is."""
-        values = self._on_rows(self._imputer().impute, X)
+        """`X` with each missing number at its mean given the row's other cells, and each category at its likeliest.
+
+        A DataFrame keeps all else as it is.
+        """
+        values, header = self._on_rows(self._imputer().impute, X), self.header_
         if not isinstance(frame := as_pandas(X), pd.DataFrame):
-            return values
-        frame = frame.copy()
-        for position, column in zip(self.header_.positions(frame) or range(frame.shape[1]), values.T, strict=True):
-            if frame.iloc[:, position].isna().any():
-                frame.isetitem(position, column)
+            return (
+                header.frame(values).to_numpy() if header.order and not is_dask(X) else values[:, : self.n_features_in_]
+            )
+        with quietly():  # Any new level has been warned of.
+            absent, frame = pd.DataFrame(np.isnan(self.read_rows(X)[0]), columns=header.coded), frame.copy()
+        filled = header._replace(naming=Naming.NAMES).frame(values, frame.index)
+        for position, name in zip(header.positions(frame) or range(frame.shape[1]), header.columns, strict=False):
+            if absent[name].any():
+                own, column = frame.iloc[:, position], filled[name]
+                if name in header.categories and not isinstance(own.dtype, pd.CategoricalDtype):
+                    column = column.astype(column.cat.categories.dtype)
+                frame.isetitem(position, column.array)
         return frame
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Independent rows (n, d) from the fit, and their components (n,). By default the fit's own seed is used."""
-        return predictive_rows(self.mixture_, check_integer("n_samples", n_samples), self._rng(random_state))
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
+        """Independent rows from the fit, and their components (n,). By default the fit's own seed is used.
+
+        The rows are an array (n, d), or a DataFrame if some columns are categorical.
+        """
+        rows, components = predictive_rows(
+            self.mixture_, check_integer("n_samples", n_samples), self._rng(random_state)
+        )
+        return self.header_.frame(rows) if self.header_.categories else rows[:, : self.n_features_in_], components

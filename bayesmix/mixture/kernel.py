@@ -5,8 +5,8 @@ across rows, so threads and partitions each take a share. All functions here are
 other compiled code.
 
 *Offsets* are terms that are added to each row's log density under each component: a (K, rows) array for the rows of
-a chunk, a (K, 1) array for all of them alike, or an empty one. Whatever a component's density has beyond its Gaussian
-factor enters in this way, as the noise component's does.
+a chunk, a (K, 1) array for all of them alike, or an empty one. A noise component's density enters in this way. So do
+the levels of discrete variables, whose offsets are made here a block at a time.
 """
 
 import math
@@ -31,6 +31,7 @@ from bayesmix.jit.simd import (
     store,
     total,
 )
+from bayesmix.mixture.levels import count_levels, prepare_levels, score_levels
 from bayesmix.mixture.linalg import aligned
 from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, find_gaps, prepare_gaps
 from bayesmix.mixture.records import Factored, RowTerms, Statistics
@@ -200,8 +201,8 @@ def rounding_penalty(factor: np.ndarray, diagonal: bool, rounding: np.ndarray) -
 @compiled
 def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTerms, moments: bool) -> Statistics:
     """The statistics of a chunk of rows, and in `out` each row's own terms. Without `moments`, no counts or sums."""
-    columns, row_weights, missing, start, stop = chunk
-    log_weights, means, factors, diagonal, rounding, tail = mixture
+    columns, row_weights, missing, start, stop, _, _ = chunk
+    log_weights, means, factors, diagonal, rounding, tail, log_levels = mixture
     gaussians, d, width = factors.shape
     components, height = len(log_weights), (d + 3) // 4 * 4
     block = _workspace(height * (gaussians + 1 if missing else 1))
@@ -220,7 +221,8 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             centres[k, i] = -pivot * means[k, i]
             for j in range(0 if diagonal else i):
                 centres[k, i] -= factors[k, i, j] * means[k, j]
-    gaps, live = prepare_gaps(mixture, BLOCK * missing), np.zeros(components, np.int64)
+    gaps, live = prepare_gaps(chunk, mixture, BLOCK * missing), np.zeros(components, np.int64)
+    levels, level_counts = prepare_levels(log_levels, BLOCK), np.zeros((gaussians, log_levels.shape[1]))
     corrections = _workspace(2 * gaussians) if missing else scores
     classification = excess = tail_slope = 0.0
 
@@ -235,7 +237,7 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
         for j in range(d, height):
             for row in range(0, padded, WIDTH):
                 store(block, j, row, splat(0.0))
-        incomplete = missing and find_gaps(block, padded, gaps.cells)
+        incomplete = missing and find_gaps(chunk, first, block, padded, gaps.cells)
         if heavy and (missing or first == start):
             write_cell_terms(block, d, padded, missing, tail, scaled)
         if incomplete:
@@ -243,7 +245,8 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 for row in range(0, padded, WIDTH):
                     for j in range(height):
                         store(block, (k + 1) * height + j, row, load(block, j, row))
-            fill_block(block, height, padded, gaps, mixture, corrections)
+            fill_block(chunk, first, block, height, padded, gaps, mixture, corrections)
+        score_levels(chunk, first, rows, padded, levels)
 
         # Components of next to no weight go last, and are left out if even their peak is lost in every row's density.
         # A row's own memberships must not depend on the rows beside it, so then none is left out.
@@ -274,6 +277,8 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                     thicken(scores, k, padded, constants[k], tail, scaled)
                 for row in range(0, padded if incomplete else 0, WIDTH):
                     store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
+                for row in range(padded if log_levels.size else 0):
+                    scores[k, row] += levels.by_row[row, k]
             live[alive], alive = k, alive + 1
             if k < len(offsets):
                 for row in range(0, padded if offsets.shape[1] == 1 else whole, WIDTH):
@@ -316,8 +321,11 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 _add_moments(block, top, padded, k, means, diagonal, scaled, weighted, sums, products)
         if incomplete:
             add_conditional_covariances(rows, gaps, mixture, scores, scaled)
+        count_levels(chunk, first, rows, scores, gaussians, levels)
 
     for k in range(gaussians):
+        for level in range(log_levels.shape[1]):
+            level_counts[k, level] = levels.counts[level + 1, k]
         for i in range(d if counts[k] != 0 else 0):
             if diagonal:
                 scatters[k, i, min(i, width - 1)] += products[k * d + i, 0] + (gaps.added[i, k] if missing else 0.0)
@@ -327,7 +335,7 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 scatters[k, j, i] = scatters[k, i, j]
             if len(rounding):
                 scatters[k, i, min(i, width - 1)] += masses[k] * rounding[i]
-    return Statistics(classification + excess, classification, counts, masses, sums, scatters, tail_slope)
+    return Statistics(classification + excess, classification, counts, masses, sums, scatters, tail_slope, level_counts)
 
 
 @compiled

@@ -226,7 +226,7 @@ def identity(d: int) -> Floats:
 
 @internal
 def assign(target: Floats, source: Floats) -> None:
-    """Copy a matrix into another."""
+    """Copy a square matrix into another."""
     d = len(source)
     for i in range(d):
         for j in range(0, d, SHORT):

@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_short, log, splat_short, store, store_down
+from bayesmix.mixture.censoring import truncate
 from bayesmix.mixture.linalg import aligned, aligned_zeros, precisions_of, whole_vectors
 from bayesmix.mixture.records import Factored
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _KEPT = 2**14  # Vectors: a megabyte
+_CENSORED = 2
 
 
 class Gaps(NamedTuple):
@@ -28,7 +31,8 @@ class Gaps(NamedTuple):
     Attributes
     ----------
     cells : (block rows, d + 2) array
-        Each row's missing cells and then its observed ones; how many are missing; and whether it starts a run.
+        Each row's missing cells and then its observed ones; how many are missing; and whether it starts a run. That is
+        `_CENSORED` for a row with a censored cell, which is a run by itself.
     kept : (block rows, vectors across the components) array
         The line of `inverses` at which each row's ``inv(P_mm)`` starts. At line 0 is room for any that is not kept.
     means, precisions, added : (d, K), (d * d, K) and (d * d, K) arrays, padded to whole vectors
@@ -46,7 +50,19 @@ class Gaps(NamedTuple):
 
 
 @internal
-def prepare_gaps(mixture: Factored, rows: int) -> Gaps:
+def _most_gaps(chunk: Chunk) -> int:
+    """The most missing cells in a row."""
+    most = 0
+    for row in range(chunk.start, chunk.stop):
+        count = 0
+        for j in range(len(chunk.columns)):
+            count += math.isnan(chunk.columns[j, row])
+        most = max(most, count)
+    return most
+
+
+@internal
+def prepare_gaps(chunk: Chunk, mixture: Factored, rows: int) -> Gaps:
     """The record for blocks of so many rows; an empty one for none."""
     gaussians, d, width = mixture.factors.shape
     d, diagonal = d * (rows > 0), mixture.diagonal
@@ -61,13 +77,17 @@ def prepare_gaps(mixture: Factored, rows: int) -> Gaps:
             for j in range(0 if diagonal else d):
                 precisions[i * d + j, k] = matrices[k, i, j]
     cells, kept = np.empty((rows, d + 2), np.int64), np.empty((rows, lanes // SHORT), np.int64)
-    inverses, work = aligned(lines + min(rows * lines * lanes // SHORT, _KEPT), SHORT), aligned_zeros(2 * d + 2, SHORT)
+    room = min(rows * lines * lanes // SHORT, _KEPT)
+    if len(chunk.limits):  # A truncated covariance cannot be worked out again from the precision, so all are kept.
+        most = _most_gaps(chunk)
+        room = rows * most * (1 if diagonal else most) * lanes // SHORT
+    inverses, work = aligned(lines + room, SHORT), aligned_zeros(5 * d + 2, SHORT)
     return Gaps(cells, kept, means, precisions, aligned_zeros(lines, lanes), inverses, work)
 
 
 @internal
-def find_gaps(block: Floats, rows: int, cells: Integers) -> bool:
-    """Fill `Gaps.cells` for a block, and say whether any cell is missing."""
+def find_gaps(chunk: Chunk, first: int, block: Floats, rows: int, cells: Integers) -> bool:
+    """Fill `Gaps.cells` for the block that starts at row `first`, and say whether any cell is missing."""
     d, found = cells.shape[1] - 2, False
     for row in range(rows):
         count, other = 0, row == 0
@@ -76,7 +96,10 @@ def find_gaps(block: Floats, rows: int, cells: Integers) -> bool:
             cells[row, count] = cells[row, d - 1 - j + count] = j
             other |= absent != math.isnan(block[j, max(row - 1, 0)])
             count += absent
-        cells[row, d], cells[row, d + 1] = count, other
+        cells[row, d], cells[row, d + 1] = count, other or (row > 0 and cells[row - 1, d + 1] == _CENSORED)
+        for line in range(len(chunk.codes) - len(chunk.limits), len(chunk.codes)):
+            if chunk.codes[line, min(first + row, chunk.stop - 1)]:
+                cells[row, d + 1] = _CENSORED
         found |= count > 0
     return found
 
@@ -145,7 +168,39 @@ def _relief(gaps: Gaps, row: int, lane: int, diagonal: bool, rounding: Floats) -
 
 
 @internal
-def fill_block(block: Floats, height: int, rows: int, gaps: Gaps, mixture: Factored, scores: Floats) -> None:
+def _censor(chunk: Chunk, place: int, gaps: Gaps, row: int, lane: int, diagonal: bool) -> Any:
+    """Truncate the conditional normal of the chunk's row at `place`, and return the correction of its score.
+
+    The means are in the work lines from ``2 d + 2`` on. The kernel will score the row at the new ones.
+    """
+    cells, kept, _, precisions, _, inverses, work = gaps
+    d, limits, correction = len(gaps.means), chunk.limits, splat_short(0.0)
+    count, top, before = cells[row, d], 2 * d + 2, 4 * d + 2
+    for a in range(count):
+        store(work, before + a, 0, load_short(work, top + a, 0))
+    for m in range(len(limits)):
+        for a in range(count * chunk.codes[len(chunk.codes) - len(limits) + m, place]):
+            if cells[row, a] == limits[m, 0]:
+                at = kept[row, lane // SHORT]
+                correction = correction + truncate(
+                    work, top, inverses, at, count, diagonal, a, limits[m, 1], limits[m, 2]
+                )
+    for a in range(count):
+        shift = load_short(work, top + a, 0) - load_short(work, before + a, 0)
+        store(work, before + a, 0, shift)
+        pull = load_short(precisions, cells[row, a] * (1 if diagonal else d + 1), lane) * shift * splat_short(0.5)
+        for b in range(0 if diagonal else a):
+            pull = fma(
+                load_short(precisions, cells[row, a] * d + cells[row, b], lane), load_short(work, before + b, 0), pull
+            )
+        correction = fma(pull, shift, correction)
+    return correction
+
+
+@internal
+def fill_block(
+    chunk: Chunk, first: int, block: Floats, height: int, rows: int, gaps: Gaps, mixture: Factored, scores: Floats
+) -> None:
     """Fill the missing cells of each component's copy of the block, and write each row's corrections to `scores`.
 
     Line k of those takes the correction of component k's constant, and line G + k that of its rounding penalty.
@@ -182,11 +237,17 @@ def fill_block(block: Floats, height: int, rows: int, gaps: Gaps, mixture: Facto
                 store(work, d + a, 0, upper)
                 store(work, d + second, 0, lower)
             for a in range(count):
-                value, top = load_short(means, cells[row, a], lane), height + cells[row, a]
+                value = load_short(means, cells[row, a], lane)
                 for b in range(coupled):
                     value = value - load_short(inverses, at + a * count + b, 0) * load_short(work, d + b, 0)
-                store_down(block, top + lane * height, row, height, value, gaussians - lane)
-            store_down(scores, lane, row, 1, load_short(work, 2 * d, 0), gaussians - lane)
+                store(work, 2 * d + 2 + a, 0, value)
+            correction = load_short(work, 2 * d, 0)
+            if cells[row, d + 1] == _CENSORED:
+                correction = correction + _censor(chunk, min(first + row, chunk.stop - 1), gaps, row, lane, diagonal)
+            for a in range(count):
+                top, value = (lane + 1) * height + cells[row, a], load_short(work, 2 * d + 2 + a, 0)
+                store_down(block, top, row, height, value, gaussians - lane)
+            store_down(scores, lane, row, 1, correction, gaussians - lane)
             if len(mixture.rounding):
                 store_down(scores, gaussians + lane, row, 1, load_short(work, 2 * d + 1, 0), gaussians - lane)
 

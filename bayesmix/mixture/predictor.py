@@ -1,21 +1,20 @@
-"""What a mixture says of rows: their densities, memberships, labels and missing cells, averaged over its draws.
+"""What a mixture says of rows: their densities, memberships and labels, averaged over its draws.
 
 Everything works through blocks of rows, so memory never holds draws x rows x components.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import tails
 from bayesmix.core.parallel import threads
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import chunk_of, noise_terms
 from bayesmix.data.transform import Transform
 from bayesmix.jit.compiled import compiled
 from bayesmix.mixture.kernel import kernel_pass
-from bayesmix.mixture.missing import conditionals
 from bayesmix.mixture.records import Factored, Mixture, RowTerms, noise_offsets
 from bayesmix.mixture.simulation import draw_components
 
@@ -25,13 +24,30 @@ _LARGEST = 1e100  # In standard deviations. Farther cells are drawn in, so that 
 
 
 @compiled
-def _evaluate(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) -> None:
+def evaluate_draws(rows: Chunk, draws: Factored, offsets: np.ndarray, out: RowTerms) -> None:
     """The kernel's terms by draw. All arrays lead with an axis of draws, which in `offsets` may have one entry."""
     for s in range(len(draws.log_weights)):
-        log_weights, means, factors, diagonal, rounding, degrees = draws
-        mixture = Factored(log_weights[s], means[s], factors[s], diagonal, rounding, degrees[s])
+        log_weights, means, factors, diagonal, rounding, degrees, log_levels = draws
+        mixture = Factored(log_weights[s], means[s], factors[s], diagonal, rounding, degrees[s], log_levels[s])
         terms = RowTerms(out.log_densities[s], out.responsibilities[s], out.picks)
         kernel_pass(rows, mixture, offsets[s % len(offsets)], terms, False)
+
+
+@compiled
+def assignments(shares: np.ndarray) -> tuple[np.ndarray, float]:
+    """Of weighted memberships (components, rows): their sums (assigned, components), and their summed entropy."""
+    components, n = shares.shape
+    totals, entropy = np.zeros((components, components)), 0.0
+    for row in range(n):
+        best, weight = 0, 0.0
+        for k in range(components):
+            weight += shares[k, row]
+            best = k if shares[k, row] > shares[best, row] else best
+        for k in range(components):
+            totals[best, k] += shares[k, row]
+            if 1e-9 * weight < shares[k, row] < (1 - 1e-9) * weight:
+                entropy -= shares[k, row] * math.log(shares[k, row] / weight)
+    return totals, entropy
 
 
 def intervals_of(shares: np.ndarray, ci_prob: float) -> np.ndarray:
@@ -45,19 +61,8 @@ def intervals_of(shares: np.ndarray, ci_prob: float) -> np.ndarray:
     return np.stack([shares.mean(axis=0), *bounds]).T
 
 
-class _Conditional(NamedTuple):
-    """The m missing cells of some rows, as a mixture given their other cells."""
-
-    rows: np.ndarray
-    gaps: np.ndarray  # (d,) Which cells they lack.
-    shares: np.ndarray  # (draws, components, rows)
-    centres: np.ndarray  # (draws, components, rows, m)
-    deviations: np.ndarray  # (draws, Gaussian components, m)
-    offsets: np.ndarray  # (draws, Gaussian components, rows, d) The filled rows less the means, in the kernel's units.
-
-
 class Predictor:
-    """A mixture made ready for the kernel. Rows are (n, d) arrays in the mixture's units, with NaN for missing cells.
+    """A mixture made ready for the kernel. Rows are arrays like `Table.values`, in the mixture's units.
 
     Memberships have a last entry for the noise component, if there is one.
     """
@@ -74,7 +79,7 @@ class Predictor:
         else:
             covariances = transform.forward_covariances(covariances)
         degrees = np.full(mixture.n_draws, np.inf) if mixture.tails is None else np.array(mixture.tails)
-        self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances, degrees)
+        self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances, mixture.levels, degrees)
         self._widths = mixture.noise.widths / transform.scale if mixture.noise else np.zeros(0)
         # Only an empty component, drawn from a very wide prior, can be singular to working precision.
         singular = np.nonzero(np.isnan(self._draws.factors).any(axis=(2, 3)))
@@ -86,17 +91,22 @@ class Predictor:
         Any `factors` (draws, components, rows) multiply the weights.
         """
         with np.errstate(over="ignore"):
-            columns = self._transform.columns(values)
-        rows, (draws, components) = Chunk.of(columns.clip(-_LARGEST, _LARGEST, columns)), self._draws.log_weights.shape
+            rows = chunk_of(values, self._transform, self.mixture.coding)
+        rows.columns.clip(-_LARGEST, _LARGEST, rows.columns)
+        draws, components = self._draws.log_weights.shape
         out = RowTerms(np.empty((draws, len(values))), np.empty((draws, components * memberships, len(values))))
-        offsets = noise_offsets(self._widths, self._draws.means.shape[1], rows)[None]
+        offsets = noise_offsets(self._widths, noise_terms(self.mixture.coding), self._draws.means.shape[1], rows)[None]
         if factors is not None:
             offsets = np.ascontiguousarray(np.log(factors.clip(1e-300)) + (offsets if offsets.size else 0))
-        _evaluate(rows, self._draws, offsets, out)
+        evaluate_draws(rows, self._draws, offsets, out)
         out.log_densities[:] += self._transform.linear.log_jacobian(rows)
         if powers := self.mixture.powers:
-            out.log_densities[:] += powers.log_slopes(values).sum(axis=1)
+            out.log_densities[:] += powers.log_slopes(self.continuous_part(values)).sum(axis=1)
         return out
+
+    def continuous_part(self, values: np.ndarray) -> np.ndarray:
+        """The continuous part of the rows, (n, d)."""
+        return self.mixture.coding.split(values)[0] if self.mixture.coding else values
 
     def _blocks(self, n: int, cells: int) -> Iterator[slice]:
         """Slices that cover `n` rows, each of which takes so many numbers in each draw."""
@@ -147,50 +157,3 @@ class Predictor:
         for rows in self._blocks(len(values), components):
             labels[:, rows] = draw_components(self.evaluate(values[rows], True).responsibilities, rng)
         return labels
-
-    def _conditionals(self, values: np.ndarray) -> Iterator[_Conditional]:
-        """The distribution of the missing cells given the others, for blocks of rows that lack the same ones."""
-        _, means, factors, diagonal, _, _ = self._draws
-        transform, noise = self._transform, self.mixture.noise
-        incomplete = np.flatnonzero(np.isnan(values).any(axis=1))
-        patterns, pattern_of = np.unique(np.isnan(values[incomplete]), axis=0, return_inverse=True)
-        precisions = factors**2 if diagonal else factors.mT @ factors
-        for number, gaps in enumerate(patterns):
-            slopes, variances = conditionals(precisions, gaps)
-            deviations, members = np.sqrt(np.abs(variances)) * transform.scale[gaps], incomplete[pattern_of == number]
-            for rows in (members[block] for block in self._blocks(len(members), means[0].size)):
-                offsets = transform.forward(values[rows]) - means[:, :, None]
-                offsets[..., gaps] = offsets[..., ~gaps] @ slopes.mT
-                centres = transform.center[gaps] + transform.scale[gaps] * (means[:, :, None] + offsets)[..., gaps]
-                if noise:
-                    centres = np.insert(centres, means.shape[1], noise.center[gaps], axis=1)
-                yield _Conditional(rows, gaps, self.evaluate(values[rows], True)[1], centres, deviations, offsets)
-
-    def _filled(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """The rows with each missing cell from `cells` (..., rows, d), which are of the transformed columns."""
-        return np.where(np.isnan(values), self.mixture.powers.inverse(cells) if self.mixture.powers else cells, values)
-
-    def impute(self, values: np.ndarray) -> np.ndarray:
-        """The rows with each missing cell at its predictive mean, taken before any powers are undone, (rows, d)."""
-        out = np.zeros(values.shape)
-        for rows, gaps, shares, centres, _, _ in self._conditionals(values):
-            out[np.ix_(rows, gaps)] = np.einsum("skr,skrj->rj", shares, centres) / len(shares)
-        return self._filled(values, out)
-
-    def cell_bounds(self, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
-        """Equal-tailed bounds (2, rows, d) of every cell, from one value in each draw. Observed cells are kept."""
-        out, draw = np.zeros((2, *values.shape)), np.arange(self.mixture.n_draws)[:, None]
-        _, means, factors, diagonal, _, degrees = self._draws
-        for rows, gaps, shares, centres, deviations, offsets in self._conditionals(values):
-            labels, place = draw_components(shares, rng), np.arange(len(rows))
-            own = np.minimum(labels, means.shape[1] - 1)
-            errors = deviations[draw, own] * rng.standard_normal((*labels.shape, gaps.sum()))
-            if self.mixture.tails is not None:  # A row that is far out in its observed cells is so in the others too.
-                distances = np.square(offsets * factors.mT if diagonal else offsets @ factors.mT).sum(axis=-1)
-                squares = rng.chisquare(degrees[draw] + (~gaps).sum(), labels.shape)
-                errors *= np.sqrt((degrees[draw] + distances[draw, own, place]) / squares)[..., None]
-            if noise := self.mixture.noise:
-                errors[labels > own] = noise.widths[gaps] * rng.uniform(-0.5, 0.5, errors[labels > own].shape)
-            cells = centres[draw, labels, place] + errors
-            out[:, rows[:, None], np.flatnonzero(gaps)] = np.quantile(cells, tails(ci_prob), axis=0)
-        return self._filled(values, out)

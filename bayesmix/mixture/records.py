@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import IMPOSSIBLE, Coding, noise_terms
 from bayesmix.data.powers import Powers
 from bayesmix.data.transform import Transform
 from bayesmix.mixture.linalg import precision_factors
 
 NO_OFFSETS: np.ndarray = np.zeros((0, 0))
+NO_LEVELS: np.ndarray = np.zeros((0, 0))
 
 
 class Factored(NamedTuple):
@@ -32,6 +34,8 @@ class Factored(NamedTuple):
         The variance of each column's rounding error, over which the log density of the observed cells is averaged.
     tail : float
         The degrees of freedom that make those G components Student's t, or infinity.
+    log_levels : (G, levels) array, or an empty one
+        The log probabilities of the discrete variables' levels.
     """
 
     log_weights: np.ndarray
@@ -40,15 +44,19 @@ class Factored(NamedTuple):
     diagonal: bool
     rounding: np.ndarray
     tail: Any = math.inf
+    log_levels: np.ndarray = NO_LEVELS
 
     @classmethod
-    def of(cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, tail: Any = math.inf) -> Self:
+    def of(
+        cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, levels: Any = None, tail: Any = math.inf
+    ) -> Self:
         """From weights, means and covariances (G, d, d), or (G, d, 1) for diagonal ones. All may lead with draws."""
-        diagonal = covariances.shape[-1] == 1
+        diagonal = covariances.shape[-1] <= 1
         factors = np.ascontiguousarray(covariances**-0.5 if diagonal else precision_factors(covariances))
         with np.errstate(divide="ignore"):
             log_weights = np.log(np.ascontiguousarray(weights))
-        return cls(log_weights, np.array(means, order="C"), factors, diagonal, np.zeros(0), tail)
+            logs = np.zeros((*means.shape[:-1], 0)) if levels is None else np.log(np.ascontiguousarray(levels))
+        return cls(log_weights, np.array(means, order="C"), factors, diagonal, np.zeros(0), tail, logs.clip(IMPOSSIBLE))
 
 
 class Statistics(NamedTuple):
@@ -67,6 +75,8 @@ class Statistics(NamedTuple):
         Of the rows' deviations from the given means, weighted in the same way.
     tail_slope : float
         The log-likelihood's derivative in the degrees of freedom.
+    levels : (G, levels) array
+        The summed responsibilities of the rows that have each level.
     """
 
     log_likelihood: float
@@ -76,6 +86,7 @@ class Statistics(NamedTuple):
     sums: np.ndarray
     scatters: np.ndarray
     tail_slope: float
+    levels: np.ndarray
 
 
 class RowTerms(NamedTuple):
@@ -95,14 +106,18 @@ class RowTerms(NamedTuple):
     picks: np.ndarray = np.zeros(0)
 
 
-def noise_offsets(widths: np.ndarray, gaussians: int, rows: Chunk) -> np.ndarray:
-    """The kernel's offsets for a last component that is uniform on a box with these sides (d,), if there are any."""
+def noise_offsets(widths: np.ndarray, log_levels: np.ndarray, gaussians: int, rows: Chunk) -> np.ndarray:
+    """The kernel's offsets for a last component that is uniform on a box with these sides (d,), if there are any.
+
+    `log_levels` are the `noise_terms` of any discrete variables.
+    """
     if not len(widths):
         return NO_OFFSETS
     observed = ~np.isnan(rows.arrays()[0]) if rows.missing else np.ones((len(widths), 1))
-    offsets = np.zeros((gaussians + 1, observed.shape[1]))
-    offsets[-1] = -np.log(widths) @ observed
-    return offsets
+    terms = -np.log(widths) @ observed
+    if len(log_levels) > 1:
+        terms = terms + log_levels[rows.own_codes[: len(rows.codes) - len(rows.limits)]].sum(axis=0)
+    return np.vstack([np.zeros((gaussians, len(terms))), terms])
 
 
 class Noise(NamedTuple):
@@ -131,6 +146,9 @@ class Mixture(NamedTuple):
         The degrees of freedom of Student-t components, whose `covariances` are then their scale matrices.
     powers : Powers or None
         With these, everything else is of the transformed columns; see `local`.
+    levels : (draws, components, levels) array or None
+        The probabilities of the discrete variables' levels, which `coding` describes.
+    coding : Coding or None
     """
 
     weights: np.ndarray
@@ -140,13 +158,17 @@ class Mixture(NamedTuple):
     noise: Noise | None = None
     tails: np.ndarray | None = None
     powers: Powers | None = None
+    levels: np.ndarray | None = None
+    coding: Coding | None = None
 
     @classmethod
     def of(cls, posterior: Any) -> Self:
-        """The four arrays of an ArviZ posterior group, with its chains joined."""
-        arrays = [posterior[name].to_numpy() for name in ("weights", "means", "covariances", "sizes")]
-        weights, means, covariances, sizes = (array.reshape(-1, *array.shape[2:]) for array in arrays)
-        return cls(weights, means, covariances, sizes.astype(np.int64))
+        """The arrays of an ArviZ posterior group, with its chains joined."""
+        shape = (posterior["weights"].size // posterior.sizes["cluster"], posterior.sizes["cluster"])
+        found = {"means": np.zeros((*shape, 0)), "covariances": np.zeros((*shape, 0, 0))}
+        for name in {"weights", "means", "covariances", "sizes", "levels"} & set(posterior):
+            found[name] = posterior[name].to_numpy().reshape(*shape, *posterior[name].shape[3:])
+        return cls(**found | {"sizes": found["sizes"].astype(np.int64)})  # type: ignore[arg-type]
 
     @classmethod
     def chained(cls, mixtures: list[Self]) -> Self:
@@ -157,7 +179,8 @@ class Mixture(NamedTuple):
         )
         tails = None if first.tails is None else np.concatenate([np.asarray(own.tails) for own in mixtures])
         weights, means, covariances, sizes = map(np.concatenate, zip(*(part.arrays for part in mixtures), strict=True))
-        return cls(weights, means, covariances, sizes, noise, tails, first.powers)
+        levels = np.concatenate([np.asarray(own.levels) for own in mixtures]) if first.coding else None
+        return cls(weights, means, covariances, sizes, noise, tails, first.powers, levels, first.coding)
 
     @classmethod
     def joined(cls, mixtures: list[Self]) -> Self:
@@ -175,6 +198,11 @@ class Mixture(NamedTuple):
         return len(self.weights)
 
     @property
+    def width(self) -> int:
+        """The columns of a row, as `Table.values` has them."""
+        return len(self.coding.header.coded) if self.coding else self.means.shape[-1]
+
+    @property
     def counts(self) -> np.ndarray:
         """The number of clusters in each draw."""
         return (self.sizes > 0).sum(axis=1)
@@ -183,6 +211,14 @@ class Mixture(NamedTuple):
     def all_weights(self) -> np.ndarray:
         """The weights with the noise's, if any, as a last column."""
         return np.column_stack([self.weights, self.noise.weights]) if self.noise else self.weights
+
+    @property
+    def all_levels(self) -> np.ndarray:
+        """The levels' probabilities (draws, components, levels), with those of any noise as a last component."""
+        if self.coding is None or self.levels is None:
+            return np.zeros((*self.all_weights.shape, 0))
+        noise = np.exp(noise_terms(self.coding)[1:])
+        return np.insert(self.levels, self.levels.shape[1], noise, axis=1) if self.noise else self.levels
 
     @property
     def labels(self) -> np.ndarray:
@@ -200,7 +236,8 @@ class Mixture(NamedTuple):
         noise = self.noise and self.noise._replace(weights=shared(self.noise.weights))
         weights, means, covariances, sizes = (function(array) for array in self.arrays)
         tails = None if self.tails is None else shared(self.tails)
-        return type(self)(weights, means, covariances, sizes, noise, tails, self.powers)
+        levels = None if self.levels is None else function(self.levels)
+        return type(self)(weights, means, covariances, sizes, noise, tails, self.powers, levels, self.coding)
 
     def take(self, draws: Any, components: Any = slice(None)) -> Self:
         """Some of the draws, and some of their components."""
@@ -215,10 +252,26 @@ class Mixture(NamedTuple):
         return self.map(*[lambda array: array.mean(axis=0, keepdims=True)] * 2)
 
     def marginal(self, columns: list[int]) -> Self:
-        """The mixture of some of the columns."""
+        """The mixture of some of the numeric columns."""
         noise = self.noise and self.noise._replace(center=self.noise.center[columns], widths=self.noise.widths[columns])
         covariances, powers = self.covariances[..., columns, :][..., columns], self.powers and self.powers.take(columns)
-        return self._replace(means=self.means[..., columns], covariances=covariances, noise=noise, powers=powers)
+        own = self._replace(means=self.means[..., columns], covariances=covariances, noise=noise, powers=powers)
+        if self.coding is None or self.levels is None:
+            return own
+        coding, places = self.coding.marginal(columns)
+        return own._replace(levels=self.levels[..., places], coding=coding)
+
+    @property
+    def continuous(self) -> Self:
+        """The mixture of the numeric columns off their heaps."""
+        return self._replace(levels=None, coding=None)
+
+    @property
+    def names(self) -> list[Any]:
+        """Each component's known label, or None, in the first draw."""
+        if self.coding is None or self.levels is None or not (groups := self.coding.header.groups):
+            return [None] * self.weights.shape[1]
+        return [groups[own.argmax()] if own.max() > 0.5 else None for own in self.levels[0, :, -len(groups) :]]
 
     def in_users_units(self, transform: Transform) -> Self:
         """This mixture of the transformed columns, as one of the user's columns with the transform's powers."""

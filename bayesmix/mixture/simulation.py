@@ -1,5 +1,7 @@
 """Rows and labels drawn from a mixture."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from bayesmix.mixture.linalg import cholesky
@@ -11,6 +13,12 @@ def draw_components(shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     levels = shares.cumsum(axis=-2)
     totals = levels[..., -1:, :]
     return (levels < totals * rng.random(totals.shape)).sum(axis=-2)
+
+
+def draw_levels(chances: np.ndarray, bounds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each variable's level (rows, variables), from all levels' `chances` (rows, levels), which `bounds` divide."""
+    drawn = [draw_components(chances[:, first:last].T, rng) for first, last in pairwise(bounds)]
+    return np.array(drawn, int).reshape(len(drawn), len(chances)).T
 
 
 def simulate(
@@ -28,12 +36,15 @@ def simulate(
         rows[labels == k] = mixture.means[0, k] + rows[labels == k] @ cholesky(mixture.covariances[0, k].copy()).T
     if mixture.noise:
         rows[labels < 0] = mixture.noise.center + mixture.noise.widths * rng.uniform(-0.5, 0.5, rows[labels < 0].shape)
-    return mixture.powers.inverse(rows) if mixture.powers else rows, labels
+    rows = mixture.powers.inverse(rows) if mixture.powers else rows
+    if coding := mixture.coding:
+        rows = coding.join(rows, draw_levels(mixture.all_levels[0, labels], coding.bounds, rng))
+    return rows, labels
 
 
 def predictive_rows(mixture: Mixture, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """`n` independent rows, each from a draw chosen at random, and their components."""
-    rows, labels = np.empty((n, mixture.means.shape[-1])), np.empty(n, np.int64)
+    rows, labels = np.empty((n, mixture.width)), np.empty(n, np.int64)
     chosen = rng.integers(mixture.n_draws, size=n)
     order, (used, starts) = np.argsort(chosen, kind="stable"), np.unique(np.sort(chosen), return_index=True)
     for draw, members in zip(used, np.split(order, starts[1:]), strict=True):

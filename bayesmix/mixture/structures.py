@@ -10,6 +10,7 @@ import numpy as np
 
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 UNIVARIATE_CODES = ("E", "V")
+NO_NUMBERS = "LCA"  # Latent class analysis: the code of a model whose columns are all categorical
 SKLEARN_NAMES = {"spherical": "VII", "diag": "VVI", "tied": "EEE", "full": "VVV"}
 
 
@@ -29,7 +30,7 @@ class Structure:
 
     def n_covariance_parameters(self, k: int, d: int) -> int:
         """The number of free parameters in `k` covariances of `d` columns."""
-        copies = {"I": 0, "E": 1, "V": k}
+        copies = {"I": 0, "E": d > 0, "V": k}
         return copies[self.volume] + copies[self.shape] * (d - 1) + copies[self.orientation] * d * (d - 1) // 2
 
     def n_parameters(self, k: int, d: int) -> int:
@@ -38,13 +39,15 @@ class Structure:
 
 
 def resolve(covariance_type: str, d: int) -> Structure:
-    """The structure that a code or a scikit-learn name stands for. With one column every structure is E or V."""
+    """The structure that a code or a scikit-learn name stands for. With one numeric column each is E or V."""
     code = SKLEARN_NAMES.get(covariance_type, covariance_type) if isinstance(covariance_type, str) else None
-    if code not in CODES + UNIVARIATE_CODES:
+    if code not in CODES + UNIVARIATE_CODES + (NO_NUMBERS,) * (d == 0):
         raise ValueError(
             f"covariance_type must be one of {', '.join([*SKLEARN_NAMES, *CODES])}, or E or V for one column; "
             f"got {covariance_type!r}."
         )
+    if d == 0:
+        return Structure(NO_NUMBERS, "E", "I", "I")
     if d == 1:
         return Structure(code[0], code[0], "I", "I")
     if code in UNIVARIATE_CODES:
@@ -61,7 +64,7 @@ def is_scale_free(covariance_type: str) -> bool:
 
 def shaped(covariances: np.ndarray, covariance_type: str) -> np.ndarray:
     """Matrices (K, d, d) in scikit-learn's shape for its four names, and unchanged for a code."""
-    match covariance_type:
+    match covariances.shape[-1] and covariance_type:
         case "spherical":
             return covariances[:, 0, 0].copy()
         case "diag":

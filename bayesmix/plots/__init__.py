@@ -8,15 +8,18 @@ from bayesmix.plots.chains import ranks, trace
 from bayesmix.plots.choice import criteria, n_clusters, weights
 from bayesmix.plots.classes import classification, side_by_side, uncertainty
 from bayesmix.plots.densities import density, predictive_check
+from bayesmix.plots.profiles import levels, profile
 from bayesmix.plots.rows import membership, similarity
 
 __all__ = [
     "classification",
     "criteria",
     "density",
+    "levels",
     "membership",
     "n_clusters",
     "predictive_check",
+    "profile",
     "ranks",
     "side_by_side",
     "similarity",

@@ -47,6 +47,12 @@ def literal(text: Any, most: int = 40) -> str:
     return text.replace("$", r"\$")
 
 
+def cluster_label(k: int, fit: Any = None) -> str:
+    """A cluster's number, and its name if a known label gives it one."""
+    name = None if fit is None else fit.cluster_names_[k]
+    return f"cluster {k}" + ("" if name is None else f": {literal(name, 20)}")
+
+
 def axis_label(name: str, width: int) -> str:
     """A column's name on at most two lines."""
     lines = textwrap.wrap(name, width)

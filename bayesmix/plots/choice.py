@@ -28,7 +28,7 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
     Parameters
     ----------
     search : Search
-    criterion : {"bic", "icl", "aic"}, optional
+    criterion : {"bic", "icl", "aic", "sabic"}, optional
         By default the search's own.
     within : float, optional
         Show only values this close to the lowest; ``inf`` shows all. By default the far ones are cut off if they would
@@ -41,7 +41,7 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
     best, canvas = search.top(1, name).iloc[0], Canvas(ax, size=(6.8, 4.4))
     keys: list[Artist] = []
     for code, values in wide.dropna(axis=1, how="all").items():
-        structure = resolve(code, search.best.n_features_in_)
+        structure = resolve(code, len(search.best.header_.names))
         form, equal = _FORMS.index(structure.shape + structure.orientation), structure.volume == "E"
         style: dict[str, Any] = {
             "color": COLORS[form],
@@ -102,7 +102,7 @@ def weights(fit: Any, *, ci_prob: float = 0.95, like: Any = None, X: Any = None,
     """
     model, canvas = fitted(fit), Canvas(ax, size=(6.4, 3.4))
     count, heights, levels = model.n_clusters_, model.weights_, tails(ci_prob)
-    styles = range(count) if like is None else Scene.of(model, X, 0).styles(like)
+    styles = range(count) if like is None else Scene.of(model, X, None, 0).styles(like)
     colors = [*map(color, styles), *[PALE] * (len(heights) - count)]
     draws, note = (
         model.mixture_,

@@ -15,7 +15,7 @@ from bayesmix.comparison.fits import Comparison
 from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted, level
 from bayesmix.mixture.predictor import Predictor
-from bayesmix.plots.canvas import ALARM, GREY, INK, Canvas, Target, color, key, literal, marker
+from bayesmix.plots.canvas import ALARM, GREY, INK, Canvas, Target, cluster_label, color, key, literal, marker
 from bayesmix.plots.scene import MAX_POINTS, Columns, Scene, bin_edges, some_rows
 
 _MAX_KEYS = 30
@@ -64,8 +64,8 @@ def _styles_of_rows(scene: Scene, styles: np.ndarray) -> np.ndarray:
     return np.append(styles, NOISE)[scene.clustering.labels]
 
 
-def _keys(numbers: Any, styles: Any, noise: bool) -> list[Line2D]:
-    keys = [key(f"cluster {k}", color=color(s), marker=marker(s)) for k, s in zip(numbers, styles, strict=True)]
+def _keys(numbers: Any, styles: Any, noise: bool, fit: Any = None) -> list[Line2D]:
+    keys = [key(cluster_label(k, fit), color=color(s), marker=marker(s)) for k, s in zip(numbers, styles, strict=True)]
     return keys[:_MAX_KEYS] + [key("noise", color=GREY, marker=marker(NOISE))] * bool(noise)
 
 
@@ -101,7 +101,7 @@ def classification(
         _components(panel, scene, x, y, styles, coverage)
     canvas.notes[:0] = [f"Each ellipse holds {level(coverage)} of its cluster."] * (len(scene.columns) > 1)
     title = f"{counted(scene.fit.n_clusters_, 'cluster')}: {scene.fit.describe()}"
-    return canvas.finish(title, [scene.fit], _keys(range(len(styles)), styles, (of_rows == NOISE).any()))
+    return canvas.finish(title, [scene.fit], _keys(range(len(styles)), styles, (of_rows == NOISE).any(), scene.fit))
 
 
 def uncertainty(fit: Any, X: Any = None, columns: Columns = None, *, like: Any = None, ax: Target = None) -> Figure:
@@ -118,7 +118,7 @@ def uncertainty(fit: Any, X: Any = None, columns: Columns = None, *, like: Any =
             panel.set_ylim(-0.02, max(0.52, 1.04 * doubt.max()))
         else:
             _points(panel, scene.values[:, x], scene.values[:, y], of_rows, area * (0.35 + 16 * doubt))
-    keys = _keys(range(len(styles)), styles, (of_rows == NOISE).any())
+    keys = _keys(range(len(styles)), styles, (of_rows == NOISE).any(), scene.fit)
     if len(scene.columns) == 1:
         canvas.ax.set_ylabel("uncertainty")
     else:

@@ -11,7 +11,7 @@ from bayesmix.core.arguments import check_integer, check_number, generator, tail
 from bayesmix.core.display import level
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
-from bayesmix.mixture.simulation import simulate
+from bayesmix.mixture.simulation import predictive_rows, simulate
 from bayesmix.plots.canvas import INK, PALE, Canvas, Target, key
 from bayesmix.plots.scene import MAX_CHOSEN, Columns, Scene, bin_edges
 
@@ -21,7 +21,9 @@ _REGIONS = {0.99: 0.10, 0.95: 0.20, 0.8: 0.34, 0.5: 0.55}  # Each region's proba
 
 def marginal_densities(fit: MixtureEstimator, columns: list[int], points: np.ndarray, most: int) -> np.ndarray:
     """The density of some columns at `points` (n, len(columns)) under up to `most` draws, (draws, n)."""
-    return np.exp(Predictor(fit.mixture_.thinned(most).marginal(columns)).evaluate(points, False).log_densities)
+    draws = fit.mixture_.thinned(most).marginal(columns)
+    # The next number up is on no heap, so every point has the density of the continuous part.
+    return np.exp(Predictor(draws).evaluate(np.nextafter(points, np.inf), False).log_densities)
 
 
 def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
@@ -44,7 +46,7 @@ def _shades(fit: MixtureEstimator) -> dict[float, float]:
 def _regions(ax: Axes, scene: Scene, x: int, y: int) -> None:
     """Highest-density regions. Their levels are quantiles of the density of simulated rows (Hyndman 1996)."""
     across, up = np.meshgrid(scene.grid(x, 90), scene.grid(y, 90))
-    simulated = scene.fit.sample(4000, random_state=0)[0][:, [x, y]]
+    simulated = predictive_rows(scene.fit.mixture_.continuous, 4000, generator(0))[0][:, [x, y]]
     points = np.concatenate([np.column_stack([across.ravel(), up.ravel()]), simulated])
     surface, sampled = np.split(marginal_densities(scene.fit, [x, y], points, 100).mean(axis=0), [across.size])
     top = 2 * max(surface.max(), sampled.max())

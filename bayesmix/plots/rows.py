@@ -44,13 +44,13 @@ def membership(
     """
     if not isinstance(fit, BayesianGaussianMixture | Bootstrap):
         raise TypeError("Intervals need a Bayesian fit, or for EM the result of bootstrap(fit, X).")
-    scene = Scene.of(fit, fit.rows if X is None and isinstance(fit, Bootstrap) else X, 0, most_rows=MAX_SEARCHED)
+    scene = Scene.of(fit, fit.rows if X is None and isinstance(fit, Bootstrap) else X, None, 0, most_rows=MAX_SEARCHED)
     own, fits = scene.clustering, [scene.fit]
     rows = most_uncertain(scene.values, own.certainty, check_integer("n_rows", n_rows, 1, 200))
     if not len(rows):
         raise ValueError("No row has an observed cell.")
     labels, places = own.labels[rows], np.arange(len(rows))
-    bounds = fit.membership(scene.values[rows], ci_prob)[["lower", "upper"]].to_numpy()
+    bounds = fit.membership(scene.table.iloc[rows], ci_prob)[["lower", "upper"]].to_numpy()
     lower, upper = bounds.reshape(len(rows), -1, 2)[places, labels].T
     canvas, keys = Canvas(ax, size=(6.8, 1.6 + 0.2 * len(rows))), []
     for k in np.unique(labels):
@@ -91,9 +91,12 @@ def similarity(
     shown.
     """
     model = fitted(fit, BayesianGaussianMixture)
-    scene = Scene.of(model, X, 0, most_rows=check_integer("max_rows", max_rows, 2, 5000))
+    scene = Scene.of(model, X, None, 0, most_rows=check_integer("max_rows", max_rows, 2, 5000))
     order = np.lexsort([-scene.clustering.certainty, scene.clustering.labels])
-    matrix, labels = model.similarity_matrix(scene.values[order], random_state=random_state), scene.clustering.labels
+    matrix, labels = (
+        model.similarity_matrix(scene.table.iloc[order], random_state=random_state),
+        scene.clustering.labels,
+    )
     canvas, n = Canvas(ax, size=(6.4, 5.4)), len(order)
     image = canvas.ax.imshow(matrix, cmap="bone_r", vmin=0, vmax=1, extent=(0, n, n, 0), interpolation="nearest")
     strip, width = np.array([to_rgb(color(k)) for k in labels[order]]), n / 30

@@ -43,8 +43,8 @@ def some_rows(n: int, most: int) -> np.ndarray:
 def separating_columns(fit: MixtureEstimator, count: int) -> list[int]:
     """Columns chosen one by one so that the clusters overlap least, by the Bhattacharyya bound, in their own order."""
     first, second = np.triu_indices(fit.n_clusters_, 1)
-    if fit.n_features_in_ <= count or not len(first):
-        return list(range(min(count, fit.n_features_in_)))
+    if (d := len(fit.header_.names)) <= count or not len(first):
+        return list(range(min(count, d)))
     log_weights = np.log(fit.weights_[first] * fit.weights_[second]) / 2
 
     estimate = fit.clusters().mean()
@@ -59,11 +59,12 @@ def separating_columns(fit: MixtureEstimator, count: int) -> list[int]:
 
     chosen: list[int] = []
     for _ in range(count):
-        chosen.append(min(set(range(fit.n_features_in_)) - set(chosen), key=lambda j: overlap([*chosen, j])))
+        chosen.append(min(set(range(d)) - set(chosen), key=lambda j: overlap([*chosen, j])))
     return sorted(chosen)
 
 
-def _positions(columns: Columns, names: list[str]) -> list[int]:
+def positions_of(columns: Columns, names: list[str], most: int = MAX_CHOSEN) -> list[int]:
+    """The places of columns that are given by name or by position."""
     positions = []
     for column in [columns] if isinstance(columns, str | Integral) else list(columns):  # type: ignore[arg-type]
         if isinstance(column, Integral) and 0 <= int(column) < len(names):
@@ -71,9 +72,11 @@ def _positions(columns: Columns, names: list[str]) -> list[int]:
         elif str(column) in names:
             positions.append(names.index(str(column)))
         else:
-            raise ValueError(f"The fit has no column {column!r}. Give names or positions among {listed(names)}.")
-    if not 1 <= len(set(positions)) == len(positions) <= MAX_CHOSEN:
-        raise ValueError(f"columns must name from 1 to {MAX_CHOSEN} different columns.")
+            raise ValueError(
+                f"The fit has no numeric column {column!r}. Give names or positions among {listed(names)}."
+            )
+    if not 1 <= len(set(positions)) == len(positions) <= most:
+        raise ValueError(f"columns must name from 1 to {most} different columns.")
     return positions
 
 
@@ -119,8 +122,10 @@ class Scene:
         if len(rows := some_rows(len(values), most_rows)) < len(values):
             notes.append(f"A random {len(rows):,} of {len(values):,} rows.")
         names = model.header_.names
-        chosen = separating_columns(model, most_columns) if columns is None else _positions(columns, names)
-        if columns is None and len(chosen) < len(names):
+        if most_columns and not names:
+            raise ValueError("This plot is of numeric columns, and the fit has none. See plots.levels.")
+        chosen = separating_columns(model, most_columns) if columns is None else positions_of(columns, names)
+        if columns is None and 0 < len(chosen) < len(names):
             reason = "that best separate the clusters" if model.n_clusters_ > 1 else "that come first"
             notes.append(f"The {len(chosen)} of {len(names)} columns {reason}.")
         return cls(model, values[rows], index[rows], chosen, notes)
@@ -128,12 +133,12 @@ class Scene:
     @cached_property
     def clustering(self) -> Clustering:
         """The rows' labels and probabilities."""
-        return read_mixture(self.fit, self.values)
+        return read_mixture(self.fit, self.table)
 
     @property
     def table(self) -> pd.DataFrame:
         """The rows with the names that the fit knows, for another fit to read."""
-        return pd.DataFrame(self.values, columns=getattr(self.fit, "feature_names_in_", None))
+        return self.fit.header_.frame(self.values)
 
     def name(self, column: int) -> str:
         """A column's name."""

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bayesmix.mixture.records import Mixture
 
-type Pivots = tuple[np.ndarray, np.ndarray, np.ndarray]
+type Pivots = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def modal_count(draws: Mixture) -> int:
@@ -22,21 +22,25 @@ def permuted(draws: Mixture, order: np.ndarray) -> Mixture:
     return draws.take(np.arange(len(order))[:, None], order)
 
 
+def _levels(draws: Mixture) -> np.ndarray:
+    return draws.means[..., :0] if draws.levels is None else draws.levels
+
+
 def _pivots(clusters: Mixture) -> Pivots:
-    """The weighted Gaussians closest to aligned draws, by decreasing weight."""
+    """The weighted components closest to aligned draws, by decreasing weight."""
     weights = clusters.weights.mean(axis=0)
     shares = clusters.weights / clusters.weights.sum(axis=0)
     means = np.einsum("sk,ski->ki", shares, clusters.means)
     gaps = clusters.means - means
     covariances = np.einsum("sk,skij->kij", shares, clusters.covariances)
     covariances += np.einsum("ski,skj->kij", shares[..., None] * gaps, gaps)
-    order = np.argsort(-weights, kind="stable")
-    return weights[order], means[order], covariances[order]
+    order, levels = np.argsort(-weights, kind="stable"), np.einsum("sk,skl->kl", shares, _levels(clusters))
+    return weights[order], means[order], covariances[order], levels[order]
 
 
 def _orders(draws: Mixture, pivots: Pivots) -> np.ndarray:
     """For each draw, the components that match the pivots, then the others in the order they had."""
-    weights, means, covariances = pivots
+    weights, means, covariances, levels = pivots
     weights, components = np.clip(weights, 1e-12, 1 - 1e-12), draws.weights.shape[1]
     deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
     units = deviations[:, :, None] * deviations[:, None, :]
@@ -46,6 +50,7 @@ def _orders(draws: Mixture, pivots: Pivots) -> np.ndarray:
     for j, (mean, precision) in enumerate(zip(means, precisions, strict=True)):
         gaps = draws.means - mean
         costs[:, j] += (gaps @ precision * gaps).sum(axis=-1) + log_dets[j] - log_dets.mean() - 2 * np.log(weights[j])
+    costs -= 2 * np.log(levels.clip(1e-300)) @ _levels(draws).mT
     own = draws.weights[:, None, :]
     costs = own * costs / 2 - (1 - own) * np.log1p(-weights)[:, None]
     # A draw with surplus clusters leaves some out. There the cost is per unit of weight, or the lightest would be kept.
@@ -67,10 +72,11 @@ def _orders(draws: Mixture, pivots: Pivots) -> np.ndarray:
 def alignment(draws: Mixture, count: int, keep_numbers: bool = False) -> np.ndarray:
     """The order (draws, components) in which a position means the same cluster in every draw with ``count`` clusters.
 
-    Those clusters come first: by decreasing mean weight, or with `keep_numbers` by the positions that they mostly had.
-    Other draws are matched to them as far as their own count allows. Surplus components follow by decreasing weight.
+    Those clusters come first: any of known labels, and then by decreasing mean weight, or with `keep_numbers` by the
+    positions that they mostly had. Other draws are matched to them as far as their own count allows. Surplus components
+    follow by decreasing weight.
     """
-    draws = permuted(draws, by_weight := np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
+    draws = permuted(original := draws, by_weight := np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
     chosen = np.flatnonzero(draws.counts == count)
     sample = draws.take(chosen[np.linspace(0, len(chosen) - 1, min(500, len(chosen))).astype(int)], slice(count))
     pivots, orders = _pivots(sample.take([len(sample.weights) // 2])), None
@@ -84,6 +90,11 @@ def alignment(draws: Mixture, count: int, keep_numbers: bool = False) -> np.ndar
     orders = np.take_along_axis(by_weight, orders, axis=1)
     if keep_numbers:
         ranks = linear_sum_assignment(-(orders[chosen, :count, None] == np.arange(orders.shape[1])).sum(axis=0))[1]
+    if draws.coding and (groups := draws.coding.header.groups):
+        names = original.take(chosen[:1, None], orders[chosen[:1], :count]).names
+        ranks = np.where(
+            [name in groups for name in names], [[*groups, None].index(name) - 1e6 for name in names], ranks
+        )
     orders[:, :count] = orders[:, np.argsort(ranks, kind="stable")]
     return orders
 

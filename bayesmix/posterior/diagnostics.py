@@ -20,6 +20,7 @@ MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
 MAX_DIVERGING = 0.01  # Of the NUTS transitions. Not every draw has one.
 MAX_AT_TRUNCATION = 0.05
 MAX_PARETO_K = 0.7
+_PARAMETERS = ("weights", "means", "covariances", "levels")
 _ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
 
 
@@ -66,16 +67,19 @@ class Diagnosis:
         return "\n".join([verdict, *(f"- {line}" for line in self.problems + self.notes)])
 
 
-def cluster_parameters(
-    weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, names: list[str], pairs: bool
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Each scalar parameter's name and draws, from arrays whose component axis follows two leading axes."""
-    for k in range(weights.shape[2]):
-        yield f"weights[{k}]", weights[:, :, k]
-        for i, name in enumerate(names):
-            yield f"means[{k}, {name}]", means[:, :, k, i]
-            for j in range(i, len(names) if pairs else i + 1):
-                yield f"covariances[{k}, {name}, {names[j]}]", covariances[:, :, k, i, j]
+def _scalars(variable: xr.DataArray, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """The name and draws of each entry of some of a variable's `values`. A covariance matrix is taken by half."""
+    labels = [variable[dim].to_numpy() for dim in variable.dims[2:]]
+    for place in np.ndindex(values.shape[2:]):
+        if (
+            len(place) < 3
+            or place[1] == place[2]
+            or (place[1] < place[2] and values.shape[-1] <= _ALL_COVARIANCES_UP_TO)
+        ):
+            yield (
+                f"{variable.name}[{', '.join(str(own[i]) for own, i in zip(labels, place, strict=True))}]",
+                values[:, :, *place],
+            )
 
 
 def _measured(quantities: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -89,11 +93,8 @@ def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> p
     kept = [np.flatnonzero(chain == count) for chain in counts]
     fewest = min(map(len, kept))
     draws = np.array([chain[np.linspace(0, len(chain) - 1, fewest).astype(int)] for chain in kept])
-    chains, names = np.arange(len(counts))[:, None], list(posterior["feature"].to_numpy())
-    weights, means, covariances = (
-        posterior[name].to_numpy()[chains, draws, :count] for name in ("weights", "means", "covariances")
-    )
-    scalars = cluster_parameters(weights, means, covariances, names, len(names) <= _ALL_COVARIANCES_UP_TO)
+    chains, found = np.arange(len(counts))[:, None], [posterior[name] for name in _PARAMETERS if name in posterior]
+    scalars = (scalar for own in found for scalar in _scalars(own, own.to_numpy()[chains, draws, :count]))
     # A lone cluster's weight is one less a surplus that is mostly lost to rounding.
     return _measured({name: values for name, values in scalars if count > 1 or name != "weights[0]"})
 
@@ -206,7 +207,7 @@ def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
             0, "The ELBO was still rising when ADVI stopped. Raise max_iter, or use inference='nuts'."
         )
     used = posterior["sizes"].to_numpy() > 0
-    if not all(np.isfinite(posterior[name].to_numpy()[used]).all() for name in ("weights", "means", "covariances")):
+    if not all(np.isfinite(posterior[name].to_numpy()[used]).all() for name in _PARAMETERS if name in posterior):
         result.problems.insert(0, "Some draws are not finite. Use inference='nuts'.")
     result.notes += [
         "ADVI is approximate: its intervals can be too narrow and its count too sure. Confirm with NUTS.",

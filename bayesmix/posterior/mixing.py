@@ -27,7 +27,7 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
 
 def _variances(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variance within chains, and the estimate of the whole that adds the variance between them."""
-    within, draws = scores.var(axis=2, ddof=1).mean(axis=1), scores.shape[2]
+    within, draws = scores.var(axis=2, ddof=1).mean(axis=1).round(20), scores.shape[2]
     return within, within * (draws - 1) / draws + scores.mean(axis=2).var(axis=1, ddof=1)
 
 

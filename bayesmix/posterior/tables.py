@@ -49,6 +49,9 @@ def parameter_table(clusters: Mixture, names: list[str], ci_prob: float) -> pd.D
     if correlations.any():
         labels += [("correlation", f"{names[i]}, {names[j]}") for i, j in zip(first, second, strict=True)]
         parts.append(correlations)
+    if clusters.coding and clusters.levels is not None:
+        labels += [("probability", name) for name in clusters.coding.level_names[: clusters.coding.bounds[-1]]]
+        parts.append(clusters.levels[..., : clusters.coding.bounds[-1]])
     values = np.concatenate(parts, axis=2).reshape(len(deviations), -1)
     lower, upper = np.quantile(values, tails(ci_prob), axis=0)
     index = [(k, *label) for k in range(deviations.shape[1]) for label in labels]

@@ -96,7 +96,12 @@ class GaussianMixture(pm.Continuous):
     def __new__(cls, name: str, *parameters: Any, observed: Any = None, **options: Any) -> Any:
         if observed is not None and not isinstance(observed, Variable):
             # A constant, because PyMC would give each NaN of an array a free variable.
-            observed = pt.constant(np.array(read_table(observed).values, dtype=float))
+            if names := [*(table := read_table(observed)).header.categories]:
+                raise ValueError(
+                    f"observed has the categorical column {names[0]!r}, and this distribution is of numbers. Leave it "
+                    "out, or change the model of BayesianGaussianMixture.build_model(X)."
+                )
+            observed = pt.constant(np.array(table.values, dtype=float))
         if observed is not None:
             if observed.ndim != 2:
                 raise ValueError(f"observed must be a table of rows, (n, d); got {observed.ndim} dimensions.")

@@ -17,6 +17,7 @@ from bayesmix.bayes.tree import arrays_of, by_chain
 from bayesmix.core.arguments import check_integer, check_number, generator
 from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import warn
+from bayesmix.data.tables import read_table
 from bayesmix.mixture.predictor import Predictor, intervals_of
 from bayesmix.posterior.alignment import alignment, permuted
 from bayesmix.posterior.diagnostics import Diagnosis, diagnose_nuts
@@ -154,7 +155,9 @@ def sample(
     )
 
     def trees() -> Iterator[xr.DataTree]:
-        partitions = [fixed_labels(flat.rows.T, _STRUCTURES, flat.count, rng) for _ in range(chains)]
+        partitions = [
+            fixed_labels(read_table(flat.rows), _STRUCTURES, flat.count, rng, heaps=False) for _ in range(chains)
+        ]
         for vectors, stats in sample_model(
             flat, partitions, tune=tune, draws=draws, rng=rng, deadline=deadline, **options
         ):

@@ -17,7 +17,7 @@ from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_nji
 from pytensor.tensor.extra_ops import cpu_contiguous
 
 from bayesmix.bayes.ops import Call
-from bayesmix.data.chunk import Chunk
+from bayesmix.data.chunk import NO_CODES, NO_LIMITS, Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled
 from bayesmix.jit.fingerprint import fingerprint
 from bayesmix.mixture.kernel import kernel_pass
@@ -31,7 +31,7 @@ NO_LABELS = np.zeros(0, np.int64)
 @compiled
 def _terms(
     columns: Floats, row_weights: Floats, offsets: Floats, labels: Integers, means: Floats, covariances: Floats,
-    rounding: Floats, tail: float,
+    rounding: Floats, tail: float, censored: np.ndarray, limits: Floats,
 ) -> tuple[Floats, Floats, Floats, Floats, float]:  # fmt: skip
     (d, n), (lines, width), gaussians = columns.shape, offsets.shape, len(means)
     if means.shape[1] != d or covariances.shape != (gaussians, d, d) or lines < gaussians or width not in (1, n):
@@ -49,8 +49,8 @@ def _terms(
         for row in range(n):
             offsets[labels[row], row] = given[labels[row], min(row, width - 1)]
     out = RowTerms(np.empty(n), np.empty((lines * (width > 1), n)), np.zeros(0))
-    mixture = Factored(np.zeros(lines), means, factors, False, rounding, tail)
-    sums = kernel_pass(Chunk(columns, row_weights, missing, 0, n), mixture, offsets, out, True)
+    mixture = Factored(np.zeros(lines), means, factors, False, rounding, tail, np.zeros((gaussians, 0)))
+    sums = kernel_pass(Chunk(columns, row_weights, missing, 0, n, censored, limits), mixture, offsets, out, True)
     precisions, by_mean, by_covariance = precisions_of(factors), np.zeros(means.shape), np.zeros(covariances.shape)
     for k in range(gaussians):
         add(by_covariance[k], 0.5, sandwich(precisions[k], sums.scatters[k]))
@@ -66,7 +66,8 @@ class MixtureTerms(Op):
     """The rows' log densities, and then the gradients of their weighted sum: by offsets, means, covariances and tail.
 
     Its inputs are those of the kernel: `columns` (d, n), `row_weights` (n,), `offsets` (K, n) or (K, 1) that include
-    the log weights, `labels` (n,) to hold the rows to or else none, `means`, `covariances`, `rounding` and `tail`.
+    the log weights, `labels` (n,) to hold the rows to or else none, `means`, `covariances`, `rounding` and `tail`,
+    and the `codes` and `limits` of any censored cells.
     """
 
     __props__ = ()
@@ -76,14 +77,16 @@ class MixtureTerms(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         inputs = tuple(
-            pt.as_tensor_variable(value).astype("int64" if place == LABELS else "float64")
+            pt.as_tensor_variable(value).astype({LABELS: "int64", 8: "int32"}.get(place, "float64"))
             for place, value in enumerate(inputs)
         )
         densities = pt.tensor(dtype="float64", shape=inputs[0].type.shape[1:])
         return Apply(self, inputs, [densities, *(inputs[place].type() for place in (2, 4, 5, 7))])
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: list[list[Any]]) -> None:
-        arguments: Any = (*(np.require(value, requirements=["C", "W"]) for value in inputs[:-1]), float(inputs[-1]))
+        arguments: Any = [
+            np.require(value, requirements=["C", "W"]) if np.ndim(value) else float(value) for value in inputs
+        ]
         results = _terms(*arguments)
         for storage, value in zip(output_storage, results, strict=True):
             storage[0] = np.asarray(value)
@@ -92,39 +95,50 @@ class MixtureTerms(Op):
         return [shapes[0][1:], *(shapes[place] for place in (2, 4, 5, 7))]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[place not in (1, LABELS), *[True] * 4] for place in range(8)]
+        return [[place not in (1, LABELS, 8, 9), *[place < 8] * 4] for place in range(10)]
 
     def pullback(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         if not all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             raise NotImplementedError("The mixture has no second derivatives.")
-        columns, _, offsets, labels, means, covariances, rounding, tail = inputs
+        columns, _, offsets, _, means, covariances, rounding, tail, _, _ = inputs
         _, by_offset, *by_parameters, by_tail = self(columns, cotangents[0], *inputs[2:])
         # Rows that are free variables are complete and Gaussian. For observed rows this part is never computed.
         by_row = pt.broadcast_to(offsets, (offsets.shape[0], columns.shape[1]))
-        shares = self(columns, cotangents[0], by_row, labels, means, covariances, rounding, tail)[1]
+        shares = self(columns, cotangents[0], by_row, *inputs[3:])[1]
         pulls = pt.linalg.solve((covariances + covariances.mT) / 2, means[..., None] - columns, b_ndim=2)
         by_cell = (shares[: means.shape[0], None] * pulls).sum(axis=0) + pt.switch(pt.isinf(tail), 0.0, np.nan)
         unknown = grad_not_implemented(self, 6, rounding)
-        return [by_cell, disconnected_type(), by_offset, disconnected_type(), *by_parameters, unknown, by_tail]
+        none = disconnected_type()
+        return [by_cell, none, by_offset, none, *by_parameters, unknown, by_tail, none, none]
 
 
 def log_densities(
-    columns: Any, offsets: Any, means: Any, covariances: Any, rounding: Any = (), tail: Any = np.inf
+    columns: Any,
+    offsets: Any,
+    means: Any,
+    covariances: Any,
+    rounding: Any = (),
+    tail: Any = np.inf,
+    censored: Any = NO_CODES,
+    limits: Any = NO_LIMITS,
 ) -> Any:
     """The graph of each row's log density, (n,). It is NaN if a covariance is not positive definite."""
     ones = pt.ones(columns.shape[1:], "float64")
-    return MixtureTerms()(cpu_contiguous(columns), ones, offsets, NO_LABELS, means, covariances, rounding, tail)[0]
+    return MixtureTerms()(
+        cpu_contiguous(columns), ones, offsets, NO_LABELS, means, covariances, rounding, tail, censored, limits
+    )[0]
 
 
 @register_funcify_and_cache_key(MixtureTerms)
 def _compile_terms(op: MixtureTerms, node: Apply, **_: Any) -> tuple[Any, str | None]:
     @numba_njit
     def terms(
-        columns: Any, weights: Any, offsets: Any, labels: Any, means: Any, covariances: Any, rounding: Any, tail: Any
-    ) -> Any:
+        columns: Any, weights: Any, offsets: Any, labels: Any, means: Any, covariances: Any, rounding: Any, tail: Any,
+        censored: Any, limits: Any,
+    ) -> Any:  # fmt: skip
         densities, by_offset, by_mean, by_covariance, by_tail = _terms(
             np.ascontiguousarray(columns), np.ascontiguousarray(weights), offsets.copy(), labels.copy(), means.copy(),
-            covariances.copy(), rounding.copy(), tail.item(),
+            covariances.copy(), rounding.copy(), tail.item(), censored.copy(), limits.copy(),
         )  # fmt: skip
         return densities, by_offset, by_mean, by_covariance, np.array(by_tail)
 

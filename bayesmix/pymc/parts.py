@@ -191,3 +191,25 @@ class ShiftedGamma(Law):
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
         return np.asarray(parameters[2] + rng.gamma(parameters[0], 1 / parameters[1], shape))
+
+
+class KnownFirst(Law):
+    """A truncated Dirichlet process's `k` weights, given that its first `named` components are different clusters."""
+
+    name, signature, transform = "KnownFirstStickBreaking", "()->(k)", pm.distributions.transforms.simplex
+
+    def __init__(self, named: int, k: int) -> None:
+        self.later = np.maximum(named - 1 - np.arange(k - 1), 0).astype(float)
+
+    def support_point(self, concentration: Any) -> Any:
+        return pt.as_tensor_variable(np.full(len(self.later) + 1, 1 / (len(self.later) + 1)))
+
+    def logp(self, value: Any, concentration: Any) -> Any:
+        shapes, logs = concentration + self.later, pt.log(pt.cumsum(value[::-1])[::-1])  # Of what each stick has left
+        return (pt.log(shapes) + (shapes - 1) * (logs[1:] - logs[:-1]) - logs[:-1]).sum()
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
+        sticks = np.insert(
+            rng.beta(1, parameters[0] + self.later, (*shape[:-1], len(self.later))), len(self.later), 1, -1
+        )
+        return sticks * np.cumprod(np.insert(1 - sticks[..., :-1], 0, 1, -1), axis=-1)

@@ -12,13 +12,14 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from bayesmix.analysis.answers import flat
 from bayesmix.analysis.result import NAMES
 from bayesmix.comparison.clusterings import marked
 from bayesmix.comparison.fits import DOUBT, SURE
 from bayesmix.comparison.parameters import parameter_text
 from bayesmix.core.display import counted, joined, level, rounded, table_text, with_interval
 from bayesmix.mixture.forms import Form
-from bayesmix.plots import chains, choice, classes, densities, rows
+from bayesmix.plots import chains, choice, classes, densities, profiles, rows
 from bayesmix.plots.scene import separating_columns
 from bayesmix.report.subject import Subject
 
@@ -31,6 +32,8 @@ _HEADINGS = {
     **{"n_parameters": "parameters", "bic": "BIC", "aic": "AIC", "icl": "ICL", "ari": "adjusted Rand index"},
     **{"elpd_loo": "elpd by LOO", "elpd_kfold": "elpd by 10 folds", "se_difference": "its standard error"},
     **{"v_measure": "V-measure", "r_hat": "R-hat", "ess_bulk": "effective draws", "log_density": "log density"},
+    **{"sabic": "SABIC", "relative_entropy": "relative entropy", "smallest_share": "smallest share"},
+    **{"lowest_membership": "lowest average membership", "p_value": "p", "odds_ratio": "odds ratio"},
 }
 
 
@@ -81,16 +84,43 @@ def chain_pictures(subject: Subject) -> Iterator[Picture]:
         yield _picture(partial(chains.trace, bayes), "Traces", caption)
 
 
+def portraits(subject: Subject) -> Iterator[Picture]:
+    """What the clusters are like."""
+    main, ci_prob = subject.main, subject.ci_prob
+    # An EM fit's intervals take a bootstrap, which on very many rows would take longer than the fit.
+    fit = main if subject.sampled and not subject.bayes else subject.analysis.measurement
+    if main.header_.names:
+        caption = "Each cluster's centres, measured from the mean of all rows."
+        yield _picture(partial(profiles.profile, fit, ci_prob=ci_prob), "Profiles", caption)
+    if len(main.level_probabilities_):
+        yield _picture(
+            partial(profiles.levels, fit, ci_prob=ci_prob), "Levels", "Each level's probability in each cluster."
+        )
+
+
+def findings(subject: Subject) -> Iterator[Listing]:
+    """The tables of any outcomes and covariates."""
+    for _, _, title, table, note in subject.analysis.findings:
+        if table is None:
+            yield Listing("", title, note, False)
+            continue
+        text, spreads = flat(table), table["se"].to_numpy()
+        for name in text.select_dtypes(float):
+            text[name] = [*map(rounded, text[name], spreads * (text[name] if name == "odds_ratio" else 1))]
+        if "p_value" in text:
+            text["p_value"] = ["<0.001" if p < 0.001 else f"{p:.3f}" for p in table["p_value"]]
+        caption = f"With {level(subject.ci_prob)} intervals. {note}"
+        yield _listing(text.rename(columns=_HEADINGS), title, caption, index=False)
+
+
 def pictures(subject: Subject) -> Iterator[Picture]:
     """The figures, from the clusters to the checks of the model."""
     main, bayes, search, X, ci_prob = subject.main, subject.bayes, subject.search, subject.drawn, subject.ci_prob
-    several = main.n_clusters_ > 1
-    yield _picture(
-        partial(classes.classification, main, X),
-        "The clusters",
-        "Each row has the colour of its most probable cluster.",
-    )
-    if bayes:
+    several, d = main.n_clusters_ > 1, len(main.header_.names)
+    if d:
+        caption = "Each row has the colour of its most probable cluster."
+        yield _picture(partial(classes.classification, main, X), "The clusters", caption)
+    if bayes and subject.analysis.infers_count:
         caption = "The share of posterior draws with each number of clusters."
         yield _picture(partial(choice.n_clusters, bayes, em=subject.em), "How many clusters", caption)
     if search and len(search.table) > 1:
@@ -99,13 +129,14 @@ def pictures(subject: Subject) -> Iterator[Picture]:
             "are Equal, Varying or the Identity."
         )
         yield _picture(partial(choice.criteria, search), f"Every model by {search.criterion.upper()}", caption)
-    if bayes and subject.em:
+    if bayes and subject.em and d:
         caption = "Matching clusters share a colour and a number."
         yield _picture(partial(classes.side_by_side, subject.comparison), "EM beside Bayes", caption)
     if bayes:
-        caption = "The share of the population in each component. Those that the data do not need shrink to nothing."
+        caption = "The share of the population in each component."
+        caption += " Those that the data do not need shrink to nothing." * subject.analysis.infers_count
         yield _picture(partial(choice.weights, bayes, ci_prob=ci_prob), "Weights", caption)
-    if several:
+    if several and d:
         caption = "Uncertainty is one minus the probability of a row's own cluster."
         yield _picture(partial(classes.uncertainty, main, X), "Where the clusters meet", caption)
     if bayes and several:
@@ -114,8 +145,10 @@ def pictures(subject: Subject) -> Iterator[Picture]:
         yield _picture(draw, "The most uncertain rows", caption)
         caption = "Dark squares are clear clusters, and paler bands are rows that move between them."
         yield _picture(partial(rows.similarity, bayes, X, max_rows=400), "Rows that belong together", caption)
+    if not d:
+        return
     draw = partial(densities.density, main, X, separating_columns(main, 2), ci_prob=ci_prob)
-    caption = "The whole mixture and the data" + ", in two of the columns" * (main.n_features_in_ > 2)
+    caption = "The whole mixture and the data" + ", in two of the columns" * (d > 2)
     yield _picture(draw, "The fitted density", f"{caption}.")
     caption = (
         f"If the model fits, about {level(ci_prob)} of the dots lie in the band. A run of dots outside it is a feature "
@@ -135,14 +168,20 @@ def clusters(subject: Subject) -> Listing:
     lines["weight"] = [text[k, "weight", ""] for k in range(count)]
     centre = "median" if "median" in text.index.unique("parameter") else "mean"
     lines |= {f"{centre} {column}": [text[k, centre, column] for k in range(count)] for column in columns}
-    table = pd.DataFrame.from_dict(lines, orient="index", columns=[f"cluster {k}" for k in range(count)])
+    levels = [f"{column} = {value}" for column, value in main.level_probabilities_.index][: 2 * _COLUMNS_LISTED]
+    lines |= {f"P({own})": [text[k, "probability", own] for k in range(count)] for own in levels}
+    headings = [f"cluster {k}" + f": {own}" * (own is not None) for k, own in enumerate(main.cluster_names_[:count])]
+    table = pd.DataFrame.from_dict(lines, orient="index", columns=headings)
     table = table.replace(", ", ",\N{NO-BREAK SPACE}", regex=True)  # A narrow cell breaks before its interval.
     caption = "EM's estimates."
     if subject.bayes:
         caption = (
             f"Posterior means with {level(subject.ci_prob)} credible intervals, given {counted(count, 'cluster')}."
         )
-    caption += " Only the columns that best separate the clusters are listed." * (len(columns) < main.n_features_in_)
+    caption += " Only the columns that best separate the clusters are listed." * (
+        len(columns) < len(main.header_.names)
+    )
+    caption += " Further levels are under 'All parameters'." * (len(levels) < len(main.level_probabilities_))
     return _listing(table.rename_axis(" "), marked("The clusters", main), caption)
 
 
@@ -153,7 +192,7 @@ def _uncertain_rows(subject: Subject) -> Listing:
     runner_up = main.clusters().labels[np.argsort(-own.probabilities[chosen])[:, 1]]
     bounds = np.full((len(chosen), 2), np.nan)
     if subject.bayes:
-        intervals = subject.bayes.membership(values[chosen], subject.ci_prob)[["lower", "upper"]].to_numpy()
+        intervals = subject.bayes.membership(subject.frame.iloc[chosen], subject.ci_prob)[["lower", "upper"]].to_numpy()
         bounds = intervals.reshape(len(chosen), -1, 2)[np.arange(len(chosen)), own.labels[chosen]]
     texts = [with_interval(p, low, high, 0.5) for p, (low, high) in zip(own.certainty[chosen], bounds, strict=True)]
     table = pd.DataFrame({"cluster": own.labels[chosen], "probability": texts, "next likeliest": runner_up})
@@ -210,6 +249,10 @@ def listings(subject: Subject) -> Iterator[Listing]:
     """The tables, with the long ones last and folded."""
     comparison, search = subject.comparison, subject.search
     if subject.main.n_clusters_ > 1:
+        table = subject.main.average_memberships(subject.analysis.X, subject.analysis.sample_weight)
+        caption = "For the rows that are assigned to each cluster, their mean probability of each. Noise is -1."
+        table = table.rename(columns="cluster {}".format).rename_axis(index="assigned to", columns=None)
+        yield _listing(table, marked("Average memberships", subject.main), caption)
         yield _uncertain_rows(subject)
     if subject.bayes and subject.em:
         yield from _between_fits(subject)
@@ -219,31 +262,34 @@ def listings(subject: Subject) -> Iterator[Listing]:
         if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
             table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
             yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", subject.main))
-    if subject.bayes and subject.bayes.priors_.weights != "dirichlet_distribution":
+    if subject.analysis.infers_count:
         caption = f"Large clusters have at least {counted((table := subject.counts).attrs['min_size'], 'row')}."
         table = pd.DataFrame(table).rename(
             columns=lambda name: name.replace("mcse", "Monte Carlo error").replace("_", ": ")
         )
         yield _listing(table.rename_axis("clusters"), marked("The number of clusters", subject.bayes), caption)
+    if (table := subject.analysis.sensitivity) is not None:
+        caption = "The probability of each number of clusters, with one prior changed in each line."
+        yield _listing(pd.DataFrame(table), marked("Sensitivity to the priors", subject.bayes), caption)
     if search and len(search.forms) > 1:
         caption = "Lower is better. A form must beat the first by the lead that is asked of it."
         table = search.forms.rename(columns={"lead_asked": "lead asked"}).astype({"noise": str, "chosen": str})
         yield _listing(_plain(table), "The forms that were tried", caption, index=False)
     if search:
-        title = f"The best models by {search.criterion.upper()}"
-        yield _listing(
-            _plain(search.top(5).drop(columns=list(Form._fields), errors="ignore")),
-            title,
-            "Lower is better for every criterion.",
-            index=False,
-        )
+        ranked = search.top(len(search.table)).drop(columns=list(Form._fields), errors="ignore")
+        caption = "Lower is better for every criterion. A relative entropy of 1 means that every row is certain."
+        table = ranked.drop_duplicates("n_components").sort_values("n_components")
+        yield _listing(_plain(table), "The best model of each count", caption, index=False)
+        yield _listing(_plain(ranked.head(5)), f"The best models by {search.criterion.upper()}", "", True, index=False)
         wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)
         caption = (
             "By structure and number of components; lower is better. A blank is a model that failed or was not tried."
         )
         yield _listing(wide, f"{search.criterion.upper()} of every model", caption, folded=True)
-    wide_data = subject.main.n_features_in_ > 10
-    text = parameter_text(comparison.parameters(), ["weight", "size", "mean", "sd", *["correlation"] * (not wide_data)])
+    wide_data = len(subject.main.header_.names) > 10
+    text = parameter_text(
+        comparison.parameters(), ["weight", "size", "mean", "sd", "probability", *["correlation"] * (not wide_data)]
+    )
     caption = "The correlations are too many to list." * wide_data
     yield _listing(text.rename(columns=comparison.shown), "All parameters", caption, folded=True)
 
@@ -261,9 +307,13 @@ def convergence_table(subject: Subject) -> Iterator[Listing]:
 
 def columns(subject: Subject) -> Listing:
     """The columns that were clustered on."""
-    table = pd.DataFrame(subject.values, columns=subject.main.header_.names)
-    figures, spreads = table.agg(["mean", "std", "min", "max"]).T, table.std() / 2
-    text = figures.apply(lambda line: line.map(partial(rounded, spread=spreads[line.name])), axis=1)
-    text = text.rename(columns={"std": "sd"}).assign(missing=table.isna().sum()).rename_axis("column")
+    header = subject.main.header_
+    table, lines = pd.DataFrame(subject.values, columns=[*header.names, *header.categories]), {}
+    for name in header.columns:
+        column, levels = table[name], header.categories.get(name)
+        figures = {"mean": column.mean(), "sd": column.std(), "min": column.min(), "max": column.max()}
+        lines[name] = {what: "" if levels else rounded(value, figures["sd"] / 2) for what, value in figures.items()}
+        lines[name] |= {"levels": str(len(levels)) if levels else "", "missing": str(column.isna().sum())}
+    text = pd.DataFrame.from_dict(lines, orient="index").rename_axis("column")
     caption = "These figures count each row once, whatever its weight." * (subject.drawn is not subject.frame)
     return _listing(text, "The columns used", caption, folded=len(text) > _COLUMNS_LISTED)

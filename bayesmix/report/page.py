@@ -14,6 +14,7 @@ from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly
+from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.result import Search
 from bayesmix.files.writing import PathLike, atomic_path
@@ -34,6 +35,10 @@ def write_report(
     notes: Iterable[str] = (),
     left_out: Mapping[str, str] | None = None,
     known: Any = None,
+    labels: Any = None,
+    outcomes: Any = None,
+    covariates: Any = None,
+    sensitivity: Any = None,
     sample_weight: Any = None,
     ci_prob: float = 0.95,
     seed: int | None = None,
@@ -56,8 +61,12 @@ def write_report(
         The columns that were not clustered on, each with the reason.
     known : (n,) labels, optional
         Known groups to score the fits against.
-    sample_weight : (n,) array, optional
-        The weights that EM was given.
+    labels, sample_weight : (n,) arrays, optional
+        As the fits were given them.
+    outcomes, covariates : Series or DataFrame, optional
+        Columns that were not clustered on, for `outcome_means` and `membership_regression`.
+    sensitivity : DataFrame, optional
+        The result of ``bayes.sensitivity(X)``.
     ci_prob : float
         The probability of every interval.
     seed : int, optional
@@ -76,7 +85,12 @@ def write_report(
         for fit, kind in ((search, GaussianMixture), (bayes, BayesianGaussianMixture))
     )
     search, ci_prob = search if isinstance(search, Search) else None, check_number("ci_prob", ci_prob, 0, 1)
-    analysis = Analysis(X, search, em, bayes, known, sample_weight, ci_prob, seed)
+    X, more = with_labels(as_pandas(X), labels), {"sensitivity": sensitivity}
+    if outcomes is not None or covariates is not None:
+        from bayesmix.analysis.followups import read_followups
+
+        more["outcomes"], more["covariates"] = read_followups(X, outcomes, covariates)
+    analysis = Analysis(X, search, em, bayes, known, sample_weight, ci_prob, seed, **more)
     return write_page(path, analysis, title, notes, left_out, overwrite)
 
 
@@ -101,7 +115,9 @@ def write_page(
             alerts=wording.alerts(subject),
             headline=wording.headline(subject),
             answer=wording.answer(subject),
+            portraits=exhibits.portraits(subject),
             clusters=exhibits.clusters(subject),
+            findings=list(exhibits.findings(subject)),
             diagnostics=wording.diagnostics(subject),
             chain_pictures=exhibits.chain_pictures(subject),
             convergence=exhibits.convergence_table(subject),

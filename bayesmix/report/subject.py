@@ -14,14 +14,15 @@ class Subject:
 
     Attributes
     ----------
+    analysis : Analysis
     search, em, bayes, ci_prob, seed, reasons, worded
         The analysis's. Any of the first three may be None, but not both fits.
     counts : DataFrame or None
         The Bayesian fit's `n_clusters_table`.
     main : MixtureEstimator
         The fit whose clusters the report describes: the Bayesian one, if there is one.
-    values : (n, d) array
-        All rows, in the columns of the main fit.
+    values : (n, columns) array
+        All rows, in the columns of the main fit, without any known labels.
     frame, frame_values
         The rows that are looked at one by one: all, or if `sampled` some of large data.
     drawn : DataFrame
@@ -32,9 +33,17 @@ class Subject:
 
     def __init__(self, analysis: Analysis) -> None:
         self.search, self.em, self.bayes, self.worded = analysis.search, analysis.em, analysis.bayes, analysis.worded
-        self.ci_prob, self.seed, self.reasons = analysis.ci_prob, analysis.seed, analysis.reasons
+        self.analysis, self.ci_prob, self.seed, self.reasons = (
+            analysis,
+            analysis.ci_prob,
+            analysis.seed,
+            analysis.reasons,
+        )
         whole, self.main, self.counts = as_frame(analysis.X), analysis.main, analysis.counts
-        self.values, rows = self.main.read_rows(whole)[0], some_rows(len(whole), MOST_SCORED)
+        self.values, rows = (
+            self.main.read_rows(whole)[0][:, : self.main.n_features_in_],
+            some_rows(len(whole), MOST_SCORED),
+        )
         self.sampled, self.frame_values = len(rows) < len(whole), self.values[rows]
         self.comparison = analysis.compare_rows(rows) if self.sampled else analysis.comparison
         self.clustering = next(iter(self.comparison.clusterings.values()))

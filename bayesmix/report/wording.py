@@ -9,7 +9,6 @@ import numpy as np
 from bayesmix import __version__
 from bayesmix.analysis.answers import INFERENCE_WORDS, large_count_words
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.combining import combine
 from bayesmix.comparison.fits import DOUBT
 from bayesmix.core.display import counted, joined, level, percent
 from bayesmix.data.weights import READINGS
@@ -23,6 +22,10 @@ _WEIGHT_PRIORS = {
     "dirichlet_process": "a truncated Dirichlet process",
     "sparse_dirichlet": "a sparse Dirichlet distribution",
     "dirichlet_distribution": "a Dirichlet distribution",
+}
+_THIRD_STEPS = {
+    "outcome_means": "Outcomes were compared by the BCH three-step method (Bolck, Croon and Hagenaars 2004).",
+    "membership_regression": "Membership was regressed on the covariates by the ML three-step method (Vermunt 2010).",
 }
 _LIBRARIES = {"NumPy": "numpy", "Numba": "numba", "scikit-learn": "scikit-learn"}
 
@@ -52,7 +55,7 @@ def headline(subject: Subject) -> str:
         return "No reliable answer: the fit did not converge"
     if bayes is None:
         return f"The best model has {clusters}" if subject.search else f"A model with {clusters}"
-    if bayes.priors_.weights == "dirichlet_distribution":
+    if not subject.analysis.infers_count:
         return f"A model with {clusters}" + " (approximate)" * bayes.approximate_
     share = bayes.n_clusters_proba_.max()
     text = f"{clusters}, with {percent(share)} probability"
@@ -88,7 +91,8 @@ def _count_by_bayes(fit: BayesianGaussianMixture) -> str:
 def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
     count = fit.n_clusters_
     model = counted(count, "cluster")
-    model += f" that {structure_words(fit.structure_, fit.n_features_in_)}" * (count > 1) + f" ({fit.structure_})"
+    if d := len(fit.header_.names):
+        model += f" that {structure_words(fit.structure_, d)}" * (count > 1) + f" ({fit.structure_})"
     model += f", taking {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
     if search is None:
         return f"Maximum likelihood (EM) was given {model}."
@@ -132,14 +136,15 @@ def _certainty(subject: Subject) -> str:
 def answer(subject: Subject) -> list[str]:
     """The findings in plain words."""
     lines = [_count_by_bayes(subject.bayes)] if subject.bayes else []
-    if subject.bayes and subject.bayes.priors_.weights != "dirichlet_distribution":
+    if subject.analysis.infers_count:
         lines[0] += f" {large_count_words(subject.counts)}"
     if subject.em:
         lines.append(_count_by_em(subject.em, subject.search))
     reasons = [subject.search.reason] if subject.search and subject.search.reason else []
     if about_form := [*reasons, *subject.reasons, *subject.main.form_lines()]:
         lines.append(" ".join(about_form))
-    if (combined := combine(subject.main)).n_clusters_ < subject.main.n_clusters_:
+    lines += subject.main.name_lines() + subject.main.heap_lines()
+    if (combined := subject.analysis.combinations[subject.main.method]).n_clusters_ < subject.main.n_clusters_:
         lines.append(f"{combined} If a group need not have the shape of one cluster, bayesmix.combine gives that view.")
     if subject.em and subject.bayes:
         lines.append(_agreement(subject))
@@ -177,6 +182,8 @@ def diagnostics(subject: Subject) -> list[tuple[str, bool, list[str]]]:
 
 def _kind(fit: MixtureEstimator) -> str:
     """The kind of mixture, as in "a Gaussian mixture"."""
+    if not fit.header_.names:
+        return "latent class mixture"
     mixture = fit.mixture_
     extras = ["a uniform noise component"] * bool(mixture.noise)
     extras += ["Box-Cox transformed columns (Box and Cox 1964)"] * bool(mixture.powers)
@@ -187,7 +194,7 @@ def _kind(fit: MixtureEstimator) -> str:
 
 def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
     aim = "maximum likelihood" if not fit.prior else "their posterior mode under a conjugate prior"
-    text = f"{_kind(fit).replace('mixture', 'mixtures')} were fitted by {aim}, "
+    text = f"{_kind(fit)[0].upper()}{_kind(fit)[1:].replace('mixture', 'mixtures')} were fitted by {aim}, "
     text += "using the EM algorithm from several starts" if fit.n_starts_ > 1 else "using the EM algorithm"
     if search is None:
         return f"{text}, with covariance structure {fit.structure_} and {counted(len(fit.weights_), 'component')}."
@@ -209,6 +216,8 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         f"A Bayesian {_kind(fit)} was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
         f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
     )
+    stated = [f"{name} {text}" for name, text in fit.priors_.statements().items()]
+    text += f"In the units of the data, the prior was: {'; '.join(stated)}. "
     text += "That model was then changed in PyMC, in ways that this report does not state. " * fit.changed_model_
     text += "The powers were held fixed, so the intervals leave out their uncertainty. " * bool(fit.mixture_.powers)
     if fit.approximate_:
@@ -221,10 +230,14 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
             f"{draws:,} draws after at least {fit.tune:,} tuning iterations. {fit.n_transitions_:,} of the draws had a "
             "NUTS transition. "
         )
-    return text + (
-        "A cluster is a component that holds at least one row. Draws were aligned to undo label switching, and "
-        f"summaries of single clusters are conditional on the most probable number, {fit.n_clusters_}. Intervals are "
-        f"equal-tailed {level(ci_prob)} credible intervals."
+    if fit.priors_.weights != "dirichlet_distribution":
+        text += (
+            "A cluster is a component that holds at least one row, and summaries of single clusters are conditional on "
+            f"the most probable number, {fit.n_clusters_}. "
+        )
+    return (
+        text
+        + f"Draws were aligned to undo label switching. Intervals are equal-tailed {level(ci_prob)} credible intervals."
     )
 
 
@@ -234,10 +247,19 @@ def methods(subject: Subject) -> str:
     parts = [f"The data were {counted(n, 'row')} of {counted(d, 'column')}."]
     if np.isnan(subject.values).any():
         parts.append("Missing cells were taken as missing at random and integrated out of the likelihood.")
+    if categories := subject.main.header_.categories:
+        parts.append(
+            f"Within a cluster, the categorical columns ({joined(categories)}) were independent of all others."
+        )
+    parts += subject.main.heap_lines()
+    if groups := subject.main.header_.groups:
+        parts.append(f"Rows with a known label ({joined(groups)}) were held in that label's cluster.")
     if subject.drawn is not subject.frame:
         parts.append(READINGS[getattr(subject.em, "weight_type_", None) or "frequency"])
     parts += [_em_methods(subject.em, subject.search)] if subject.em else []
     parts += [_bayes_methods(subject.bayes, subject.ci_prob)] if subject.bayes else []
+    kinds = {finding.kind for finding in subject.analysis.findings if finding.table is not None}
+    parts += [text for kind, text in _THIRD_STEPS.items() if kind in kinds]
     if {"elpd_loo", "elpd_kfold"} <= set(subject.comparison.predictive):
         parts.append(
             "Predictive fit was estimated by PSIS-LOO (Vehtari, Gelman and Gabry 2017) for the Bayesian fit and by "

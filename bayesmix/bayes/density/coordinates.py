@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.density.levels import free_levels, normalise_levels
 from bayesmix.bayes.density.orientation import angles_from_axes, axes_from_angles
 from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, ScaledPrior, State
 from bayesmix.bayes.density.state import blank_state, precision_of
@@ -54,13 +55,13 @@ def layout_of(prior: ScaledPrior) -> Layout:
     pairs = d * (d - 1) // 2
     form = d - 1 + pairs if prior.family == FULL else d - 1 if prior.family == DIAGONAL else 0
     own = prior.own_volume + form * prior.own_form + pairs * (prior.rotation == OWN_AXES)
-    shared = stick_count(prior) + prior.slots * (d + own)
-    hyper = shared + 1 + form + pairs * (prior.rotation != FIXED_AXES) - own
+    shared = stick_count(prior) + prior.slots * (d + own + free_levels(prior))
+    hyper = shared + (d > 0) + form + pairs * (prior.rotation != FIXED_AXES) - own
     center = hyper
     for i in range(len(prior.hyper)):
         center += prior.hyper[i].learnt
     size = center + (1 + form) * (prior.center_degrees > 0)
-    return Layout(stick_count(prior), d + own, shared, hyper, center, size, form)
+    return Layout(stick_count(prior), d + own + free_levels(prior), shared, hyper, center, size, form)
 
 
 @internal
@@ -73,6 +74,25 @@ def places(prior: ScaledPrior, layout: Layout, k: int) -> tuple[int, int, int, i
     form = own if prior.own_form else shared
     own, shared = own + layout.form_size * prior.own_form, shared + layout.form_size * (not prior.own_form)
     return mean, volume, form, shared if prior.rotation == SHARED_AXES else own
+
+
+@internal
+def levels_at(prior: ScaledPrior, layout: Layout, k: int, variable: int) -> int:
+    """Where in the vector level 0 would stand, if all were laid out as those of this variable in slot ``k`` are."""
+    return layout.sticks + (k + 1) * layout.block - free_levels(prior) - variable - 1
+
+
+@compiled
+def pull_levels(prior: ScaledPrior, state: State, counts: Floats, gradient: Floats) -> None:
+    """Add the gradient of ``sum(counts * log_levels)``."""
+    layout = layout_of(prior)
+    for k in range(prior.slots):
+        for variable in range(len(prior.bounds) - 1):
+            rows, at = 0.0, levels_at(prior, layout, k, variable)
+            for level in range(prior.bounds[variable], prior.bounds[variable + 1]):
+                rows += counts[k, level]
+            for level in range(prior.bounds[variable] + 1, prior.bounds[variable + 1]):
+                gradient[at + level] += counts[k, level] - rows * math.exp(state.log_levels[k, level])
 
 
 @internal
@@ -164,7 +184,11 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
         mean, volume, form, angles = places(prior, layout, k)
         for i in range(d):
             state.means[k, i] = vector[mean + i]
-        state.log_volumes[k] = vector[volume]
+        for variable in range(len(prior.bounds) - 1):
+            for level in range(prior.bounds[variable] + 1, prior.bounds[variable + 1]):
+                state.log_levels[k, level] = vector[levels_at(prior, layout, k, variable) + level]
+        normalise_levels(prior, k, state.log_levels[k])
+        state.log_volumes[k] = vector[volume] if d else 0.0
         assign(state.forms[k], _read_form(prior.family, d, vector, form))
         if prior.rotation != FIXED_AXES:
             assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles)))
@@ -189,7 +213,12 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
         mean, volume, form, at = places(prior, layout, k)
         for i in range(d):
             vector[mean + i] = state.means[k, i]
-        vector[volume] = state.log_volumes[k]
+        for variable in range(len(prior.bounds) - 1):
+            first = state.log_levels[k, prior.bounds[variable]]
+            for level in range(prior.bounds[variable] + 1, prior.bounds[variable + 1]):
+                vector[levels_at(prior, layout, k, variable) + level] = state.log_levels[k, level] - first
+        if d:
+            vector[volume] = state.log_volumes[k]
         _write_form(prior.family, state.forms[k], vector, form)
         if prior.rotation != FIXED_AXES:
             angles = angles_from_axes(prior.frame, state.axes[k])
@@ -209,19 +238,21 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
 
 
 @compiled
-def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """Log weights, means, covariances and hyperparameters of each row of ``vectors``."""
+def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """Log weights, means, covariances, hyperparameters and log level probabilities of each row of ``vectors``."""
     n, slots, d = len(vectors), prior.slots, prior.d
     log_weights, means, hyper = np.zeros((n, slots)), np.zeros((n, slots, d)), np.zeros((n, len(prior.hyper)))
-    covariances = np.zeros((n, slots, d, d))
+    covariances, log_levels = np.zeros((n, slots, d, d)), np.zeros((n, slots, prior.bounds[-1] + prior.named))
     for s in range(n):
         state = to_state(prior, vectors[s])
         weights = log_weights_of(state.logits, slots)
         for k in range(slots):
             log_weights[s, k] = weights[k]
+            for level in range(log_levels.shape[2]):
+                log_levels[s, k, level] = state.log_levels[k, level]
             assign(covariances[s, k], inverse(precision_of(prior, state, k)))
             for i in range(d):
                 means[s, k, i] = state.means[k, i]
         for i in range(len(prior.hyper)):
             hyper[s, i] = state.hyper[i]
-    return log_weights, means, covariances, hyper
+    return log_weights, means, covariances, hyper, log_levels

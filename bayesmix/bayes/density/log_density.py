@@ -8,7 +8,17 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.coordinates import WARP, layout_of, places, pull_angles, pull_form, read_angles, to_state
+from bayesmix.bayes.density.coordinates import (
+    WARP,
+    layout_of,
+    places,
+    pull_angles,
+    pull_form,
+    pull_levels,
+    read_angles,
+    to_state,
+)
+from bayesmix.bayes.density.levels import log_level_prior
 from bayesmix.bayes.density.orientation import log_haar
 from bayesmix.bayes.density.parts import (
     LOG_VARIANCE_SPREAD,
@@ -41,7 +51,7 @@ from bayesmix.mixture.kernel import accumulate
 from bayesmix.mixture.linalg import add, diagonal_ranks, inner, inverse, log_det, matmul, sandwich, times
 from bayesmix.mixture.tails import digamma
 
-PRIOR_TERMS = ("weights", "means", "covariances", "typical_covariance")
+PRIOR_TERMS = ("weights", "means", "covariances", "typical_covariance", "levels")
 
 
 @compiled
@@ -51,7 +61,7 @@ def pull_statistics(
     """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
     d, layout = prior.d, layout_of(prior)
     for k in range(prior.slots):
-        if counts[k] == 0:
+        if counts[k] == 0 or d == 0:
             continue
         mean, volume, form, angles = places(prior, layout, k)
         precision = precision_of(prior, state, k)
@@ -78,9 +88,10 @@ def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats
 def log_likelihood(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Floats) -> tuple[float, Floats]:
     """The log-likelihood of the rows, labels summed out, and its gradient."""
     state, gradient = to_state(prior, vector), np.zeros(len(vector))
-    value, _, counts, _, sums, scatters, tail_slope = accumulate(rows, factored(prior, state), offsets)
+    value, _, counts, _, sums, scatters, tail_slope, levels = accumulate(rows, factored(prior, state), offsets)
     pull_statistics(prior, vector, state, counts, sums, scatters, gradient)
     pull_counts(vector, state.logits, counts[: prior.slots], gradient)
+    pull_levels(prior, state, levels, gradient)
     at, odds = layout_of(prior).center - 1, state.hyper[NOISE]  # These two are the last of the learnt scalars.
     if prior.hyper[NOISE].learnt:
         gradient[at] += counts[prior.slots] - total_of(counts) * odds / (1 + odds)
@@ -100,7 +111,9 @@ def _sticks(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, 
         total += a * log_taken + b * log_left - log_beta(a, b) + math.log(stretch)
         gradient[k] += (a * math.exp(log_left) - b * math.exp(log_taken)) * stretch + math.tanh(vector[k] / WARP) / WARP
         if prior.hyper[CONCENTRATION].learnt:
-            hyper_slope[CONCENTRATION] += b / concentration * (log_left - digamma(b) + digamma(a + b))
+            hyper_slope[CONCENTRATION] += (1.0 if prior.process else b / concentration) * (
+                log_left - digamma(b) + digamma(a + b)
+            )
             if not prior.process:
                 hyper_slope[CONCENTRATION] += log_taken - digamma(a) + digamma(a + b)
     return total
@@ -202,7 +215,10 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
     center, degrees = state.center, state.hyper[DEGREES]
     gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(len(prior.hyper)), np.zeros((d, d))
     total = _sticks(prior, vector, state, gradient, hyper_slope) + _means(prior, vector, state, gradient, hyper_slope)
+    pull_levels(prior, state, np.full(state.log_levels.shape, prior.level_strength), gradient)
     for k in range(prior.slots):
+        total += log_level_prior(prior, state.log_levels[k], prior.level_strength)
+    for k in range(prior.slots * (d > 0)):
         _, volume, form, angles = places(prior, layout, k)
         has_volume, has_form = prior.own_volume or k == 0, prior.own_form or k == 0
         if has_volume:
@@ -247,7 +263,7 @@ def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Flo
     Empty components are left out. Along turning axes, the typical covariance has the order of their pooled variances.
     """
     d, first = prior.d, len(prior.hyper)
-    terms, centers = np.zeros((len(vectors), first + 4)), np.zeros((len(vectors), d, d))
+    terms, centers = np.zeros((len(vectors), first + 5)), np.zeros((len(vectors), d, d))
     for s in range(len(vectors)):
         state, pooled = to_state(prior, vectors[s]), np.zeros((d, d))
         concentration, pull, degrees = state.hyper[CONCENTRATION], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
@@ -267,10 +283,13 @@ def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Flo
                     else concentration * log_weights[k] - math.lgamma(concentration)
                 )
                 terms[s, first] -= log_weights[k]
+                terms[s, first + 4] += log_level_prior(prior, state.log_levels[k], prior.level_strength - 1)
                 distance = mean_distance(prior, precision_of(prior, state, k), state.means[k], k)
                 terms[s, first + 1] += d / 2 * (math.log(pull / (2 * math.pi)) - log_volume) - pull * distance / 2
                 for i in range(d):
                     pooled[i, i] -= math.exp(log_weights[k] + log_volume) / form[i, i]
+            if d == 0:
+                continue
             if used if prior.own_form else k == 0:
                 terms[s, first + 2] += log_form_prior(prior, state.center, degrees, form)
             if used if prior.own_volume else k == 0:

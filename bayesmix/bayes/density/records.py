@@ -58,6 +58,14 @@ class ScaledPrior(NamedTuple):
         The variance of each column's rounding error.
     box : (2, d) array, or (2, 0)
         The centre and sides of the noise component. Its label is ``slots``.
+    bounds : (variables + 1,) array
+        Where each discrete variable's levels start, and then where those of the known labels do.
+    named : int
+        The known labels. Each has the slot of its own number.
+    level_strength : float
+        The parameter of the symmetric Dirichlet prior on each variable's probabilities in each slot.
+    noise_levels : (levels + 1,) array
+        The noise component's log probability of each level code.
     """
 
     slots: int
@@ -76,6 +84,10 @@ class ScaledPrior(NamedTuple):
     frame: Floats
     rounding: Floats
     box: Floats
+    bounds: Integers
+    named: int
+    level_strength: float
+    noise_levels: Floats
 
 
 class State(NamedTuple):
@@ -92,6 +104,7 @@ class State(NamedTuple):
         The typical covariance. The inverse-Wishart scale is this times the degrees of freedom.
     hyper : (5,) array
         The values of the prior's `hyper`.
+    log_levels : (slots, levels) array
     """
 
     logits: Floats
@@ -101,6 +114,7 @@ class State(NamedTuple):
     axes: Floats
     center: Floats
     hyper: Floats
+    log_levels: Floats
 
 
 class Observed(NamedTuple):
@@ -111,7 +125,7 @@ class Observed(NamedTuple):
     chunk : Chunk
         All of them, unweighted.
     filled : (n, d) array
-        The same by row, with each missing cell at its latest draw. The step writes to it.
+        The same by row, with each missing or censored cell at its latest draw. The step writes to it.
     offsets : (slots, n) array, or an empty one
         The kernel's: what each row's log density has in each slot beyond its Gaussian factor. Noise has a last line.
     scales : (n,) array
@@ -137,12 +151,15 @@ class Groups(NamedTuple):
     means : (slots, d) array
     scatters : (slots, d, d) array
         About the slot's own mean.
+    levels : (slots, levels + 1) array
+        The rows that have each level code.
     """
 
     sizes: Floats
     masses: Floats
     means: Floats
     scatters: Floats
+    levels: Floats
 
 
 class Modes(NamedTuple):

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from bayesmix.bayes.density.levels import draw_levels
 from bayesmix.bayes.density.orientation import draw_axes
 from bayesmix.bayes.density.parts import draw_form, draw_form_from_prior, draw_volume_from_prior, typical_volume
 from bayesmix.bayes.density.records import (
@@ -36,15 +37,17 @@ def blank_state(prior: ScaledPrior) -> State:
         assign(axes[k], prior.frame)
     for i in range(len(prior.hyper)):
         hyper[i] = prior.hyper[i].value
-    logits = np.zeros(stick_count(prior))
-    return State(logits, np.zeros((slots, d)), np.zeros(slots), forms, axes, prior.center.copy(), hyper)
+    logits, log_levels = np.zeros(stick_count(prior)), np.zeros((slots, prior.bounds[-1] + prior.named))
+    return State(logits, np.zeros((slots, d)), np.zeros(slots), forms, axes, prior.center.copy(), hyper, log_levels)
 
 
 @internal
 def copied(state: State) -> State:
     """A state whose covariances and hyperparameters can change without changing the original's."""
     volumes, forms, axes = state.log_volumes.copy(), state.forms.copy(), state.axes.copy()
-    return State(state.logits, state.means, volumes, forms, axes, state.center.copy(), state.hyper.copy())
+    return State(
+        state.logits, state.means, volumes, forms, axes, state.center.copy(), state.hyper.copy(), state.log_levels
+    )
 
 
 @internal
@@ -116,7 +119,9 @@ def factored(prior: ScaledPrior, state: State) -> Factored:
     log_weights, factors = np.zeros(prior.slots + prior.hyper[NOISE].learnt), factors_of(prior, state)
     for k in range(len(log_weights)):
         log_weights[k] = (own[k] if k < prior.slots else math.log(odds)) - math.log1p(odds)
-    return Factored(log_weights, state.means, factors, is_diagonal(prior), prior.rounding, state.hyper[TAIL])
+    return Factored(
+        log_weights, state.means, factors, is_diagonal(prior), prior.rounding, state.hyper[TAIL], state.log_levels
+    )
 
 
 @internal
@@ -147,6 +152,7 @@ def refresh_empty(prior: ScaledPrior, state: State, sizes: Floats, rng: np.rando
             typical = typical_volume(prior, state.center, state.forms[k])
             state.log_volumes[k] = draw_volume_from_prior(prior, typical, degrees, rng)
         draw_mean(prior, state, k, sizes[k], prior.mean[0], rng)
+        draw_levels(prior, k, sizes[:0], state.log_levels[k], rng)
 
 
 @compiled
@@ -161,14 +167,15 @@ def draw_from_prior(prior: ScaledPrior, rng: np.random.Generator) -> State:
         shape = draw_form(prior.family, scale, prior.center_degrees, rng)
         size = 2 * rng.standard_gamma(prior.center_degrees * prior.d / 2) / inner(scale, shape)
         assign(state.center, times(size, shape))
-    degrees = state.hyper[DEGREES]
-    axes = draw_axes(prior.frame, rng) if prior.rotation == SHARED_AXES else identity(prior.d)
-    form = draw_form_from_prior(prior, state.center, degrees, rng)
-    log_volume = draw_volume_from_prior(prior, typical_volume(prior, state.center, form), degrees, rng)
-    for k in range(prior.slots):
-        state.log_volumes[k] = log_volume
-        assign(state.forms[k], form)
-        assign(state.axes[k], axes)
+    if prior.d:
+        degrees = state.hyper[DEGREES]
+        axes = draw_axes(prior.frame, rng) if prior.rotation == SHARED_AXES else identity(prior.d)
+        form = draw_form_from_prior(prior, state.center, degrees, rng)
+        log_volume = draw_volume_from_prior(prior, typical_volume(prior, state.center, form), degrees, rng)
+        for k in range(prior.slots):
+            state.log_volumes[k] = log_volume
+            assign(state.forms[k], form)
+            assign(state.axes[k], axes)
     refresh_empty(prior, state, sizes, rng)
     draw_logits(prior, state.hyper[CONCENTRATION], sizes, state.logits, rng)
     return state

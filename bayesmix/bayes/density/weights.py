@@ -3,6 +3,9 @@
 Stick ``k`` is Beta(1, concentration) for the Dirichlet process, and Beta(concentration, concentration times the number
 of later components) for a symmetric Dirichlet distribution. Everything is kept in logs, since surplus weights lie far
 below the smallest float.
+
+Given that m known labels are different clusters, the process has Dirichlet(1, ..., 1, concentration) weights for them
+and for the rest. So the stick of a label adds the number of later labels to the concentration.
 """
 
 import math
@@ -35,7 +38,7 @@ def stick_count(prior: ScaledPrior) -> int:
 def stick_shapes(prior: ScaledPrior, concentration: float, k: int) -> tuple[float, float]:
     """The beta prior of stick ``k``."""
     if prior.process:
-        return 1.0, concentration
+        return 1.0, concentration + max(prior.named - 1 - k, 0)
     return concentration, concentration * (prior.truncation - 1 - k)
 
 
@@ -74,23 +77,25 @@ def log_allocation(prior: ScaledPrior, concentration: float, sizes: Floats) -> f
 
 
 @internal
-def expected_weights(process: bool, concentration: float, sizes: Floats, total: float, out: Floats) -> None:
+def expected_weights(prior: ScaledPrior, concentration: float, sizes: Floats, total: float, out: Floats) -> None:
     """Fill ``out`` with the posterior mean weights, given slot sizes that sum to ``total``."""
-    left = 1.0 if process else 1 / (total + len(sizes) * concentration)
+    left = 1.0 if prior.process else 1 / (total + len(sizes) * concentration)
     for k in range(len(sizes)):
-        if not process:
+        if not prior.process:
             out[k] = left * (sizes[k] + concentration)
         elif k == len(sizes) - 1:
             out[k] = left
         else:
-            left /= 1 + concentration + total
+            later = stick_shapes(prior, concentration, k)[1]
+            left /= 1 + later + total
             total -= sizes[k]
             out[k] = left * (1 + sizes[k])
-            left *= concentration + total
+            left *= later + total
 
 
 @internal
-def _draw_log_gamma(shape: float, rng: np.random.Generator) -> float:
+def draw_log_gamma(shape: float, rng: np.random.Generator) -> float:
+    """The log of a gamma variable, which for a small shape would itself underflow."""
     return math.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential() / shape
 
 
@@ -103,4 +108,4 @@ def draw_logits(
     for k in range(len(logits)):
         later -= sizes[k]
         a, b = stick_shapes(prior, concentration, k)
-        logits[k] = _draw_log_gamma(a + sizes[k], rng) - _draw_log_gamma(b + later, rng)
+        logits[k] = draw_log_gamma(a + sizes[k], rng) - draw_log_gamma(b + later, rng)

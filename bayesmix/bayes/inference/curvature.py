@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.bayes.density.coordinates import WARP, layout_of, to_mixtures, to_state
+from bayesmix.bayes.density.coordinates import WARP, layout_of, pull_levels, to_mixtures, to_state
 from bayesmix.bayes.density.log_density import log_prior, pull_statistics
 from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior
 
@@ -30,7 +30,7 @@ def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray, widest:
     Of a block that is wider than `widest`, a slot's keeps only the mean, and any other nothing.
     """
     layout = layout_of(prior)
-    _, centres, covariances, (values,) = to_mixtures(prior, vector[None])
+    _, centres, covariances, (values,), (log_levels,) = to_mixtures(prior, vector[None])
     scatters = sizes[:, None, None] * covariances[0]
 
     def gradient(point: np.ndarray) -> np.ndarray:
@@ -38,6 +38,7 @@ def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray, widest:
         gaps = centres[0] - state.means
         sums = sizes[:, None] * gaps
         pull_statistics(prior, point, state, sizes, sums, scatters + sums[:, :, None] * gaps[:, None, :], slope)
+        pull_levels(prior, state, sizes[:, None] * np.exp(log_levels), slope)
         return slope
 
     def blocks(start: int, stop: int, count: int, least: int = 0) -> np.ndarray:

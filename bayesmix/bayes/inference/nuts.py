@@ -156,6 +156,7 @@ def _catch_up(chain: Chain, table: np.ndarray, data: Data, code: str, held: floa
     """
     (n, offered), d, present = table.shape, chain.prior.d, int(np.count_nonzero(chain.sizes))
     extra = resolve(code, d).n_parameters(offered, d) - resolve(code, d).n_parameters(present, d)
+    extra += (offered - present) * (data.coding.n_parameters if data.coding else 0)
     vector, sizes = draw_start(chain.prior, data, labels_from(table, chain.rng), chain.rng)
     lead = log_likelihood(chain.prior, vector, chain.rows.chunk, chain.rows.offsets)[0] - held
     if lead > max(extra, 0) * np.log(n) / 2 + _CLEAR_LEAD:
@@ -219,7 +220,7 @@ def sample_nuts(
     with threads(workers if n > SMALL else 1) as mapper:  # The first one compiles, here where Ctrl-C is heard.
         starts = [start(0, streams[0]), *mapper(lambda pair: start(*pair), [*enumerate(streams)][1:])]
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
-    shared = Posterior.of(prior, data.chunk) if n * d * prior.slots < _SHARED_CELLS else None
+    shared = Posterior.of(prior, data.chunk) if n * (d + len(data.codes)) * prior.slots < _SHARED_CELLS else None
     started = [
         Chain(shared or Posterior.of(prior, data.chunk), prior, data, own, target_accept, stream)
         for own, stream in zip(starts, streams, strict=True)
@@ -227,7 +228,7 @@ def sample_nuts(
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
     suggested, effort = [], Effort.exploring(n, inferred)
     if n > SMALL and inferred:
-        suggested = em_memberships(data.columns, [code], range(1, prior.slots + 1), 1, rng, workers, **priors.form)
+        suggested = em_memberships(data.table, [code], range(1, prior.slots + 1), 1, rng, workers, **priors.form)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
@@ -236,7 +237,7 @@ def sample_nuts(
             go, run = partial(run_chains, started, workers=workers, advance=advance), None
             if alone:
                 run = go(Phase(alone, effort, modes, "off"), until=share_of_time(deadline, 0.2))
-                modes = find_modes(prior, run, data.columns, suggested)
+                modes = find_modes(priors, run, data, suggested)
                 best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
@@ -250,7 +251,7 @@ def sample_nuts(
         run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         yield run
-        effort, modes = effort.tripled(), find_modes(prior, run, data.columns, suggested)
+        effort, modes = effort.tripled(), find_modes(priors, run, data, suggested)
         if run.stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3
             for chain in started:

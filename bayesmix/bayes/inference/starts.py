@@ -1,7 +1,6 @@
 """Starting points: partitions of the rows, and parameters drawn given them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +18,10 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.core.notices import quietly
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
+from bayesmix.data.tables import Table
 from bayesmix.em.search.selection import select
 from bayesmix.em.starts.partitions import k_means
+from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.simulation import draw_components
 
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
@@ -30,8 +31,8 @@ _BIC_MARGIN = 100  # A count that trails by more is not worth a run of ADVI.
 
 
 def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
-    """The rows for one chain, with a missing cell at its column's mean until it is first drawn."""
-    offsets, filled = offsets_of(prior, rows), np.nan_to_num(np.array(rows.columns.T, order="C"), copy=False)
+    """The rows for one chain, with a missing cell at its column's mean or its limit until it is first drawn."""
+    offsets, filled = offsets_of(prior, rows), np.nan_to_num(np.array(rows.at_limits().T, order="C"), copy=False)
     offsets = np.array(np.broadcast_to(offsets, (len(offsets), rows.stop))) if offsets.size else offsets
     strays = np.zeros(rows.stop * prior.hyper[NOISE].learnt)
     return Observed(rows, filled, np.ascontiguousarray(offsets), np.ones(rows.stop), strays)
@@ -50,7 +51,7 @@ def labels_from(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def slots_for(prior: ScaledPrior, data: Data, labels: np.ndarray) -> np.ndarray:
-    """Each row's slot, given labels with -1 for noise: the clusters go to their nearest priors, or else by size."""
+    """Each row's slot, given labels with -1 for noise: the clusters go to their labels or priors, or else by size."""
     names, places, sizes = np.unique(labels[labels >= 0], return_inverse=True, return_counts=True)
     slots = np.argsort(np.argsort(-sizes, kind="stable"))
     if len(prior.mean) > 1:
@@ -58,7 +59,15 @@ def slots_for(prior: ScaledPrior, data: Data, labels: np.ndarray) -> np.ndarray:
         slots = linear_sum_assignment(cdist(means, prior.mean[: prior.slots], "sqeuclidean"))[1]
     out = np.full(len(labels), prior.slots)
     out[labels >= 0] = slots[places]
-    return out
+    if not prior.named:
+        return out
+    known = data.codes[len(prior.bounds) - 1] - prior.bounds[-1] - 1
+    shared, numbers = np.zeros((prior.named, prior.slots + 1)), np.arange(prior.slots + 1) + prior.slots
+    np.add.at(shared, (known[known >= 0], out[known >= 0]), 1)
+    named, matched = linear_sum_assignment(shared[:, :-1] + 0.5 * np.isin(range(prior.slots), out), maximize=True)
+    numbers[matched] = named
+    out = np.where(known >= 0, known, np.where(out < prior.slots, numbers[out], -1))
+    return np.where(out < 0, prior.slots, np.searchsorted(np.unique(out[out >= 0]), out))
 
 
 def draw_start(
@@ -70,45 +79,44 @@ def draw_start(
     return path.vectors[0], path.sizes[0]
 
 
-def _pilot(columns: np.ndarray, rng: np.random.Generator, most: int = _PILOT_ROWS) -> np.ndarray:
-    n = columns.shape[1]
-    return columns if n <= most else columns.take(rng.choice(n, most, replace=False), axis=1)
+def _pilot(table: Table, rng: np.random.Generator, most: int = _PILOT_ROWS) -> np.ndarray:
+    """The places of all rows, or of about so many of them, among which is one of each level."""
+    if (n := len(table.values)) <= most:
+        return np.arange(n)
+    firsts = [np.unique(column, return_index=True)[1] for column in table.values.T[len(table.names) :]]
+    return np.unique(np.concatenate([rng.choice(n, most, replace=False), *firsts]))
 
 
-def scattered_labels(columns: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row's nearest of ``count`` k-means++ seeds."""
-    n = columns.shape[1]
-    return k_means(np.ascontiguousarray(np.nan_to_num(columns)), np.ones(n), rng.random((min(count, n), 2)), 0)
+def scattered_labels(rows: Chunk, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row's nearest of ``count`` k-means++ seeds. A variable's levels stand at random on a line."""
+    levels = [rng.standard_normal(line.max() + 1)[line] for line in rows.codes]
+    points = np.ascontiguousarray(np.vstack([np.nan_to_num(rows.at_limits()), *levels]))
+    return k_means(points, np.ones(rows.stop), rng.random((min(count, rows.stop), 2)), 0)
 
 
 def em_memberships(
-    columns: np.ndarray,
-    codes: Sequence[str],
-    counts: Sequence[int],
-    most: int,
-    rng: np.random.Generator,
-    n_jobs: int = 1,
+    table: Table, codes: Sequence[str], counts: Sequence[int], most: int, rng: np.random.Generator, n_jobs: int = 1,
     **form: Any,
-) -> list[np.ndarray]:
-    """Membership probabilities (n, count) under the best ``most`` of EM's fits to `columns` (d, n)."""
+) -> list[np.ndarray]:  # fmt: skip
+    """Membership probabilities (n, count) under the best ``most`` of EM's fits."""
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
-            search = select(
-                _pilot(columns, rng).T, counts, codes, random_state=rng, n_jobs=n_jobs, progress=False, **form
-            )
+            rows = table.frame(_pilot(table, rng))
+            search = select(rows, counts, codes, random_state=rng, n_jobs=n_jobs, progress=False, **form)
         except ValueError:  # The prior can fit data on which plain EM is singular.
             return []
         top = search.top(most).loc[lambda lines: lines["difference"] < _BIC_MARGIN]
         fits = map(search.model, top["covariance_type"], top["n_components"])
-        return [fit.predict_proba(columns.T)[:, : fit.n_clusters_] for fit in fits]
+        return [Predictor(fit.mixture_).probabilities(table.values)[:, : fit.n_clusters_] for fit in fits]
 
 
-def fixed_labels(
-    columns: np.ndarray, codes: Sequence[str], count: int, rng: np.random.Generator, **form: Any
-) -> np.ndarray:
+def fixed_labels(table: Table, codes: Sequence[str], count: int, rng: np.random.Generator, **form: Any) -> np.ndarray:
     """Labels of so many clusters, from a run of EM where that succeeds."""
-    found = em_memberships(columns, codes, [count], 1, rng, **form)
-    return labels_from(found[0], rng) if found else scattered_labels(columns, count, rng)
+    found = em_memberships(table, codes, [count], 1, rng, **form)
+    if found:
+        return labels_from(found[0], rng)
+    columns = (table.values - np.nanmean(table.values, axis=0)) / (np.nanstd(table.values, axis=0) + 1e-300)
+    return scattered_labels(Chunk.of(columns.T), count, rng)
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -123,9 +131,9 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     Otherwise each chain starts from its own run of EM.
     """
     if priors.weights == "dirichlet_distribution":
-        return fixed_labels(data.columns, [priors.covariance_type], priors.n_components, rng, **priors.form)
+        return fixed_labels(data.table, [priors.covariance_type], priors.n_components, rng, **priors.form)
     most = _most_clusters(priors, data)
-    return scattered_labels(data.columns, round(most ** (chain / (chains - 1))) if chains > 1 else most, rng)
+    return scattered_labels(data.chunk, round(most ** (chain / (chains - 1))) if chains > 1 else most, rng)
 
 
 def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, workers: int) -> list[np.ndarray]:
@@ -138,7 +146,7 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, worke
     inferred = priors.weights != "dirichlet_distribution"
     search: Any = partial(
         em_memberships,
-        data.columns,
+        data.table,
         counts=range(1 if inferred else most, most + 1),
         rng=rng,
         n_jobs=workers,
@@ -148,10 +156,10 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, worke
     for code in _LEAN * (n < 10 * d * d):
         tables += search([code], most=1)
     found = [labels_from(table, rng) for table in tables]
-    pilot = replace(data, columns=_pilot(data.columns, rng, _CHAIN_ROWS))
+    pilot = data.take(_pilot(data.table, rng, _CHAIN_ROWS))
     rows = observed(prior, pilot.chunk)
     for count in (1, _most_clusters(priors, data)) if inferred else (most,):
-        vector, sizes = draw_start(prior, pilot, scattered_labels(pilot.columns, count, rng), rng)
+        vector, sizes = draw_start(prior, pilot, scattered_labels(pilot.chunk, count, rng), rng)
         for _ in range(_PILOT_SWEEPS // 10):  # In short goes, between which Ctrl-C is heard.
             path = jump(prior, vector, sizes, rows, np.array([10]), modes_of([]), NOT_HELD, rng)
             vector, sizes = path.vectors[0], path.sizes[0]

@@ -13,6 +13,7 @@ from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
+from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 
 EMPTIED = 0.2  # Rows. A component that holds even one has a weight of about 0.56 of a row.
@@ -135,26 +136,25 @@ class MixtureTarget(Target):
         logits = to_state(self.prior, self.vector(point)).logits
         return self.data.columns.shape[1] * np.exp(log_weights_of(logits, self.prior.slots))
 
-    def _likelihood(self, vector: np.ndarray, columns: np.ndarray) -> tuple[float, np.ndarray]:
-        rows = self.data.chunk._replace(columns=columns, stop=columns.shape[1])
+    def _likelihood(self, vector: np.ndarray, rows: Chunk) -> tuple[float, np.ndarray]:
         return log_likelihood(self.prior, vector, rows, offsets_of(self.prior, rows))
 
     def goes_on_from(self, point: np.ndarray) -> bool:
         """Move the anchor of the minibatch correction here. A run ends when a component has emptied."""
         if self.minibatch:
             self.anchor = self.vector(point)
-            self.exact = self._likelihood(self.anchor, self.data.columns)
+            self.exact = self._likelihood(self.anchor, self.data.chunk)
         return bool(self.sizes(point).min() >= EMPTIED)
 
     def estimate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         if not self.minibatch:
             return self.density(vector)
         n = self.data.columns.shape[1]
-        columns = self.data.columns.take(self.rng.integers(n, size=self.batch), axis=1)
+        rows = self.data.chunk.take(self.rng.integers(n, size=self.batch))
         terms: Any = (
             log_prior(self.prior, vector),
-            self._likelihood(vector, columns),
-            self._likelihood(self.anchor, columns),
+            self._likelihood(vector, rows),
+            self._likelihood(self.anchor, rows),
             self.exact,
         )
         value, gradient = (

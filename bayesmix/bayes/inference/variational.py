@@ -37,15 +37,36 @@ class Start(NamedTuple):
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
+    noise: np.ndarray = np.zeros((0, 0))  # The standard normal draws behind `log_ratios`
 
     @property
     def bound(self) -> float:
         """The lower bound on the evidence for its count."""
         return self.elbo + self.log_relabellings
 
+    def points(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws that are moved to the posterior's own moments in the directions where the labels leave it wide.
+
+        Maximising the ELBO gives too little spread to a posterior that is not normal. Importance weights show how much
+        is lacking (Paananen, Piironen, Buerkner and Vehtari 2021), and are heeded as far as they leave effective draws.
+        """
+        noise, directions = rng.standard_normal((draws, len(self.fit.mean))), self.fit.target.directions
+        if draws and directions.size:
+            weights = softmax(self.log_ratios).clip(max=len(self.log_ratios) ** -0.5)
+            weights, along = weights / weights.sum(), self.noise @ directions
+            trust = 1 / (1 + 2 * along.shape[1] * weights @ weights)
+            values, axes = np.linalg.eigh(np.atleast_2d(np.cov(along.T, aweights=weights, ddof=0)))
+            stretch = axes * (np.sqrt(1 + trust * (values - 1).clip(0)) - 1) @ axes.T
+            noise += (noise @ directions @ stretch + trust * weights @ along) @ directions.T
+        return self.fit.points(noise)
+
 
 def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarray) -> float:
     """The log of a partition's prior probability over that of the one labelling which an approximation covers."""
+    prior, sizes = (
+        prior._replace(named=0, truncation=prior.truncation - prior.named, slots=prior.slots - prior.named),
+        sizes[prior.named :],
+    )
     if not prior.process:
         return math.lgamma(prior.truncation + 1) - math.lgamma(prior.truncation - len(sizes) + 1)
     partition = len(sizes) * math.log(concentration) + gammaln(sizes).sum()
@@ -58,10 +79,10 @@ def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarra
 def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
     """An approximation with its ELBO from so many draws."""
     target, noise = fit.target, rng.standard_normal((draws // 2, len(fit.mean)))
-    ratios, state = fit.log_ratios(np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
+    ratios, state = fit.log_ratios(noise := np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
     elbo, sizes = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf, target.sizes(fit.mean)
     relabellings = _log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
-    return Start(fit, target.prior.slots, elbo, ratios, relabellings)
+    return Start(fit, target.prior.slots, elbo, ratios, relabellings, noise)
 
 
 def _without_emptied(fit: Approximation, rng: np.random.Generator) -> np.ndarray | None:
@@ -106,7 +127,7 @@ def _complete(
     source = np.minimum(np.arange(prior.slots), start.n_clusters - 1)
     state = fitted._replace(
         logits=np.empty(stick_count(prior)),
-        **{name: getattr(fitted, name)[source] for name in ("means", "log_volumes", "forms", "axes")},
+        **{name: getattr(fitted, name)[source] for name in ("means", "log_volumes", "forms", "axes", "log_levels")},
     )
     refresh_empty(prior, state, (np.arange(prior.slots) < start.n_clusters).astype(float), rng)
     draw_logits(prior, state.hyper[CONCENTRATION], np.zeros(prior.slots), state.logits, rng)
@@ -170,12 +191,12 @@ def fit_advi(
             -np.inf,
         )
     )
-    completed = []
-    for chosen in rng.choice(len(starts), draws, p=shares):
-        fit = starts[chosen].fit
-        completed.append(
-            _complete(prior, data, starts[chosen], fit.points(rng.standard_normal((1, len(fit.mean))))[0], rng)
-        )
+    completed = [
+        _complete(prior, data, start, point, rng)
+        for start, count in zip(starts, rng.multinomial(draws, shares), strict=True)
+        for point in start.points(count, rng)
+    ]
+    completed = [completed[place] for place in rng.permutation(draws)]
     vectors, sizes = (np.array(part)[None] for part in zip(*completed, strict=True))
     return Run(vectors, sizes, {}), record_of(starts, shares, data.log_jacobian)
 

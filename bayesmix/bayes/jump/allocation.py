@@ -1,6 +1,6 @@
 """Sequential allocation (Dahl 2003): the proposal by which a cluster's rows are divided in two.
 
-Rows join one of two growing groups in proportion to its size and its normal-inverse-Wishart predictive density. That
+Rows join one of two growing groups in proportion to its size and its conjugate predictive density. That
 model only guides the proposal, so it need not be the mixture's own, and any choice leaves the sampler exact.
 """
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.density.records import Observed, ScaledPrior
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store, total
 from bayesmix.mixture.linalg import add_line, aligned_zeros, whole_vectors
@@ -37,14 +38,16 @@ class Guide(NamedTuple):
 
 @internal
 def allocate(
-    points: Floats, sides: Integers, guide: Guide, redraw: bool, floor: float, rng: np.random.Generator
-) -> float:
+    prior: ScaledPrior, rows: Observed, members: Integers, points: Floats, sides: Integers, guide: Guide, redraw: bool,
+    floor: float, rng: np.random.Generator,
+) -> float:  # fmt: skip
     """Divide the points, or without ``redraw`` follow a given division, and return its log probability.
 
     Parameters
     ----------
-    points : (m, d) array
-        In the order of allocation. The first two found the groups.
+    members, points : (m,) and (m, d) arrays
+        The rows and their cells, in the order of allocation. The first two found the groups. A row with a known label
+        stays with the first.
     sides : (m,) array
         0 or 1 for each point, filled in if ``redraw``.
     guide : Guide
@@ -65,7 +68,8 @@ def allocate(
             means[side, i] = mean[i]
             for j in range(i if diagonal else 0, i + 1 if diagonal else d):
                 inverses[side * d + (0 if diagonal else i), j] = precision[i, j] / degrees
-    half_log_dets, log_chance = np.zeros(2), 0.0
+    half_log_dets, log_chance, codes, variables = np.zeros(2), 0.0, rows.chunk.codes, len(prior.bounds) - 1
+    counts, seen = np.zeros((2, prior.bounds[-1] + 1)), np.zeros((2, variables))
     for m in range(len(points)):
         for side in range(2):
             distance = splat_short(0.0)
@@ -81,6 +85,16 @@ def allocate(
             scores[side] = math.log(1 + distances[side])
         lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1]
         lead -= rivals[m] if len(rivals) else heights[0] - (degrees + sizes[0] + 1) / 2 * scores[0]
+        odds = 1.0
+        for line in range(variables):
+            code, all_levels = codes[line, members[m]], prior.bounds[line + 1] - prior.bounds[line]
+            for side in range(1 if len(rivals) else 0, 2 if code else 0):
+                chance = (counts[side, code] + 1) / (seen[side, line] + all_levels)
+                odds *= chance if side else 1 / chance
+            if line % 16 == 15 or line == variables - 1:
+                lead, odds = lead + math.log(odds), 1.0
+        if prior.named and codes[variables, members[m]]:
+            lead = -50.0
         if m < 2:
             sides[m] = m
         else:
@@ -91,6 +105,9 @@ def allocate(
             if log_chance < floor:
                 return -math.inf
         side = sides[m]
+        for line in range(variables):
+            counts[side, codes[line, members[m]]] += 1
+            seen[side, line] += codes[line, members[m]] > 0
         share = (pull + sizes[side]) / (pull + sizes[side] + 1)
         growth = 1.0
         add_line(means, side, 1 - share, gaps, side, lanes)
@@ -103,6 +120,6 @@ def allocate(
                 add_line(inverses, side * d + i, -share / (1 + distances[side]) * solved[side, i], solved, side, lanes)
         half_log_dets[side] += (math.log(growth) if diagonal else scores[side]) / 2
         sizes[side] += 1
-        rows = (degrees + sizes[side] - (0 if diagonal else d / 2)) * (pull + sizes[side]) / (pull + sizes[side] + 1)
-        heights[side] = math.log(sizes[side]) + d / 2 * math.log(rows) - half_log_dets[side]
+        worth = (degrees + sizes[side] - (0 if diagonal else d / 2)) * (pull + sizes[side]) / (pull + sizes[side] + 1)
+        heights[side] = math.log(sizes[side]) + d / 2 * math.log(worth) - half_log_dets[side]
     return log_chance

@@ -93,6 +93,8 @@ def propose_slot(
 @internal
 def log_shared_prior(prior: ScaledPrior, state: State) -> float:
     """The log prior of the shared parts and the typical covariance."""
+    if prior.d == 0:
+        return 0.0
     center, degrees, form = state.center, state.hyper[DEGREES], state.forms[0]
     total = log_center_prior(prior, center) if prior.center_degrees > 0 else 0.0
     if not prior.own_form:

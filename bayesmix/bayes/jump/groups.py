@@ -6,7 +6,7 @@ from bayesmix.bayes.density.records import Groups, Observed, ScaledPrior
 from bayesmix.bayes.density.state import is_diagonal
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store
-from bayesmix.mixture.linalg import add_line, aligned_zeros, whole_vectors
+from bayesmix.mixture.linalg import add, add_line, aligned_zeros, whole_vectors
 
 
 @internal
@@ -15,7 +15,11 @@ def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
     rows, scales, slots, d, diagonal = observed.filled, observed.scales, prior.slots, prior.d, is_diagonal(prior)
     sizes, masses, means, scatters = np.zeros(slots), np.zeros(slots), np.zeros((slots, d)), np.zeros((slots, d, d))
     firsts, sums = aligned_zeros(slots, whole_vectors(d)), aligned_zeros(slots, whole_vectors(d))
-    products = aligned_zeros(slots * d, whole_vectors(d))
+    products, codes = aligned_zeros(slots * d, whole_vectors(d)), observed.chunk.codes
+    levels = np.zeros((slots + 1, prior.bounds[-1] + prior.named + 1))
+    for line in range(len(codes) - len(observed.chunk.limits)):
+        for row in range(len(labels)):
+            levels[labels[row], codes[line, row]] += 1
     for row in range(len(labels)):
         k = labels[row]
         if k == slots:
@@ -38,11 +42,11 @@ def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
             for j in range(i if diagonal else 0, i + 1):
                 line = k * d + (i // SHORT * SHORT if diagonal else i)
                 scatters[k, i, j] = scatters[k, j, i] = products[line, j] - shift * sums[k, j]
-    return Groups(sizes, masses, means, scatters)
+    return Groups(sizes, masses, means, scatters, levels[:slots])
 
 
 @internal
-def add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap: Floats) -> None:
+def _add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap: Floats) -> None:
     """Add ``size`` rows of this ``mass`` that all lie at ``mean`` to a slot's statistics (Welford's update)."""
     share, scatter = mass / (groups.masses[k] + mass), groups.scatters[k]
     for i in range(len(mean)):
@@ -55,13 +59,33 @@ def add_rows(groups: Groups, k: int, size: float, mass: float, mean: Floats, gap
 
 
 @internal
+def add_row(groups: Groups, k: int, rows: Observed, row: int, sign: float, gap: Floats) -> None:
+    """Add a row to a slot's statistics, or take it away. `gap` (1, d) is room to work in."""
+    _add_rows(groups, k, sign, sign * rows.scales[row], rows.filled[row], gap)
+    for line in range(len(rows.chunk.codes) - len(rows.chunk.limits)):
+        groups.levels[k, rows.chunk.codes[line, row]] += sign
+
+
+@internal
+def unite(groups: Groups, kept: int, other: int, gap: Floats) -> None:
+    """Move all the rows of one slot to another."""
+    _add_rows(groups, kept, groups.sizes[other], groups.masses[other], groups.means[other], gap)
+    add(groups.scatters[kept], 1.0, groups.scatters[other])
+    add_line(groups.levels, kept, 1.0, groups.levels, other, groups.levels.shape[1])
+    vacate(groups, other)
+
+
+@internal
 def copy_of(groups: Groups) -> Groups:
-    return Groups(groups.sizes.copy(), groups.masses.copy(), groups.means.copy(), groups.scatters.copy())
+    return Groups(
+        groups.sizes.copy(), groups.masses.copy(), groups.means.copy(), groups.scatters.copy(), groups.levels.copy()
+    )
 
 
 @internal
 def vacate(groups: Groups, k: int) -> None:
     groups.sizes[k] = groups.masses[k] = 0.0
+    groups.levels[k].fill(0.0)
     for i in range(groups.means.shape[1]):
         groups.means[k, i] = 0.0
         for j in range(groups.means.shape[1]):

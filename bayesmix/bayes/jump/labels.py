@@ -1,4 +1,4 @@
-"""Drawing each row's component, and the missing cells that go with it."""
+"""Drawing each row's component."""
 
 import math
 
@@ -12,16 +12,17 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, precision_of, prior_mean
+from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, prior_mean
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.jit.simd import SHORT, exp, fma, load_short, log, maximum, splat_short, store, total
 from bayesmix.mixture.kernel import kernel_pass, rounding_penalty
-from bayesmix.mixture.linalg import aligned_zeros, assign, dot, whole_vectors
+from bayesmix.mixture.linalg import aligned_zeros, whole_vectors
 from bayesmix.mixture.records import RowTerms
 
-_MASS, _PEAK, _PENALTY, _SCORE = range(4)  # Lines of numbers by slot
+# Lines of numbers by slot. Each discrete variable has one of the last.
+_MASS, _PEAK, _PENALTY, _SCORE, _SEEN = range(5)
 
 
 @internal
@@ -74,46 +75,15 @@ def draw_labels(
 
 
 @internal
-def draw_missing(
-    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, random: bool, rng: np.random.Generator
+def _count_row(
+    observed: Observed, row: int, k: int, sign: float, sizes: Floats, lines: Floats, sums: Floats, levels: Floats
 ) -> None:
-    """Fill the missing cells with draws from each row's component, or unless ``random`` with their means."""
-    columns, rows, d = observed.chunk.columns, observed.filled, prior.d
-    gaps, shift, factor, precisions = (
-        np.zeros(d + 1, np.int64),
-        np.zeros(d),
-        np.zeros((d, d)),
-        np.empty(state.forms.shape),
-    )
-    for k in range(prior.slots):
-        assign(precisions[k], precision_of(prior, state, k))
-    for row in range(len(labels)):
-        k, count = labels[row], 0
-        for i in range(d * (k < prior.slots)):
-            gaps[count] = i
-            count += math.isnan(columns[i, row])
-        for a in range(count):
-            rows[row, gaps[a]] = state.means[k, gaps[a]]
-        for a in range(count):  # The Cholesky factor of the missing cells' precision, and a forward substitution
-            rest = 0.0
-            for j in range(d):
-                rest -= precisions[k, gaps[a], j] * (rows[row, j] - state.means[k, j])
-            for b in range(a + 1):
-                entry = precisions[k, gaps[a], gaps[b]] - dot(factor, a, factor, b, b)
-                factor[a, b] = entry / factor[b, b] if b < a else math.sqrt(entry)
-                rest -= factor[a, b] * shift[b] if b < a else 0.0
-            shift[a] = rest / factor[a, a]
-        for a in range(count - 1, -1, -1):
-            shift[a] += rng.standard_normal() / math.sqrt(observed.scales[row]) if random else 0.0
-            for b in range(a + 1, count):
-                shift[a] -= factor[b, a] * shift[b]
-            shift[a] /= factor[a, a]
-            rows[row, gaps[a]] += shift[a]
-
-
-@internal
-def _count_row(observed: Observed, row: int, k: int, sign: float, sizes: Floats, lines: Floats, sums: Floats) -> None:
-    """Add a row to a slot's size, mass and sums, or take it away."""
+    """Add a row to a slot's size, mass, sums and levels, or take it away."""
+    for line in range(len(lines) - _SEEN):
+        code = observed.chunk.codes[line, row]
+        if code:
+            levels[code, k] += sign
+            lines[_SEEN + line, k] += sign
     sizes[k] += sign
     lines[_MASS, k] += sign * observed.scales[row]
     for i in range(len(sums)):
@@ -124,14 +94,23 @@ def _count_row(observed: Observed, row: int, k: int, sign: float, sizes: Floats,
 def sweep_labels(
     prior: ScaledPrior, state: State, observed: Observed, labels: Integers, rng: np.random.Generator
 ) -> None:
-    """One Gibbs pass over the labels with the weights and means integrated out.
+    """One Gibbs pass over the labels with the weights, means and levels' probabilities integrated out.
 
     Only the covariances are held fixed, so the pass is the same for every structure, and a row can found a cluster in
     an empty slot wherever it lies (compare algorithm 8 of Neal 2000). The slots run along the lines of the arrays.
     """
     slots, d, pull, rows, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], observed.filled, observed.scales
+    codes, variables = observed.chunk.codes, len(prior.bounds) - 1
     width, lanes, options = 1 if is_diagonal(prior) else d, whole_vectors(slots + 1), slots + prior.hyper[NOISE].learnt
-    factors, sums, lines = aligned_zeros(d * width, lanes), aligned_zeros(d, lanes), aligned_zeros(4, lanes)
+    factors, sums, lines = (
+        aligned_zeros(d * width, lanes),
+        aligned_zeros(d, lanes),
+        aligned_zeros(_SEEN + variables, lanes),
+    )
+    levels = aligned_zeros(prior.bounds[-1] + 1, lanes)  # With the prior's, as are the rows that have each variable.
+    levels.fill(prior.level_strength)
+    for line in range(variables):
+        lines[_SEEN + line].fill(prior.level_strength * (prior.bounds[line + 1] - prior.bounds[line]))
     # Line k of `own` marks slot k, and of `shares` has the weights without one of its rows, unless that is `stale`.
     own, shares, stale = aligned_zeros(slots + 1, lanes), aligned_zeros(slots + 1, lanes), np.ones(slots + 1)
     sizes, gaps, roots = np.zeros(slots + 1), aligned_zeros(d, SHORT), factors_of(prior, state)
@@ -144,14 +123,16 @@ def sweep_labels(
             for j in range(max(i + 1 - width, 0), i + 1):
                 factors[i * width + j % width, k] = roots[k, i, j]
     for row in range(len(labels)):
-        _count_row(observed, row, labels[row], 1.0, sizes, lines, sums)
+        _count_row(observed, row, labels[row], 1.0, sizes, lines, sums, levels)
     for row in range(len(labels)):
+        if prior.named and codes[variables, row]:
+            continue
         # Nothing is written unless the row moves, so that the processor can work on several rows at once.
         old, scale, one = labels[row], splat_short(scales[row]), splat_short(1.0)
         if stale[old]:
             sizes[old] -= 1
             expected_weights(
-                prior.process, state.hyper[CONCENTRATION], sizes[:slots], len(labels) - 1 - sizes[slots], shares[old]
+                prior, state.hyper[CONCENTRATION], sizes[:slots], len(labels) - 1 - sizes[slots], shares[old]
             )
             sizes[old] += 1
             stale[old], shares[old, slots] = 0.0, options - slots
@@ -167,12 +148,16 @@ def sweep_labels(
                 distance = fma(along, along, distance)
             widening = fma(scale, share, one)
             loss = fma(distance / widening, splat_short(0.5), load_short(lines, _PENALTY, lane))
-            store(
-                lines,
-                _SCORE,
-                lane,
-                fma(log(widening), splat_short(-d / 2), load_short(lines, _PEAK, lane)) - loss * scale,
-            )
+            score, chance = fma(log(widening), splat_short(-d / 2), load_short(lines, _PEAK, lane)) - loss * scale, one
+            for line in range(variables):
+                code = codes[line, row]
+                if code:
+                    mine = load_short(own, old, lane)
+                    others = load_short(lines, _SEEN + line, lane) - mine
+                    chance = chance * (load_short(levels, code, lane) - mine) / others
+                if line % 16 == 15 or line == variables - 1:
+                    score, chance = score + log(chance), one
+            store(lines, _SCORE, lane, score)
         top = -math.inf
         for k in range(options):
             if observed.offsets.size:
@@ -191,5 +176,5 @@ def sweep_labels(
         if new != old:
             labels[row] = new
             stale.fill(1.0)
-            _count_row(observed, row, old, -1.0, sizes, lines, sums)
-            _count_row(observed, row, new, 1.0, sizes, lines, sums)
+            _count_row(observed, row, old, -1.0, sizes, lines, sums, levels)
+            _count_row(observed, row, new, 1.0, sizes, lines, sums, levels)

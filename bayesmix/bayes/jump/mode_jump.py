@@ -20,7 +20,9 @@ from bayesmix.jit.compiled import Floats, Integers, internal
 
 
 @internal
-def _log_proposal(modes: Modes, m: int, labels: Integers, sizes: Floats, matching: Integers) -> float:
+def _log_proposal(
+    prior: ScaledPrior, modes: Modes, m: int, labels: Integers, sizes: Floats, matching: Integers
+) -> float:
     """The log probability that mode ``m`` proposes this partition.
 
     A mode keeps a proposal only if each cluster fits best the component that it was drawn from, so one labelling of the
@@ -44,7 +46,7 @@ def _log_proposal(modes: Modes, m: int, labels: Integers, sizes: Floats, matchin
             if j == 0 or fits[k, j] > fits[k, matching[k]]:
                 matching[k] = j
         if sizes[k] > 0:
-            total += fits[k, matching[k]]
+            total += fits[k, matching[k]] if k >= prior.named or matching[k] == k else -math.inf
             for other in range(k):
                 if matching[other] == matching[k]:
                     return -math.inf
@@ -54,13 +56,13 @@ def _log_proposal(modes: Modes, m: int, labels: Integers, sizes: Floats, matchin
 @internal
 def _log_reach(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats) -> float:
     """The log probability that the move proposes these labels, from any mode, up to a constant."""
-    total, later, matching = -math.inf, total_of(sizes), np.zeros(prior.slots, np.int64)
+    total, later, matching = -math.inf, total_of(sizes[prior.named :]), np.zeros(prior.slots, np.int64)
     for m in range(len(modes.counts)):
-        term = _log_proposal(modes, m, labels, sizes, matching)
+        term = _log_proposal(prior, modes, m, labels, sizes, matching)
         if term > -math.inf:
             total = max(total, term) + math.log1p(math.exp(-abs(total - term)))
-    free = prior.slots
-    for size in sizes:
+    free = prior.slots - prior.named
+    for size in sizes[prior.named :]:
         if prior.process and later > 0:
             total += math.log(size / later)
         elif size > 0:
@@ -75,7 +77,7 @@ def _distances(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats
     """Each row's squared distance from its cluster, in the mode that is likeliest to propose these labels."""
     best, out, matching = -math.inf, np.zeros(len(labels)), np.zeros(prior.slots, np.int64)
     for m in range(len(modes.counts)):
-        term = _log_proposal(modes, m, labels, sizes, matching)
+        term = _log_proposal(prior, modes, m, labels, sizes, matching)
         if term > best:
             best = term
             for row in range(len(labels)):
@@ -105,9 +107,14 @@ def _carry_scales(
 
 @internal
 def _place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
-    """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random."""
+    """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random.
+
+    Those of known labels have their own.
+    """
     slots, odds = np.zeros(count, np.int64), sizes.copy() if prior.process else np.ones(prior.slots)
-    for j in range(count):
+    for j in range(prior.named):
+        slots[j], odds[j] = j, 0.0
+    for j in range(prior.named, count):
         pick = choose(odds, rng.random())
         odds[pick] = 0.0
         slots[pick if prior.process else j] = j if prior.process else pick
@@ -137,7 +144,7 @@ def jump_to_mode(
             left -= modes.shares[m, row, j]
         proposed[row] = prior.slots if j < 0 else j
         sizes[j] += j >= 0
-    if _log_proposal(modes, m, proposed, sizes, matching) == -math.inf:
+    if _log_proposal(prior, modes, m, proposed, sizes, matching) == -math.inf:
         return groups
     for j in range(count):
         if matching[j] != j:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats.contingency import crosstab
 
-from bayesmix.bayes.density.records import NOISE, TAIL, Modes, ScaledPrior
+from bayesmix.bayes.density.records import NOISE, TAIL, Modes
 from bayesmix.bayes.draws import Run, mixture_of
+from bayesmix.bayes.priors import Priors
+from bayesmix.data.prepare import Data
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align
@@ -26,7 +28,7 @@ def modes_of(
     doubts, rarities = [], []
     for table in probabilities:
         sizes = table.sum(axis=0)
-        doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes)))
+        doubts.append(table * (1 - table) @ ((sizes < d * d) * d / (d + sizes).clip(1)))
         rarities.append(table @ (1 / sizes.clip(1)))
     counts = np.array([table.shape[1] for table in probabilities], dtype=np.int64)
     shares = np.zeros((len(counts), len(probabilities[0]) if probabilities else 0, counts.max(initial=0) + 1))
@@ -59,12 +61,13 @@ def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     ) >= 0.99 * len(first)
 
 
-def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Sequence[np.ndarray] = ()) -> Modes:
+def find_modes(priors: Priors, run: Run, data: Data, suggested: Sequence[np.ndarray] = ()) -> Modes:
     """One mode for each chain and each count that it held in the later half of a run, less the repeats.
 
     Tables of ``suggested`` probabilities join them if they have a cluster more than some chain mostly held. Under
     Student's t they do not, since they lack the distances.
     """
+    prior, columns = priors.record(), data.columns
     half, visits = run.sizes.shape[1] // 2, []
     for vectors, sizes in zip(run.vectors[:, half:], run.sizes[:, half:], strict=True):
         counts = (sizes > 0).sum(axis=1)
@@ -78,8 +81,8 @@ def find_modes(prior: ScaledPrior, run: Run, columns: np.ndarray, suggested: Seq
     for _, count, vectors, sizes in sorted(visits, key=lambda visit: -visit[0]):
         if len(found) >= min(_MOST_MODES, _MOST_CELLS // (columns.shape[1] * prior.slots)):
             break
-        clusters = align(mixture_of(prior, vectors, sizes)[0], count).take(slice(None), slice(count))
-        table = Predictor(clusters).probabilities(columns.T)[:, :count]
+        clusters = align(mixture_of(prior, vectors, sizes, priors.coding)[0], count).take(slice(None), slice(count))
+        table = Predictor(clusters.in_users_units(data.transform)).probabilities(data.values)[:, :count]
         if not any(old.shape == table.shape and are_alike(old.argmax(axis=1), table.argmax(axis=1)) for old in found):
             found.append(table)
             distances += [_distances(clusters, columns)] if heavy else []

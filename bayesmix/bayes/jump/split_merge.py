@@ -23,18 +23,18 @@ from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_o
 from bayesmix.bayes.density.weights import expected_weights, total_of
 from bayesmix.bayes.jump.allocation import Guide, allocate
 from bayesmix.bayes.jump.conditionals import accepts
-from bayesmix.bayes.jump.groups import add_rows, copy_of, vacate
+from bayesmix.bayes.jump.groups import add_row, copy_of, unite, vacate
 from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, offset_gain
 from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
-from bayesmix.mixture.linalg import add, inverse, log_det, matmul, sandwich, times
+from bayesmix.mixture.linalg import inverse, log_det, matmul, sandwich, times
 
 
 @internal
 def _vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
     """The odds of each empty slot to receive a new cluster."""
     odds = np.zeros(prior.slots)
-    expected_weights(prior.process, state.hyper[CONCENTRATION], sizes, total_of(sizes), odds)
+    expected_weights(prior, state.hyper[CONCENTRATION], sizes, total_of(sizes), odds)
     for k in range(prior.slots):
         odds[k] *= sizes[k] == 0
     return odds
@@ -83,7 +83,7 @@ def _divide(
         degrees = (d + 2) * 10 ** (1 + 3 * rng.random())
     diagonal = is_diagonal(prior) or prior.rotation == SHARED_AXES
     guide = Guide(mean, merged.hyper[MEAN_PRECISION], precision, degrees, diagonal, np.zeros(0))
-    return allocate(points, sides, guide, redraw, floor, rng)
+    return allocate(prior, rows, members, points, sides, guide, redraw, floor, rng)
 
 
 @internal
@@ -118,12 +118,10 @@ def split_or_merge(
         gain -= math.log(odds[other] / total_of(odds))
         vacate(after, kept)
         for m in range(len(members)):
-            add_rows(after, other if sides[m] else kept, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
+            add_row(after, other if sides[m] else kept, rows, members[m], 1.0, gap)
             gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
     else:
-        add_rows(after, kept, groups.sizes[other], groups.masses[other], groups.means[other], gap)
-        add(after.scatters[kept], 1.0, groups.scatters[other])
-        vacate(after, other)
+        unite(after, kept, other, gap)
         odds = _vacancies(prior, state, after.sizes)
         gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
 
@@ -205,12 +203,12 @@ def gather_or_scatter(
     guide = Guide(
         prior.mean[k % len(prior.mean)], state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals
     )
-    log_proposal = allocate(_points(rows, members), sides, guide, gathering, needed, rng)
+    log_proposal = allocate(prior, rows, members, _points(rows, members), sides, guide, gathering, needed, rng)
     if gathering:
         gain, gap = choices - log_proposal, np.zeros((1, d))
         for m in range(1, len(members)):
             if sides[m]:
-                add_rows(after, k, 1.0, rows.scales[members[m]], rows.filled[members[m]], gap)
+                add_row(after, k, rows, members[m], 1.0, gap)
                 gain += offset_gain(rows, members[m], noise, k)
         gain += move_weight(prior, trial, after, k, k, False, True, rng) - math.log(after.sizes[k])
         if not accepts(gain - move_weight(prior, state, groups, k, k, False, False, rng), rng):
@@ -245,8 +243,8 @@ def transfer_row(
         return groups
     new, gap, trial = choose(others, rng.random()), np.zeros((1, prior.d)), copied(state)
     after = copy_of(groups)
-    add_rows(after, old, -1.0, -rows.scales[row], rows.filled[row], gap)
-    add_rows(after, new, 1.0, rows.scales[row], rows.filled[row], gap)
+    add_row(after, old, rows, row, -1.0, gap)
+    add_row(after, new, rows, row, 1.0, gap)
     gain = move_weight(prior, trial, after, old, new, False, True, rng) + offset_gain(rows, row, old, new)
     if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
         return groups

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
+from bayesmix.bayes.density.levels import draw_levels
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
@@ -64,8 +65,8 @@ def _reorder_slots(
     for k in range(slots):
         source[k] = k
     current = log_allocation(prior, concentration, sizes)
-    for i in range(slots - 1):
-        j = i + 1 if rng.random() < 0.5 else int(rng.random() * slots)
+    for i in range(prior.named, slots - 1):
+        j = i + 1 if rng.random() < 0.5 else prior.named + int(rng.random() * (slots - prior.named))
         if i == j or sizes[i] + sizes[j] == 0:
             continue
         sizes[i], sizes[j] = sizes[j], sizes[i]
@@ -92,11 +93,13 @@ def _reorder_slots(
 @internal
 def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
     """Update every parameter given the labels."""
-    update_covariances(prior, state, groups, force, rng)
+    if prior.d:
+        update_covariances(prior, state, groups, force, rng)
     shape, rate = prior.hyper[MEAN_PRECISION].shape, prior.hyper[MEAN_PRECISION].rate
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
             draw_mean(prior, state, k, groups.masses[k], groups.means[k], rng)
+            draw_levels(prior, k, groups.levels[k], state.log_levels[k], rng)
             shape += prior.d / 2
             rate += mean_distance(prior, precision_of(prior, state, k), state.means[k], k) / 2
     if prior.hyper[MEAN_PRECISION].learnt:

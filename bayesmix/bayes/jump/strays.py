@@ -2,7 +2,8 @@
 
 Given each row's scale, the clusters are Gaussians with known row precisions, so every conjugate move stands. Noise is
 one more label, with no parameters. So that a move can take a row into it or out of it, a noise row has a scale from the
-prior and missing cells from a standard normal, which changes nothing else (Carlin and Chib 1995).
+prior and missing cells from a standard normal, which changes nothing else (Carlin and Chib 1995). A censored
+cell comes from the half of one that starts at its limit.
 """
 
 import math
@@ -11,8 +12,8 @@ import numpy as np
 
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import factors_of
+from bayesmix.bayes.jump.cells import draw_missing, find_limits
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper
-from bayesmix.bayes.jump.labels import draw_missing
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.kernel import rounding_penalty
 from bayesmix.mixture.missing import HALF_LOG_2PI
@@ -41,13 +42,17 @@ def _update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Inte
         if accepts(gain + strays * math.log(new / old) - n * (math.log1p(new) - math.log1p(old)), rng):
             state.hyper[NOISE] = new
     whole = math.log(state.hyper[NOISE]) + prior.d * HALF_LOG_2PI
+    sides, limits = np.zeros(prior.d), np.zeros(prior.d)
     for row in range(n):
         rows.strays[row] = whole
+        find_limits(rows.chunk, row, sides, limits)
         for i in range(prior.d * rows.chunk.missing):
             if math.isnan(rows.chunk.columns[i, row]):
+                origin = limits[i] if sides[i] else 0.0
                 if labels[row] == prior.slots:
-                    rows.filled[row, i] = rng.standard_normal()
-                rows.strays[row] -= HALF_LOG_2PI + rows.filled[row, i] ** 2 / 2
+                    z = rng.standard_normal()
+                    rows.filled[row, i] = origin + (sides[i] * abs(z) if sides[i] else z)
+                rows.strays[row] += abs(sides[i]) * math.log(2) - HALF_LOG_2PI - (rows.filled[row, i] - origin) ** 2 / 2
 
 
 @internal

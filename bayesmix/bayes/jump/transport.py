@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from bayesmix.bayes.density.levels import level_evidence
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     DIAGONAL,
@@ -84,6 +85,8 @@ def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Fl
 @internal
 def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups) -> bool:
     """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
+    if prior.d == 0:
+        return True
     old_volume, old_shape = _pooled(prior, trial, before)
     if prior.rotation == SHARED_AXES:
         turn = matmul(_principal_axes(prior, trial, after), transposed(_principal_axes(prior, trial, before)))
@@ -121,7 +124,9 @@ def move_weight(
         total += log_shared_prior(prior, state)
     for k in range(prior.slots):
         changed = kept < 0 or k in (kept, other)
-        if groups.sizes[k] > 0 and (changed or carried):
+        if groups.sizes[k] > 0 and changed:
+            total += level_evidence(prior, k, groups.levels[k])
+        if groups.sizes[k] > 0 and (changed or carried) and prior.d:
             total += propose_slot(prior, state, groups, k, redraw and not is_conjugate(prior), changed, rng)
     return total
 

@@ -10,7 +10,7 @@ import numpy as np
 from bayesmix.core.parallel import Mapper, threads
 from bayesmix.data.chunk import Chunk
 from bayesmix.em.loop import iterate, launch
-from bayesmix.em.model import ROUNDING_VARIANCE, THIN, convert, unpack
+from bayesmix.em.model import ROUNDING_VARIANCE, THIN
 from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.rows import Rows
 from bayesmix.em.search.race import Race, Solution, run_alone, run_together
@@ -62,13 +62,15 @@ class Cell:
 def softened(problem: Problem, starts: np.ndarray, k: int) -> np.ndarray:
     """A copy of packed starts that is safely positive definite."""
     starts = np.array(starts)
-    soften(starts, k, 0.5 / problem.sample.count, 100 * problem.floors + ROUNDING_VARIANCE * problem.steps)
+    soften(
+        starts, k, problem.packing, 0.5 / problem.sample.count, 100 * problem.floors + ROUNDING_VARIANCE * problem.steps
+    )
     return starts
 
 
 def enter(problem: Problem, cell: Cell, starts: np.ndarray, rows: Rows) -> Race:
     """A race of packed starts on the problem's sample or on all its rows."""
-    starts = convert(starts, problem.d, cell.structure.diagonal)
+    starts = problem.packing.convert(starts, cell.structure.diagonal)
     model = problem.model(cell.structure, cell.k, cell.mode, rows)
     # The sample's optimum is only a start for all rows, so it is not worth finding closely.
     tolerance, max_iter = (problem.tol, problem.max_iter) if rows is problem.rows else (3e-5, 200)
@@ -146,9 +148,9 @@ def finish(
 
 def is_coarse(problem: Problem, cell: Cell) -> bool:
     """Whether some column's rounding is coarse beside the spread within this cell's components."""
-    if not cell.sound:
+    if not (cell.sound and problem.d):
         return bool(problem.steps.any())
-    weights, _, variances = unpack(convert(cell.best.mixture, problem.d, True), cell.k, problem.d)
+    weights, _, variances, _ = problem.packing.unpack(problem.packing.convert(cell.best.mixture, True), cell.k)
     return bool((4 * problem.steps > weights[: cell.k] @ variances[:, :, 0]).any())
 
 
@@ -164,7 +166,7 @@ def challenge(
     """Those of the cells that gain `margin` on all rows from a packed start, merged if it has a component too many."""
     k, races = len(start) - problem.noisy, []
     for cell in cells:
-        starts = start[None] if cell.k == k else merges(start, k, problem.d, 2)
+        starts = start[None] if cell.k == k else merges(start, k, problem.packing, 2)
         races.append(race := enter(problem, cell, starts, problem.rows))
         race.heats, race.bar = [(8, 1)], cell.best.objective + margin if cell.sound else -np.inf
     return [

@@ -103,6 +103,7 @@ class Searcher:
     X: Any
     sample_weight: Any
     weight_type: str
+    heaps: Any
     counts: list[int]
     most: int
     types: Sequence[str]
@@ -118,7 +119,10 @@ class Searcher:
     def _grid(self, form: Form, powers: Any, tail: float) -> Grid:
         """A form's cells under fixed powers and tails, not yet fitted."""
         # One scale for all columns suits every structure, so the rows are held once.
-        data, *_ = checked = read_input(self.X, False, self.sample_weight, self.weight_type, self.counts[0], powers)
+        options = {"scale_free": False, "n_components": self.counts[0], "heaps": self.heaps, "powers": powers}
+        data, *_ = checked = read_input(
+            self.X, self.sample_weight, self.weight_type, censoring=form.family != "t", **options
+        )
         structures = list(dict.fromkeys(resolve(name, data.d) for name in self.types))
         allowed = [s for s in structures if s.diagonal or self.options["prior"] or not data.singular]
         # Diagonal structures would spend components on an exact linear relation, and so give a false count.
@@ -127,7 +131,7 @@ class Searcher:
         full, tail = not all(s.diagonal for s in allowed), tail if form.family == "t" else math.inf
         problem = Problem(checked, self.counts[-1], full, self.rng, noise=form.noise, tail=tail, **self.options)
         assert problem.sample.whole is not None
-        distinct = count_distinct(problem.sample.whole.columns, self.most)
+        distinct = count_distinct(problem.sample.whole.cells(), self.most)
         refused = {
             (s.code, k): f"only {distinct} distinct rows" for s in structures for k in self.counts if k > distinct
         }
@@ -202,6 +206,7 @@ class Searcher:
         largest = grid.leader.k + 1 if grid.leader.sound else math.inf
         sample = grid.stages.problem.sample.whole
         assert sample is not None
+        waiting = waiting if len(sample.columns) else []  # Forms are of numeric columns.
         if not all(shows_shape(tie_counts(column)) for column in sample.columns):
             # Logs would gain by stretching the steps of such a column, in which no power is learnt either.
             waiting = [form for form in waiting if form.transform != "log" or first.transform == "log"]
@@ -246,6 +251,11 @@ def _unless_swamped(outcome: Outcome, first: Form) -> Outcome:
 
 def _packed(learnt: Learnt, problem: Problem) -> np.ndarray:
     """A pilot's mixture as a start for a problem."""
-    _, means, covariances = Given.of(learnt.mixture, problem.data)
+    _, means, covariances, levels = Given.of(learnt.mixture, problem.data)
     assert means is not None and covariances is not None
-    return pack(learnt.mixture.all_weights[0], means, covariances)
+    return pack(
+        learnt.mixture.all_weights[0],
+        means,
+        covariances,
+        np.tile(problem.shares, (len(means), 1)) if levels is None else levels,
+    )

@@ -11,11 +11,10 @@ from functools import cache, partial
 import numpy as np
 
 from bayesmix.core.parallel import Mapper
-from bayesmix.em.model import convert
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell, compile_here, enter, finish, softened, with_results
 from bayesmix.em.search.race import Heats, run_alone
-from bayesmix.em.starts.moves import merges, splits
+from bayesmix.em.starts.moves import merges, splits, splits_by_levels
 
 ROUNDS = 3
 _HEATS, _LONG_HEATS = ((3, 2), (8, 1)), ((8, 4), (20, 1))
@@ -39,16 +38,19 @@ def _distance(first: str, second: str) -> int:
 
 def _neighbours(problem: Problem, cell: Cell, sources: list[Cell]) -> list[np.ndarray]:
     """Starts from the cell's neighbours among `sources`: one count up or down, and the most similar structures."""
-    d, starts = problem.d, []
+    packing, starts = problem.packing, []
     for other in sources:
         if other.structure is cell.structure and other.k == cell.k - 1:
             heaviest = np.argsort(-other.best.moments[: other.k, 0], kind="stable")[:_SPLITS]
-            starts.append(splits(other.best.moments, other.k, problem.variances)[heaviest])
+            if packing.d:
+                starts.append(splits(other.best.moments, other.k, packing, problem.variances)[heaviest])
+            if problem.bounds[-1]:
+                starts.append(splits_by_levels(other.best.moments, other.k, packing.levels)[heaviest])
         elif other.structure is cell.structure and other.k == cell.k + 1:
-            starts.append(merges(other.best.moments, other.k, d, _MERGES))
+            starts.append(merges(other.best.moments, other.k, packing, _MERGES))
     peers = [other for other in sources if other.k == cell.k and other is not cell]
     peers.sort(key=lambda other: _distance(cell.structure.code, other.structure.code))
-    return starts + [convert(peer.best.moments[None], d, cell.structure.diagonal) for peer in peers[:_PEERS]]
+    return starts + [packing.convert(peer.best.moments[None], cell.structure.diagonal) for peer in peers[:_PEERS]]
 
 
 def _round(

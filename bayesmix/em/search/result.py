@@ -11,9 +11,10 @@ import pandas as pd
 
 from bayesmix.core.arguments import check_choice, check_integer
 from bayesmix.core.display import Summary
+from bayesmix.core.parallel import threads
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.weights import READINGS
-from bayesmix.em.assessment import IDENTICAL, REASONS, cell_criteria, has_twins, n_parameters
+from bayesmix.em.assessment import IDENTICAL, REASONS, SEPARATION, cell_criteria, has_twins, n_parameters, separation
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell
@@ -21,8 +22,19 @@ from bayesmix.em.search.forms import Grid, Outcome, Searcher
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import resolve
 
-CRITERIA = ("bic", "icl", "aic")
-_COLUMNS = ["covariance_type", "n_components", "log_likelihood", "n_parameters", "bic", "aic", "icl", "status"]
+CRITERIA = ("bic", "icl", "aic", "sabic")
+_COLUMNS = [
+    "covariance_type",
+    "n_components",
+    "log_likelihood",
+    "n_parameters",
+    "bic",
+    "aic",
+    "icl",
+    "sabic",
+    *SEPARATION,
+    "status",
+]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,7 +72,7 @@ class Search:
     def model(self, covariance_type: str, n_components: int, **form: Any) -> GaussianMixture:
         """The fitted estimator of one cell. Its `family`, `transform` and `noise` are by default those of `best`."""
         own = self.best.form_
-        key = resolve(covariance_type, self.best.n_features_in_).code, n_components
+        key = resolve(covariance_type, len(self.best.header_.names)).code, n_components
         wanted = Form.of(**own._asdict() | form)
         if (build := self._fits.get((*wanted.labels.values(), *key))) is None:
             status = self._lines(wanted).set_index(_COLUMNS[:2])["status"].get(key, "ok")
@@ -96,7 +108,8 @@ class Search:
             *self.notes,
             *self.best.notes_,
         ]
-        top = self.top().drop(columns=list(Form._fields), errors="ignore")
+        others = [name for name in ("aic", "icl", "sabic") if name != self.criterion]
+        top = self.top().drop(columns=[*Form._fields, *others, "lowest_membership"], errors="ignore")
         return Summary(lines, top.set_axis(pd.RangeIndex(1, len(top) + 1)))
 
     def __repr__(self) -> str:
@@ -116,7 +129,7 @@ def search_of(
         form, grid, pilot, failure = outcome
         line = form.labels | {"status": failure or "no model could be fitted"}
         if grid:
-            table, usable = _table_of(grid, searcher.counts)
+            table, usable = _table_of(grid, searcher.counts, searcher.n_jobs)
             tables.append(table.assign(**form.labels) if labelled else table)
             build = partial(_estimator, copy(problem := grid.stages.problem), problem.survey, options | form._asdict())
             fits |= {(*form.labels.values(), c.structure.code, c.k): partial(build, c) for c in usable}
@@ -148,13 +161,19 @@ def search_of(
     return Search(best, table, criterion, notes, forms, _reason(outcomes, forms, place, criterion), fits)
 
 
-def _table_of(grid: Grid, counts: list[int]) -> tuple[pd.DataFrame, list[Cell]]:
+def _table_of(grid: Grid, counts: list[int], n_jobs: int | None) -> tuple[pd.DataFrame, list[Cell]]:
     """A line for each cell that was asked for or added, and the cells that are usable."""
     fitted = {(cell.structure, cell.k): cell for cell in grid.cells}
     every = sorted({*counts, *(k for _, k in fitted)})
     cells = [fitted.get((s, k), Cell(s, k)) for s in grid.structures for k in every if k in counts or (s, k) in fitted]
-    table = pd.DataFrame([_record(grid.stages.problem, cell, grid.refused) for cell in cells], columns=_COLUMNS)
-    return table, [cell for cell, status in zip(cells, table["status"], strict=True) if status == "ok"]
+    lines = [_record(grid.stages.problem, cell, grid.refused) for cell in cells]
+    usable = [place for place, line in enumerate(lines) if line["status"] == "ok"]
+    with threads(n_jobs if grid.stages.problem.rows.whole is None else 1) as mapper:
+        for place, figures in zip(
+            usable, separation(grid.stages.problem, [cells[i] for i in usable], mapper), strict=True
+        ):
+            lines[place] |= figures
+    return pd.DataFrame(lines, columns=_COLUMNS), [cells[place] for place in usable]
 
 
 def _reason(outcomes: list[Outcome], forms: pd.DataFrame, place: int, criterion: str) -> str:

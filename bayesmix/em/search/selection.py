@@ -12,6 +12,7 @@ from bayesmix.core.arguments import check_choice, check_components, check_intege
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
+from bayesmix.data.tables import as_pandas, known_groups, with_labels
 from bayesmix.em.search.forms import Searcher
 from bayesmix.em.search.result import CRITERIA, Search, search_of
 from bayesmix.em.search.stages import FIRST_COUNTS, MOST_COUNTED
@@ -27,11 +28,13 @@ def select(
     criterion: str = "bic",
     random_state: Any = None,
     *,
+    labels: Any = None,
     sample_weight: Any = None,
     weight_type: str = "auto",
     family: str | Iterable[str] = "gaussian",
     transform: Any = None,
     noise: Any = False,
+    heaps: Any = True,
     staged: bool = False,
     time_limit: float | None = None,
     prior: Any = None,
@@ -47,10 +50,10 @@ def select(
     ----------
     X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
     n_components : int or iterable of int, optional
-        The counts to try. By default 1 to 9, and up to 40 where the data call for more.
+        The counts to try. By default 1 to 9, and up to 40 where the data call for more; or with `labels`, their number.
     covariance_types : str or iterable of str, optional
         By default all 14 structures, or E and V for one column.
-    criterion : {"bic", "icl", "aic"}
+    criterion : {"bic", "icl", "aic", "sabic"}
     family, transform, noise
         As for `GaussianMixture`. Lists widen the search to every combination, and add these columns to the table.
     staged : bool
@@ -65,11 +68,14 @@ def select(
         As for `GaussianMixture`. The three leading cells get more starts, and a ten-thousandth of it.
     progress : bool
         Whether to show a progress bar in a terminal or notebook.
-    random_state, sample_weight, weight_type, prior, max_iter, n_jobs
+    random_state, labels, sample_weight, weight_type, heaps, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
+    named = len(known_groups(X := with_labels(as_pandas(X), labels)))
+    n_components = named if named and n_components is None else n_components
     counts = FIRST_COUNTS if n_components is None else as_list("n_components", n_components)
     counts = sorted({check_components(k) for k in counts})
+    counts = [k for k in counts if k >= named] or counts
     types = CODES if covariance_types is None else as_list("covariance_types", covariance_types)
     check_choice("criterion", criterion, CRITERIA)
     check_integer("n_init", n_init)
@@ -85,6 +91,7 @@ def select(
             X,
             sample_weight,
             weight_type,
+            heaps,
             counts,
             most,
             types,
@@ -97,7 +104,7 @@ def select(
             progress,
         )
         outcomes = searcher.staged(forms, deadline) if staged else searcher.every(forms)
-    options = options | {"weight_type": weight_type, "random_state": random_state, "n_jobs": n_jobs}
+    options = options | {"weight_type": weight_type, "heaps": heaps, "random_state": random_state, "n_jobs": n_jobs}
     search = search_of(outcomes, searcher, options, staged, any(map(_is_list, arguments.values())))
     for note in search.notes + search.best.notes_:
         warn(note)

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesmix.core.parallel import Mapper, serial
 from bayesmix.em.loop import write_moments
-from bayesmix.em.model import unpack
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import (
     Cell,
@@ -61,7 +60,7 @@ def with_peaks(problem: Problem, cell: Cell, n_jobs: int | None) -> Cell:
 def fit_from_parameters(problem: Problem, cell: Cell, start: np.ndarray, n_jobs: int | None) -> tuple[Cell, int]:
     """As `fit_cell`, from a packed mixture. Its E-step comes first, so that every pass counted makes an M-step."""
     statistics, moments = problem.statistics(start, cell.k), np.zeros_like(start)
-    write_moments(statistics, np.array(unpack(start, cell.k, problem.d)[1]), problem.n, moments)
+    write_moments(statistics, problem.factored(start, cell.k), problem.n, problem.bounds, moments)
     cell, verdict = fit_cell(problem, cell, moments[None], False, serial, n_jobs)
     # A run of a pass or two is too short to stop by the usual rule, but from an optimum it does not move.
     if abs(cell.best.log_likelihood - statistics.log_likelihood) < problem.tol * problem.n / 4:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import check_array, check_positive_definite
+from bayesmix.data.coding import chunk_of
 from bayesmix.data.labels import in_row_order, row_labels
 from bayesmix.data.prepare import Data
-from bayesmix.data.tables import read_table
-from bayesmix.em.model import convert, pack, unpack
+from bayesmix.em.model import Packing, pack
 from bayesmix.em.starts.moves import from_labels
-from bayesmix.em.starts.sample import filled
+from bayesmix.em.starts.sample import filled, marks_of
 from bayesmix.mixture.records import Mixture
 
 
@@ -21,24 +21,30 @@ class Given(NamedTuple):
     weights: np.ndarray | None
     means: np.ndarray | None
     covariances: np.ndarray | None
+    levels: np.ndarray | None = None
 
     @classmethod
     def of(cls, mixture: Mixture, data: Data) -> "Given":
         """An earlier estimate, which is in the user's units."""
         weights, means, covariances, _ = mixture.local().arrays
-        return _scaled(weights[0], means[0], covariances[0], data)
+        same = data.coding and mixture.coding and data.coding.variables == mixture.coding.variables
+        levels = mixture.all_levels[0, : means.shape[1]]
+        return _scaled(weights[0], means[0], covariances[0], data)._replace(
+            levels=levels if same and data.coding and data.coding.size == levels.shape[1] else None
+        )
 
-    def override(self, starts: np.ndarray, k: int, d: int) -> np.ndarray:
+    def override(self, starts: np.ndarray, k: int, packing: Packing) -> np.ndarray:
         """The packed starts with these parts in place of their own."""
         changed = []
         for start in starts:
-            weights, means, covariances = unpack(start, k, d)
+            weights, means, covariances, levels = packing.unpack(start, k)
             if self.weights is not None:
                 noise = 1 - self.weights.sum()  # From no weight at all, noise could never grow.
                 weights = np.append(self.weights, noise if noise > 1e-12 else 0.01)[: len(start)]
             means = means if self.means is None else self.means
-            packed = pack(weights, means, covariances if self.covariances is None else self.covariances)
-            changed.append(convert(packed, d, covariances.shape[2] == 1))
+            levels = levels if self.levels is None else self.levels
+            packed = pack(weights, means, covariances if self.covariances is None else self.covariances, levels)
+            changed.append(packing.convert(packed, covariances.shape[2] <= 1))
         return np.array(changed)
 
 
@@ -84,15 +90,16 @@ def read_labels_init(labels_init: Any, X: Any, data: Data, k: int) -> tuple[np.n
     return codes.astype(np.int64), weights[noise].sum() / weights.sum()
 
 
-def start_from_labels(X: Any, data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
+def start_from_labels(data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
     """One packed start from the rows' groups, with a noise component of this weight unless it is zero."""
-    points = np.ascontiguousarray(data.transform.forward(read_table(X).values))
+    rows = chunk_of(data.values, data.transform, data.coding)
+    points, marks = np.array(rows.at_limits().T, order="C"), marks_of(rows, data.coding)
     (n, d), k = points.shape, codes.max() + 1
     weights = data.weights if len(data.weights) else np.ones(n)
     for code in range(k if data.missing else 0):
         points[codes == code] = filled(points[codes == code], weights[codes == code])
-    start = np.zeros((k + bool(noise), 1 + d + (d if diagonal else d * d)))
-    from_labels(points, weights, codes, start)
+    start = np.zeros((k + bool(noise), Packing(d, marks.shape[1]).length(diagonal)))
+    from_labels(points, marks, weights, codes, start)
     start[:k, 0] *= 1 - noise
     start[k:, 0] = noise
     return start[None]

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesmix.em.model import ROUNDING_VARIANCE, convert, pack
+from bayesmix.em.model import ROUNDING_VARIANCE, pack
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell
 from bayesmix.em.starts.sample import filled
@@ -33,9 +33,9 @@ def peak_start(problem: Problem, cell: Cell) -> np.ndarray | None:
     """A cell's solution with one more component, packed, on the peak that gains most; None if none beats chance."""
     columns, weights = problem.survey.arrays()
     points, (d, n) = filled(columns.T, weights) if problem.survey.missing else columns.T, columns.shape
-    if n < 4 * _SIZES[0]:
+    if n < 4 * _SIZES[0] or not d:
         return None
-    mixture = problem.mixture(cell.best.mixture, cell.k)
+    mixture = problem.mixture(cell.best.mixture, cell.k).continuous
     log_densities = Predictor(mixture).log_density(points)
 
     def as_components(groups: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -65,5 +65,5 @@ def peak_start(problem: Problem, cell: Cell) -> np.ndarray | None:
     best, row = gains.argmax(), _evidence(problem)
     if gains[best] < (math.log(problem.n / row) + 1.2 * d) * row:  # About the most that Gaussian rows gain
         return None
-    peak = pack(totals[best, None] / problem.n, means[best, None], variances[best, None, :, None])
-    return np.vstack([convert(peak, d, cell.structure.diagonal), cell.best.moments])
+    peak = pack(totals[best, None] / problem.n, means[best, None], variances[best, None, :, None], problem.shares[None])
+    return np.vstack([problem.packing.convert(peak, cell.structure.diagonal), cell.best.moments])

@@ -7,6 +7,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import Coding
+from bayesmix.em.model import Packing
 from bayesmix.em.starts.moves import from_labels
 from bayesmix.em.starts.partitions import agglomerate, cut, k_means
 
@@ -34,19 +36,27 @@ class Starts:
         Each column's typical deviation, in the sample's units.
     noise : bool
         Whether to add a noise component, which starts with the rows that lie far from their neighbours.
+    coding : Coding or None
     """
 
-    def __init__(self, part: Chunk, typical: np.ndarray, noise: bool) -> None:
-        columns, self.weights = part.arrays()
-        self.points = np.ascontiguousarray(filled(columns.T, self.weights) if part.missing else columns.T)
+    def __init__(self, part: Chunk, typical: np.ndarray, noise: bool, coding: Coding | None) -> None:
+        self.weights, self.marks, self.noise = part.arrays()[1], marks_of(part, coding), 0.0
+        self.points = np.ascontiguousarray(
+            filled(part.at_limits().T, self.weights) if part.missing else part.arrays()[0].T
+        )
         # Drawing in the far tails keeps one outlier from setting a column's scale.
         tamed = np.arcsinh((self.points - np.median(self.points, axis=0)) / (10 * typical))
-        self.scaled, self.noise = _standardised(tamed, self.weights), 0.0
+        learnt, self.scaled = coding.bounds[-1] if coding else 0, _standardised(tamed, self.weights)
         if noise:
-            dense = _dense(self.scaled)
+            dense = _dense(self.scaled) | self.marks[:, learnt:].any(axis=1)
             self.noise = max(1 - self.weights[dense].sum() / self.weights.sum(), 0.01)
-            self.points, self.weights = self.points[dense], self.weights[dense]
+            self.points, self.marks, self.weights = self.points[dense], self.marks[dense], self.weights[dense]
             self.scaled = _standardised(tamed[dense], self.weights)
+        self.known, self.packing = self.marks[:, learnt:], Packing(len(typical), self.marks.shape[1])
+        if coding and learnt:  # Each discrete variable has the spread of one column.
+            shares = coding.shares[:learnt]
+            spreads = np.add.reduceat(shares * (1 - shares), coding.bounds[:-1]).repeat(np.diff(coding.bounds))
+            self.scaled = np.hstack([self.scaled, (self.marks[:, :learnt] - shares) / np.sqrt(spreads + 1e-12)])
 
     @cached_property
     def _principal(self) -> tuple[np.ndarray, np.ndarray]:
@@ -69,11 +79,12 @@ class Starts:
 
     def make(self, k: int, count: int, diagonal: bool, rng: np.random.Generator, method: str = "auto") -> np.ndarray:
         """`count` starts with `k` components, as (count, components, length), by one of `METHODS`."""
-        d = self.points.shape[1]
-        starts = np.zeros((count, k + bool(self.noise), 1 + d + (d if diagonal else d * d)))
+        starts, given = np.zeros((count, k + bool(self.noise), self.packing.length(diagonal))), self._from_known(k)
         for number, start in enumerate(starts):
             way = METHODS[method] or _PLAN[number if number < 4 else 4 + number % 4]
-            from_labels(self.points, self.weights, self._labels(k, way, rng), start)
+            from_labels(
+                self.points, self.marks, self.weights, given.pop() if given else self._labels(k, way, rng), start
+            )
         return self._with_noise(starts)
 
     def around(self, means: np.ndarray, diagonal: bool) -> np.ndarray:
@@ -81,10 +92,20 @@ class Starts:
         k, d = means.shape
         deviations = self.points.std(axis=0) + 1e-100
         labels = cdist(self.points / deviations, means / deviations).argmin(axis=1)
-        starts = np.zeros((1, k + bool(self.noise), 1 + d + (d if diagonal else d * d)))
-        from_labels(self.points, self.weights, labels, starts[0])
+        starts = np.zeros((1, k + bool(self.noise), self.packing.length(diagonal)))
+        from_labels(self.points, self.marks, self.weights, labels, starts[0])
         starts[0, :k, 0], starts[0, :k, 1 : 1 + d] = np.maximum(starts[0, :k, 0], 1 / len(labels)), means
         return self._with_noise(starts)
+
+    def _from_known(self, k: int) -> list[np.ndarray]:
+        """If `k` labels are known: the labelled rows alone, and with each other row at their nearest centre."""
+        if self.known.shape[1] != k or not self.known.any(axis=0).all():
+            return []
+        is_known, centres = self.known.any(axis=1), self.known.T @ self.scaled / self.known.sum(axis=0)[:, None]
+        return [
+            np.where(is_known, self.known.argmax(axis=1), rest)
+            for rest in (-1, cdist(self.scaled, centres).argmin(axis=1))
+        ]
 
     def _with_noise(self, starts: np.ndarray) -> np.ndarray:
         if self.noise:
@@ -100,12 +121,25 @@ class Starts:
             labels = np.full(len(self.points), -1)
             labels[rows] = cut(merges, k)
             return labels
-        view = self._principal[0] if method == "whitened" else self.points if method == "raw" else self.scaled
+        view = (
+            self._principal[0]
+            if method == "whitened"
+            else self.points
+            if method == "raw" and self.packing.d
+            else self.scaled
+        )
         trials, rounds = (1, 0) if method == "random" else (2 + int(2 * np.log(k)), 8)
         return k_means(view.T.copy(), self.weights, rng.random((k, trials)), rounds)
 
 
+def marks_of(part: Chunk, coding: Coding | None) -> np.ndarray:
+    """The rows' indicators of all levels, (rows, levels)."""
+    return coding.indicators(part.own_codes) if coding else np.zeros((part.stop - part.start, 0))
+
+
 def _standardised(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if not points.size:
+        return points
     centred = points - np.average(points, axis=0, weights=weights)
     return centred / np.sqrt(np.average(centred**2, axis=0, weights=weights) + 1e-200)
 

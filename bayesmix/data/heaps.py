@@ -1,0 +1,196 @@
+"""Values on which a column's rows pile up: codes for a missing cell, point masses, floors and ceilings."""
+
+import re
+from collections.abc import Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+from scipy.special import ndtri
+
+from bayesmix.core.arguments import check_choice, check_number
+from bayesmix.core.display import counted, joined
+from bayesmix.data.labels import Header
+from bayesmix.data.rounding import item_step, thin
+
+MISSING, MASS, FLOOR, CEILING = KINDS = ("missing", "mass", "floor", "ceiling")
+_TREATMENTS = {
+    MISSING: "lies far outside the other values, and is taken for a missing cell",
+    MASS: "is a point mass, with a probability in each cluster",
+    FLOOR: "is a floor: the true values are taken to lie at or below it",
+    CEILING: "is a ceiling: the true values are taken to lie at or above it",
+}
+_FEWEST_LEVELS, _MANY_LEVELS = 7, 30
+_LEAST_SHARE = 0.005
+_USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})")
+
+
+class Heap(NamedTuple):
+    """The `rows` that lie within `reach` of one `value` of a numeric `column`, and how they are treated.
+
+    A rounded value stands for a stretch, so a floor or ceiling begins at its `edge`, halfway to the next value.
+    """
+
+    column: int
+    value: float
+    kind: str
+    edge: float
+    rows: int
+    reach: float = 0.0
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """Which rows of `values` (n, columns) lie on the heap."""
+        return np.abs(values[:, self.column] - self.value) <= self.reach
+
+    @property
+    def side(self) -> int:
+        """-1 for a floor, 1 for a ceiling, and otherwise 0."""
+        return (self.kind == CEILING) - (self.kind == FLOOR)
+
+
+def _codes(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which levels are codes: up to three repeated whole numbers at either end, far from all the others."""
+
+    def are_codes(outer: slice, gap: float, inner: np.ndarray) -> bool:
+        values, span = levels[outer], inner[-1] - inner[0]
+        if not len(values) or (values % 1).any() or not values.all():
+            return not len(values)
+        most = counts[outer].max()
+        if all(_USUAL_CODE.fullmatch(f"{value:.0f}") or (abs(value) == 9 and most >= 5) for value in values):
+            return bool(gap > span * (0.5 if most >= 3 else 3) and most >= 2)
+        is_far = gap > span * (3 if values[-1] < 0 else 10) and values[0] != 1
+        return bool(is_far and counts[outer].min() >= 3 and len(inner) >= max(4, 2 * len(values) + 1))
+
+    for low, high in sorted(product(range(4), repeat=2), key=sum, reverse=True):
+        if len(inner := levels[low : (last := len(levels) - high)]) >= 2 and (
+            are_codes(slice(low), inner[0] - levels[max(low - 1, 0)], inner)
+            and are_codes(slice(last, None), levels[min(last, len(levels) - 1)] - inner[-1], inner)
+        ):
+            return (levels < inner[0]) | (levels > inner[-1])
+    return np.zeros(len(levels), bool)
+
+
+def _gathered(levels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The levels and counts with each smeared value as one, and the levels' reach.
+
+    A value that was filled in before the rows were rescaled, as to percentages, comes out all but equal in each of
+    them.
+    """
+    gaps, spread = np.diff(levels), np.subtract(*levels[[3 * len(levels) // 4, len(levels) // 4]])
+    firsts = np.flatnonzero(np.r_[True, gaps > 1e-3 * spread])
+    lasts, around = np.r_[firsts[1:], len(levels)] - 1, np.r_[np.inf, gaps, np.inf]
+    spans, apart = levels[lasts] - levels[firsts], np.minimum(around[firsts], around[lasts + 1])
+    is_smeared = (lasts - firsts >= 7) & (20 * spans < apart) & (apart < spread / 2)
+    if not 0 < (lasts - firsts)[is_smeared].sum() < len(levels) / 2:  # Or else the column is one of tight groups.
+        return levels, counts, np.zeros(len(levels))
+    is_inside = is_smeared.repeat(lasts - firsts + 1)
+    firsts = np.union1d(firsts, np.flatnonzero(~is_inside))
+    spans = np.maximum.reduceat(levels, firsts) - levels[firsts]
+    return levels[firsts] + spans / 2, np.add.reduceat(counts, firsts), spans
+
+
+def _stands_out(counts: np.ndarray) -> np.ndarray:
+    """Which levels have far more rows than any of their neighbours.
+
+    The neighbours reach far enough to take in other round numbers, so that a liking for those makes no heap. The two
+    ends are nobody's neighbours, or a floor could hide a ceiling.
+    """
+    reach, inner = max(10, len(counts) // 10), np.r_[0, counts[1:-1], 0]
+    window = maximum_filter1d(np.pad(inner, reach), reach, origin=-(reach // 2), mode="constant")
+    rival = np.maximum(window[: len(counts)], window[reach + 1 :][: len(counts)])
+    bar = 2 * rival + 6 * np.sqrt(rival)
+    bar = bar if len(counts) >= _MANY_LEVELS else np.maximum(bar, 4 * rival)
+    return (counts >= bar) & (counts >= _LEAST_SHARE * counts.sum())
+
+
+def _is_limit(distances: np.ndarray, counts: np.ndarray, share: float, is_zero: bool) -> bool:
+    """Whether the other values run up to a heap at one end, as a censored normal's would.
+
+    They lie at these sorted `distances` from it. Zeros beside skewed amounts are no floor, but a state of their own.
+    """
+    parts = np.array([0, 0.1, 0.5, 0.95])
+    quantiles = np.interp(parts[1:], (counts.cumsum() - counts / 2) / counts.sum(), distances)
+    near, middle, far = np.diff(quantiles, prepend=0) / np.diff(ndtri(share + (1 - share) * parts))
+    return bool(near <= 1.6 * middle and far <= 1.5 * middle if is_zero else near <= 2.5 * middle)
+
+
+def _find(j: int, column: np.ndarray, weights: np.ndarray) -> list[Heap]:
+    """The heaps of column `j`, from its observed cells. Their edges and rows are left to fill in."""
+    levels, ties = np.unique(column, return_counts=True)
+    counts: np.ndarray = np.bincount(np.searchsorted(levels, column), weights) if len(weights) else ties
+    if len(levels) < 3:
+        return []
+    codes = _codes(levels, counts) if counts.max() > 1 else np.zeros(len(levels), bool)
+    found = [Heap(j, value, MISSING, value, 0) for value in levels[codes].tolist()]
+    levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
+    if len(levels) < _FEWEST_LEVELS or counts.max() < 8 or not (heaped := _stands_out(counts)).any():
+        return found
+    rest = levels[~heaped]
+    for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
+        kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)
+        if rest[0] < value < rest[-1] and item_step(levels, counts):  # A scale's whole numbers are its rounding.
+            continue
+        if value < 0 <= rest[0] and value % 1 == 0:
+            kind = MISSING
+        elif value in (levels[0], levels[-1]) and _is_limit(
+            np.abs(rest[order] - value), counts[~heaped][order], count / counts.sum(), value == 0
+        ):
+            kind = FLOOR if value < rest[0] else CEILING
+        found.append(Heap(j, value, kind, value, 0, reach))
+    return found
+
+
+def _stated(heaps: Any, header: Header) -> list[Heap]:
+    """The heaps that a dict states."""
+    if not isinstance(heaps, Mapping) or not all(isinstance(values, Mapping) for values in heaps.values()):
+        raise ValueError(f"heaps must be True, False, or a dict such as {{'pay': {{-9: 'missing'}}}}; got {heaps!r}.")
+    found = []
+    for label, values in heaps.items():
+        for value, kind in values.items():
+            value = check_number("A value in heaps", float(value) if isinstance(value, str) else value, -np.inf)
+            kind = check_choice("A kind in heaps", kind, KINDS)
+            found.append(Heap(header.place("heaps", label), value, kind, value, 0))
+    return found
+
+
+def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarray, censoring: bool) -> list[Heap]:
+    """The heaps that the argument `heaps` finds or states in the numeric columns of `values` (n, columns).
+
+    A list is another fit's, and is kept. Whole `weights` count as repeated rows. Without `censoring`, a floor or a
+    ceiling is a point mass.
+    """
+    if isinstance(heaps, list):
+        return [Heap(*heap) for heap in heaps]
+    found = [] if isinstance(heaps, bool | np.bool_) else _stated(heaps, header)
+    weights, counted = (weights > 0) * 1.0 if (weights % 1).any() else weights, weights > 0 if len(weights) else True
+    for j in range(len(header.names) if isinstance(heaps, bool | np.bool_) and heaps else 0):
+        column, own = thin(values[:, j]), thin(weights)
+        kept = ~np.isnan(column) & (own > 0 if len(own) else True)
+        found += _find(j, column[kept], own[kept] if len(own) else own)
+    done = []
+    for heap in sorted(found):
+        rows = heap.holds(values)
+        heap = heap._replace(rows=int(weights[rows].sum() if len(weights) else rows.sum()))
+        if heap.side:
+            others = ~np.any([own.holds(values) for own in found if own.column == heap.column], axis=0) & counted
+            nearest = heap.side * np.fmax.reduce(heap.side * values[others, heap.column], initial=-np.inf)
+            if heap.side * (nearest - heap.value) > 0 and not isinstance(heaps, bool | np.bool_):
+                name = header.names[heap.column]
+                raise ValueError(f"Column {name!r} reaches {nearest:g}, so {heap.value:g} is not its {heap.kind}.")
+            is_end = censoring and np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0
+            heap = heap._replace(edge=float(heap.value + nearest) / 2) if is_end else heap._replace(kind=MASS)
+        done.append(heap)
+    return done
+
+
+def heap_lines(heaps: list[Heap], names: list[str]) -> list[str]:
+    """A sentence on each value that is heaped, with its columns."""
+    places: dict[tuple[str, str], list[str]] = {}
+    for heap in heaps:
+        value = f"{heap.value:.3g}, give or take {heap.reach:.1g}," if heap.reach else f"{heap.value:.10g}"
+        places.setdefault((value, heap.kind), []).append(f"{names[heap.column]!r} ({counted(heap.rows, 'row')})")
+    return [
+        f"In column{'s' * (len(columns) > 1)} {joined(columns)}, the value {value} {_TREATMENTS[kind]}."
+        for (value, kind), columns in places.items()
+    ]
