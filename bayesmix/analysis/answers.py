@@ -86,10 +86,10 @@ def fits_text(analysis: "Analysis") -> str:
     if em := analysis.em:
         levels = em.level_probabilities_
         names = ["weight", *em.header_.names, *(f"{name} = {level}" for name, level in levels.index)]
-        clusters = pd.DataFrame([em.weights_, *em.means_.T, *levels.to_numpy().round(4)], names)
+        clusters = pd.DataFrame([em.weights_, *em.mixture_.local().measured().means[0].T, *levels.to_numpy().round(4)], names)
         lines += [
             f"\nEM's {_what_is_listed(em)}:",
-            clusters.rename_axis(columns="cluster").to_string(float_format=_figure),
+            clusters.rename_axis(columns="cluster").to_string(float_format=_figure, na_rep="-"),
         ]
     if fit := analysis.bayes:
         mark, table = " (approximate)" * fit.approximate_, pd.DataFrame(fit.summary(analysis.ci_prob)).reset_index()
@@ -97,7 +97,7 @@ def fits_text(analysis: "Analysis") -> str:
         table["name"] = table["column"].where(table["parameter"] != "weight", "weight")
         bounds = table[["mean", "lower", "upper"]]
         bounds = bounds.mask(table["parameter"] == "probability", bounds.round(3), axis=0)
-        table["cell"] = ["{} [{}, {}]".format(*map(_figure, row)) for row in bounds.to_numpy()]
+        table["cell"] = ["{} [{}, {}]".format(*map(_figure, row)) if row[0] == row[0] else "-" for row in bounds.to_numpy()]
         clusters = pd.DataFrame({k: own.set_index("name")["cell"] for k, own in table.groupby("cluster")})
         lines += [
             f"\n== Bayesian{mark} ==",

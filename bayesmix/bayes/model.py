@@ -166,7 +166,7 @@ def _levels(priors: Priors) -> Any:
         for (name, dims), width in zip(level_parts(priors).items(), widths, strict=True)
     ]
     return pm.Deterministic(
-        "levels", pt.concatenate([*parts, np.eye(k, priors.named)], axis=1), dims=DIMENSIONS["levels"]
+        "levels", pt.concatenate([*parts, pt.constant(np.eye(k, priors.named))], axis=1), dims=DIMENSIONS["levels"]
     )
 
 

@@ -51,8 +51,10 @@ class Coding:
     @cached_property
     def variables(self) -> dict[str, list[Any]]:
         """The levels of each variable whose probabilities are learnt."""
-        names = self.header.names
-        return self.header.categories | {names[j]: [OFF_HEAP, *values] for j, values in self.masses.items()}
+        return self.header.categories | {
+            self.header.names[j]: [OFF_HEAP, *(value if value % 1 else int(value) for value in values)]
+            for j, values in self.masses.items()
+        }
 
     @cached_property
     def bounds(self) -> np.ndarray:

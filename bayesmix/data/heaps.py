@@ -115,8 +115,17 @@ def _is_limit(distances: np.ndarray, counts: np.ndarray, share: float, is_zero: 
     return bool(near <= 1.6 * middle and far <= 1.5 * middle if is_zero else near <= 2.5 * middle)
 
 
-def _find(j: int, column: np.ndarray, weights: np.ndarray) -> list[Heap]:
-    """The heaps of column `j`, from its observed cells. Their edges and rows are left to fill in."""
+def _most_repeated(rows: np.ndarray, weights: np.ndarray) -> float:
+    """The count or weight of the commonest of some rows."""
+    return np.bincount(
+        np.unique(np.nan_to_num(rows), axis=0, return_inverse=True)[1], weights if len(weights) else None
+    ).max()
+
+
+def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
+    """The heaps of column `j` of some rows. Their edges and rows are left to fill in."""
+    kept = ~np.isnan(values[:, j]) & (weights > 0 if len(weights) else True)
+    column, weights = values[kept, j], weights[kept] if len(weights) else weights
     levels, ties = np.unique(column, return_counts=True)
     counts: np.ndarray = np.bincount(np.searchsorted(levels, column), weights) if len(weights) else ties
     if len(levels) < 3:
@@ -126,6 +135,14 @@ def _find(j: int, column: np.ndarray, weights: np.ndarray) -> list[Heap]:
     levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
     if len(levels) < _FEWEST_LEVELS or counts.max() < 8 or not (heaped := _stands_out(counts)).any():
         return found
+    if values.shape[1] > 1 or len(weights):  # One row that is repeated or heavy makes no heap, unless of zeros.
+        others = counts.astype(float)
+        for place in np.flatnonzero(heaped & (levels != 0)):
+            own = np.flatnonzero(column == levels[place])
+            others[place] -= (
+                _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1 if len(own) else 0
+            )
+        heaped &= _stands_out(others)
     rest = levels[~heaped]
     for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
         kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)
@@ -164,10 +181,9 @@ def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarr
         return [Heap(*heap) for heap in heaps]
     found = [] if isinstance(heaps, bool | np.bool_) else _stated(heaps, header)
     weights, counted = (weights > 0) * 1.0 if (weights % 1).any() else weights, weights > 0 if len(weights) else True
-    for j in range(len(header.names) if isinstance(heaps, bool | np.bool_) and heaps else 0):
-        column, own = thin(values[:, j]), thin(weights)
-        kept = ~np.isnan(column) & (own > 0 if len(own) else True)
-        found += _find(j, column[kept], own[kept] if len(own) else own)
+    if isinstance(heaps, bool | np.bool_) and heaps:
+        sample = thin(values[:, : len(header.names)].T).T
+        found = [heap for j in range(sample.shape[1]) for heap in _find(j, sample, thin(weights))]
     done = []
     for heap in sorted(found):
         rows = heap.holds(values)

@@ -27,9 +27,9 @@ from bayesmix.em.search.cells import Cell, softened
 from bayesmix.em.search.single import fit_cell, fit_from_parameters, with_peaks
 from bayesmix.em.starts.given import Given, read_labels_init, read_parameters, start_from_labels
 from bayesmix.em.starts.sample import METHODS
+from bayesmix.em.stated import read_mixture
 from bayesmix.mixture.outliers import SHARES, exceeded, simulated_cuts, surprise
 from bayesmix.mixture.records import Mixture
-from bayesmix.mixture.stated import read_mixture
 from bayesmix.mixture.structures import is_scale_free, resolve
 
 _WORTH_A_SAMPLE = 500_000  # With more rows, even a lone start saves time by converging on the sample first.

@@ -147,11 +147,12 @@ class FittedEstimate(MixtureEstimator):
             *self.name_lines(),
             *self.notes_,
         ]
-        deviations = np.sqrt(np.diagonal(self.full_covariances_, axis1=1, axis2=2))
+        _, (means,), (covariances,), _ = self.mixture_.local().measured().arrays
+        deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
         labels = ["weight", "size", *(f"{words.get(what, what)} {name}" for what in ("mean", "sd") for name in names)]
         levels = self.level_probabilities_
         labels += [f"P({name} = {level})" for name, level in levels.index]
-        values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, self.means_, deviations, levels.T])
+        values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, means, deviations, levels.T])
         table = pd.DataFrame(values.T, labels, pd.RangeIndex(k, name="component"))
         if noise:
             table[-1] = pd.Series({"weight": self.noise_weight_, "size": self.noise_weight_ * self.n_samples_})

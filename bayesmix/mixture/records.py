@@ -266,6 +266,17 @@ class Mixture(NamedTuple):
         """The mixture of the numeric columns off their heaps."""
         return self._replace(levels=None, coding=None)
 
+    def measured(self) -> Self:
+        """For reading: with NaN for a component's parameters in a column where all its rows lie on point masses."""
+        if self.coding is None or self.levels is None or not (columns := [*self.coding.masses]):
+            return self
+        shares = self.levels[..., self.coding.bounds[len(self.coding.header.categories) : -1]]
+        # A prior leaves about a row's worth of probability off the masses.
+        is_lacking = ((shares * self.sizes[..., None]).mean(axis=0) < 1.5) & (shares.mean(axis=0) < 0.25)
+        marks = np.zeros(self.means.shape[1:])
+        marks[:, columns] = np.where(is_lacking, np.nan, 0)
+        return self._replace(means=self.means + marks, covariances=self.covariances + marks[..., None] + marks[:, None])
+
     @property
     def names(self) -> list[Any]:
         """Each component's known label, or None, in the first draw."""

@@ -36,7 +36,7 @@ def _draw(canvas: Canvas, model: Any, points: np.ndarray, draws: Any, ci_prob: f
         pair = np.arange(places) + shift, points[k]
         ax.plot(*pair if upright else pair[::-1], linestyle="-" if upright else "none", linewidth=1, **style)
         if draws is not None:
-            lower, upper = np.quantile(draws[:, k], tails(ci_prob), axis=0)
+            lower, upper = np.quantile(draws[:, k], tails(ci_prob), axis=0) + 0 * points[k]
             (ax.vlines if upright else ax.hlines)(pair[0], lower, upper, color(k))
         keys.append(key(f"{cluster_label(k, model)} ({model.weights_[k]:.0%})", **style))
     kind = "credible" if model.method == "bayes" else "bootstrap"
@@ -73,7 +73,8 @@ def profile(
         values = predictive_rows(model.mixture_, 20_000, generator(0))[0] if values is None else values
         centre, unit = np.nanmean(values[:, chosen], axis=0), np.nanstd(values[:, chosen], axis=0).clip(1e-300)
         canvas.ax.axhline(0, color=GREY, linewidth=0.6)
-    points, word = model.means_[: model.n_clusters_, chosen], model.mixture_.words.get("mean", "mean")
+    points = model.means_[: model.n_clusters_, chosen] + 0 * model.clusters().measured().means[0][:, chosen]
+    word = model.mixture_.words.get("mean", "mean")
     keys = _draw(
         canvas, model, (points - centre) / unit, draws and (draws.means[..., chosen] - centre) / unit, ci_prob, True
     )

@@ -40,13 +40,13 @@ def parameter_table(clusters: Mixture, names: list[str], ci_prob: float) -> pd.D
 
     Covariances are given as standard deviations and correlations, which are easier to read.
     """
-    clusters = clusters.local()
+    clusters = clusters.local().measured()
     deviations = np.sqrt(np.diagonal(clusters.covariances, axis1=2, axis2=3))
     first, second = np.triu_indices(len(names), 1)
     correlations = clusters.covariances[..., first, second] / deviations[..., first] / deviations[..., second]
     labels = [("weight", ""), ("size", ""), *((kind, name) for kind in ("mean", "sd") for name in names)]
     parts = [clusters.weights[..., None], clusters.sizes[..., None], clusters.means, deviations]
-    if correlations.any():
+    if np.nan_to_num(correlations).any():
         labels += [("correlation", f"{names[i]}, {names[j]}") for i, j in zip(first, second, strict=True)]
         parts.append(correlations)
     if clusters.coding and clusters.levels is not None:

@@ -64,7 +64,7 @@ def test_the_command_line_gives_the_same(frame, analysis, tmp_path, capsys):
     assert main(["fit", str(tmp_path / "table.csv"), "--out", str(tmp_path / "out"), *options]) == 0
     written = pd.read_csv(tmp_path / "out/memberships.csv", index_col="id").drop(columns="row")
     pd.testing.assert_frame_equal(written, analysis.memberships(), atol=1e-6, check_dtype=False)
-    fits = analysis.summary().partition("EM's weights")[2].partition("== Rows")[0].strip()
+    fits = analysis.summary().partition("== Verdict ==")[2].partition("== Rows")[0].strip()
     assert "Most probable number of clusters: 3" in fits and fits in capsys.readouterr().out
 
 

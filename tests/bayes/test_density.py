@@ -55,7 +55,7 @@ def test_likelihood_matches_scipy_marginals():
     prior, rng = model("VEV", "fixed")
     vector, rows = draw(prior, rng), rng.normal(size=(30, 3))
     rows[rng.random(rows.shape) < 0.25] = np.nan
-    log_weights, means, covariances, _ = (part[0] for part in to_mixtures(prior, vector[None]))
+    log_weights, means, covariances, *_ = (part[0] for part in to_mixtures(prior, vector[None]))
     expected = 0.0
     for row, seen in zip(rows, ~np.isnan(rows), strict=True):
         if seen.any():
@@ -74,7 +74,7 @@ def test_full_prior_is_the_stated_one(kind):
     prior = priors.record()
 
     def natural(vector):
-        log_weights, means, covariances, _ = (part[0] for part in to_mixtures(prior, vector[None]))
+        log_weights, means, covariances, *_ = (part[0] for part in to_mixtures(prior, vector[None]))
         if kind == "lkj":
             deviations = np.sqrt(covariances[:, [0, 1], [0, 1]])
             entries = np.c_[deviations, covariances[:, 0, 1] / deviations.prod(axis=1)]
@@ -83,7 +83,7 @@ def test_full_prior_is_the_stated_one(kind):
         return np.r_[np.exp(log_weights[:2]), means.ravel(), entries.ravel()]
 
     vector = draw(prior, rng)
-    log_weights, means, covariances, _ = (part[0] for part in to_mixtures(prior, vector[None]))
+    log_weights, means, covariances, *_ = (part[0] for part in to_mixtures(prior, vector[None]))
     expected = np.linalg.slogdet(differences(natural, vector))[1] + stats.dirichlet([0.7] * 3).logpdf(
         np.exp(log_weights)
     )

@@ -71,7 +71,7 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
 
 def statistics(prior, vector, rows, labels):
     """Functions of the parameters, the labels and the data together."""
-    log_weights, means, covariances, hyper = (part[0] for part in to_mixtures(prior, vector[None]))
+    log_weights, means, covariances, hyper, log_levels = (part[0] for part in to_mixtures(prior, vector[None]))
     strays = labels == prior.slots
     labels = np.where(strays, 0, labels)
     own, gaps = covariances[labels], rows - means[labels]
@@ -92,6 +92,8 @@ def statistics(prior, vector, rows, labels):
         np.log(distances[1:]).mean(),
         np.arctan(means[labels[0], 0]),
         np.tanh(vector[-1]),
+        np.exp(log_levels[labels[0]]),
+        np.exp(log_levels[labels[-1]]) ** 2,
     ]
 
 

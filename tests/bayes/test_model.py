@@ -67,7 +67,7 @@ def test_the_model_has_the_density_that_the_samplers_use(code, kind, form):
 
 
 def whole_tree(posterior, rows, priors):
-    groups = {"posterior": posterior, "observed_data": tree.observed_data(rows, pd.RangeIndex(6), priors.names)}
+    groups = {"posterior": posterior, "observed_data": tree.observed_data(rows, pd.RangeIndex(6), priors)}
     return tree.with_derived(xr.DataTree.from_dict(groups), priors, priors.mixture(posterior))
 
 

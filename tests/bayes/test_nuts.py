@@ -30,7 +30,7 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
         chain.nuts.tune = step < 200
         chain.nuts_step()
         vectors.append(chain.vector)
-    log_weights, means, covariances, _ = to_mixtures(prior, np.array(vectors[200:]))
+    log_weights, means, covariances, *_ = to_mixtures(prior, np.array(vectors[200:]))
     found, expected = [np.exp(log_weights[:, :1])], [[62 / 104]]
     for k in range(2):
         mean, pull, degrees, scale = conjugate_update(priors, rows[groups == k])

@@ -72,7 +72,7 @@ def test_the_kernel_gives_scipys_t_and_its_gradient(seed):
     def exact(means=means, tail=tail):
         return special.logsumexp(log_parts(values, weights, means, covariances, tail), axis=1).sum()
 
-    found = accumulate(Chunk.of(values.T.copy()), Factored.of(weights, means, covariances, tail), NO_OFFSETS)
+    found = accumulate(Chunk.of(values.T.copy()), Factored.of(weights, means, covariances, tail=tail), NO_OFFSETS)
     assert found.log_likelihood == pytest.approx(exact(), rel=1e-11)
     assert found.tail_slope == pytest.approx((exact(tail=tail + 1e-4) - exact(tail=tail - 1e-4)) / 2e-4, abs=1e-4)
     step = 1e-5 * rng.normal(size=means.shape)

@@ -90,7 +90,7 @@ def test_a_component_without_weight_changes_nothing(log_weight):
     found = statistics(X, log_weights, means, factors)
     expected = statistics(X, log_weights[1:], means[1:], factors[1:])
     assert_allclose(found[0], expected[0])
-    assert not any(part[0].any() for part in found[2:-1])
+    assert not any(part[0].any() for part in found[2:6])
 
 
 @pytest.mark.parametrize("tail", [np.inf, 4.0])
@@ -133,7 +133,7 @@ def test_the_uniform_component_is_marginalised_over_missing_cells(missing):
     gaussians = [[by_blocks(x, m, c, np.zeros(3))[0] for x in X] for m, c in zip(means, covariances, strict=True)]
     expected = np.vstack([gaussians + log_weights[:, None], -1 - ~np.isnan(X) @ np.log(widths)])[:, 5:]
     mixture = Factored(np.append(log_weights, -1), means, factors, False, NONE)
-    log_likelihood, classification, *_ = accumulate(rows, mixture, noise_offsets(widths, 2, rows))
+    log_likelihood, classification, *_ = accumulate(rows, mixture, noise_offsets(widths, np.zeros(1), 2, rows))
     assert_allclose([log_likelihood, classification], [logsumexp(expected, axis=0).sum(), expected.max(axis=0).sum()])
 
 

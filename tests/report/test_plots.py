@@ -141,7 +141,7 @@ def test_bins_cover_rounded_values_evenly(levels):
 def test_bad_arguments(awkward):
     with pytest.raises(ValueError, match="does not keep its rows"):
         plots.density(awkward.search)
-    with pytest.raises(ValueError, match="no column 'width'"):
+    with pytest.raises(ValueError, match="no numeric column 'width'"):
         plots.density(awkward.bayes, columns="width")
     with pytest.raises(TypeError, match="BayesianGaussianMixture"):
         plots.n_clusters(awkward.search)

@@ -39,9 +39,9 @@ def report(awkward, tmp_path_factory):
     )
 
 
-def test_the_answer_comes_first_and_the_methods_last(awkward, report):
+def test_the_answer_comes_first_and_the_diagnostics_last(awkward, report):
     text = words(report)
-    parts = ["3 clusters, with", "Bayesian fit converged", "The most uncertain rows", "concentration", "seed was 0"]
+    parts = ["3 clusters, with", "The most uncertain rows", "concentration", "seed was 0", "Bayesian fit converged"]
     assert sorted(parts, key=text.index) == parts
     assert f"{awkward.search.best.bic():.1f}" in text and f"bayesmix {bm.__version__}" in text
     assert "For another 1 row nothing was measured" in text and "NOT converged" not in text

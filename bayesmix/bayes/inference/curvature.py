@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.bayes.density.coordinates import WARP, layout_of, pull_levels, to_mixtures, to_state
-from bayesmix.bayes.density.log_density import log_prior, pull_statistics
-from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior
+from bayesmix.bayes.density.log_density import log_posterior, log_prior, pull_statistics
+from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior
 
 _STEP = 1e-6
 _WEAKEST = 0.25  # No direction is taken to have a standard deviation above 2.
@@ -24,16 +24,21 @@ class Curvature(NamedTuple):
     hyper: np.ndarray
 
 
-def curvature(prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray, widest: float = np.inf) -> Curvature:
+def curvature(
+    prior: ScaledPrior, vector: np.ndarray, sizes: np.ndarray, widest: float = np.inf, rows: Observed | None = None
+) -> Curvature:
     """The diagonal blocks of the complete-data information at ``vector``, for slots of these sizes.
 
-    Of a block that is wider than `widest`, a slot's keeps only the mean, and any other nothing.
+    Of a block that is wider than `widest`, a slot's keeps only the mean, and any other nothing. Given the `rows`, it is
+    their observed information, which is far less where a cluster lacks most of a column's cells.
     """
     layout = layout_of(prior)
     _, centres, covariances, (values,), (log_levels,) = to_mixtures(prior, vector[None])
     scatters = sizes[:, None, None] * covariances[0]
 
     def gradient(point: np.ndarray) -> np.ndarray:
+        if rows is not None:
+            return log_posterior(prior, point, rows.chunk, rows.offsets)[1]
         state, slope = to_state(prior, point), log_prior(prior, point)[1]
         gaps = centres[0] - state.means
         sums = sizes[:, None] * gaps

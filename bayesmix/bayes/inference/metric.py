@@ -10,7 +10,7 @@ import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotential
 
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of
-from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.records import Observed, ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
@@ -80,9 +80,9 @@ class ClusterMetric(QuadPotential):
         super().__init__(rng)
         self.prior, self.layout = prior, layout_of(prior)
 
-    def learn(self, vector: Floats, sizes: Floats) -> None:
+    def learn(self, vector: Floats, sizes: Floats, rows: Observed | None = None) -> None:
         """Take as references the clusters at ``vector`` that are large enough to have a steady curvature."""
-        layout, information = self.layout, curvature(self.prior, vector, sizes, _WIDEST)
+        layout, information = self.layout, curvature(self.prior, vector, sizes, _WIDEST, rows)
         slots = [k for k in np.argsort(-sizes) if sizes[k] >= min(self.prior.d + 8, sizes.max())]
         places = [layout.sticks + k * layout.block for k in slots] + [layout.shared]
         self.widths = np.array([information.own.shape[1]] * len(slots) + [len(information.shared)])

@@ -22,6 +22,7 @@ from bayesmix.bayes.draws import Run, offsets_of
 from bayesmix.bayes.inference.effort import SMALL, Effort
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, labels_from, observed
+from bayesmix.bayes.jump.cells import mostly_unseen
 from bayesmix.bayes.jump.modes import find_modes, modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.ops import INTERPRETED, flat_model
@@ -90,7 +91,7 @@ class Chain:
         rng: np.random.Generator,
     ) -> None:
         self.prior, self.rng, (self.vector, self.sizes) = prior, rng, start
-        self.rows = observed(prior, data.chunk)
+        self.rows, self.labels = observed(prior, data.chunk), NOT_HELD
         self.metric = ClusterMetric(prior, rng.spawn(1)[0])
         self.posterior = posterior
         self.aim(target_accept)
@@ -110,7 +111,8 @@ class Chain:
 
     def refit(self) -> None:
         """Fit the mass matrix to the present clusters, and forget the step size that suited the old one."""
-        self.metric.learn(self.vector, self.sizes)
+        lacking = self.rows.chunk.missing and (mostly_unseen(self.rows.chunk, self.labels, self.prior.slots) > 1).any()
+        self.metric.learn(self.vector, self.sizes, self.rows if lacking else None)
         self.nuts.step_adapt.reset()
 
     def nuts_step(self) -> dict[str, Any] | None:
@@ -143,7 +145,7 @@ class Chain:
                     stats[ours][first] = report[theirs]
             last = min(first + batch, phase.steps)
             path = self.jump(sweeps[first:last], phase.modes)
-            vectors[first:last], sizes[first:last], stats["total_log_likelihood"][first:last], _ = path
+            vectors[first:last], sizes[first:last], stats["total_log_likelihood"][first:last], self.labels = path
             self.vector, self.sizes = path.vectors[-1], path.sizes[-1]
             advance(last - first)
         return Run(vectors, sizes, stats | {"sweeps": sweeps})

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import Observed, ScaledPrior, State
-from bayesmix.bayes.density.state import precision_of
+from bayesmix.bayes.density.records import MEAN_PRECISION, Observed, ScaledPrior, State
+from bayesmix.bayes.density.state import precision_of, prior_mean
 from bayesmix.data.chunk import Chunk
-from bayesmix.jit.compiled import Floats, Integers, internal
+from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.mixture.linalg import assign, dot
 
 _MOST_TRIES = 1000
+_MOSTLY = 0.7  # Of a cluster's cells in one column
 
 
 @internal
@@ -83,3 +84,47 @@ def draw_missing(
             a -= 1
         for a in range(count):
             rows[row, gaps[a]] += shift[a]
+
+
+@compiled
+def mostly_unseen(chunk: Chunk, labels: Integers, slots: int) -> Floats:
+    """Above 0 for each slot and column (slots, d) in which most cells are missing or on a heap."""
+    excess = np.zeros((slots + 1, len(chunk.columns)))
+    for j in range(len(chunk.columns)):
+        for row in range(len(labels)):
+            excess[labels[row], j] += math.isnan(chunk.columns[j, row]) - _MOSTLY
+    return excess[:slots]
+
+
+@internal
+def shift_unseen(
+    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, rng: np.random.Generator
+) -> None:
+    """Move a cluster's mean in a column together with its drawn cells there, where those are most of them.
+
+    Drawn in turn, the two would hold each other in place. The shift is normal (Liu and Sabatti 2000), and is refused if
+    it would take a censored cell across its limit.
+    """
+    columns, rows, d, pull = observed.chunk.columns, observed.filled, prior.d, state.hyper[MEAN_PRECISION]
+    excess, sides, limits = mostly_unseen(observed.chunk, labels, prior.slots), np.zeros(d), np.zeros(d)
+    for k in range(prior.slots):
+        for j in range(d):
+            if excess[k, j] <= 0:
+                continue
+            precision, mass, slope, low, high = precision_of(prior, state, k), pull, 0.0, -math.inf, math.inf
+            for i in range(d):
+                slope += pull * precision[j, i] * (prior_mean(prior, k, i) - state.means[k, i])
+            for row in range(len(labels)):
+                if labels[row] == k and math.isnan(columns[j, row]):
+                    find_limits(observed.chunk, row, sides, limits)
+                    low = max(low, limits[j] - rows[row, j]) if sides[j] > 0 else low
+                    high = min(high, limits[j] - rows[row, j]) if sides[j] < 0 else high
+                elif labels[row] == k:
+                    mass += observed.scales[row]
+                    for i in range(d):
+                        slope += observed.scales[row] * precision[j, i] * (rows[row, i] - state.means[k, i])
+            shift = (slope + math.sqrt(mass * precision[j, j]) * rng.standard_normal()) / (mass * precision[j, j])
+            if low < shift < high:
+                state.means[k, j] += shift
+                for row in range(len(labels)):
+                    rows[row, j] += shift * (labels[row] == k and math.isnan(columns[j, row]))

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import factors_of
-from bayesmix.bayes.jump.cells import draw_missing, find_limits
+from bayesmix.bayes.jump.cells import draw_missing, find_limits, shift_unseen
 from bayesmix.bayes.jump.conditionals import accepts, propose_hyper
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.kernel import rounding_penalty
@@ -91,5 +91,6 @@ def draw_latent(prior: ScaledPrior, state: State, rows: Observed, labels: Intege
             rows.scales[row] = 2 * rng.standard_gamma((tail + cells[row]) / 2) / (tail + distances[row])
     if rows.chunk.missing:
         draw_missing(prior, state, rows, labels, True, rng)
+        shift_unseen(prior, state, rows, labels, rng)
     if prior.hyper[NOISE].learnt:
         _update_noise(prior, state, rows, labels, rng)
