@@ -86,7 +86,9 @@ def fits_text(analysis: "Analysis") -> str:
     if em := analysis.em:
         levels = em.level_probabilities_
         names = ["weight", *em.header_.names, *(f"{name} = {level}" for name, level in levels.index)]
-        clusters = pd.DataFrame([em.weights_, *em.mixture_.local().measured().means[0].T, *levels.to_numpy().round(4)], names)
+        clusters = pd.DataFrame(
+            [em.weights_, *em.mixture_.local().measured().means[0].T, *levels.to_numpy().round(4)], names
+        )
         lines += [
             f"\nEM's {_what_is_listed(em)}:",
             clusters.rename_axis(columns="cluster").to_string(float_format=_figure, na_rep="-"),
@@ -97,7 +99,9 @@ def fits_text(analysis: "Analysis") -> str:
         table["name"] = table["column"].where(table["parameter"] != "weight", "weight")
         bounds = table[["mean", "lower", "upper"]]
         bounds = bounds.mask(table["parameter"] == "probability", bounds.round(3), axis=0)
-        table["cell"] = ["{} [{}, {}]".format(*map(_figure, row)) if row[0] == row[0] else "-" for row in bounds.to_numpy()]
+        table["cell"] = [
+            "{} [{}, {}]".format(*map(_figure, row)) if row[0] == row[0] else "-" for row in bounds.to_numpy()
+        ]
         clusters = pd.DataFrame({k: own.set_index("name")["cell"] for k, own in table.groupby("cluster")})
         lines += [
             f"\n== Bayesian{mark} ==",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 # By the first word of a column's name. Other columns have three decimals.
-_DECIMALS = dict.fromkeys(["aic", "bic", "icl", "difference", "elbo", "elpd", "log", "p", "se"], 1) | {
+_DECIMALS = dict.fromkeys(["aic", "bic", "icl", "sabic", "difference", "elbo", "elpd", "log", "p", "se"], 1) | {
     "high": 0,
     "ess": 0,
 }

@@ -22,7 +22,7 @@ _TREATMENTS = {
     CEILING: "is a ceiling: the true values are taken to lie at or above it",
 }
 _FEWEST_LEVELS, _MANY_LEVELS = 7, 30
-_LEAST_SHARE = 0.005
+_LEAST_SHARE, _SCALE_END = 0.005, 0.05
 _USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})")
 
 
@@ -133,25 +133,28 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
     codes = _codes(levels, counts) if counts.max() > 1 else np.zeros(len(levels), bool)
     found = [Heap(j, value, MISSING, value, 0) for value in levels[codes].tolist()]
     levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
-    if len(levels) < _FEWEST_LEVELS or counts.max() < 8 or not (heaped := _stands_out(counts)).any():
+    if len(levels) < _FEWEST_LEVELS or counts.max() < 8:
         return found
-    if values.shape[1] > 1 or len(weights):  # One row that is repeated or heavy makes no heap, unless of zeros.
-        others = counts.astype(float)
-        for place in np.flatnonzero(heaped & (levels != 0)):
-            own = np.flatnonzero(column == levels[place])
-            others[place] -= (
-                _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1 if len(own) else 0
-            )
+    heaped = _stands_out(counts)
+    if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
+        heaped[1:-1] = False
+        heaped[[0, -1]] |= (counts[[0, -1]] >= max(8, _SCALE_END * counts.sum())) & (levels[[0, -1]] % 1 == 0)
+    elif heaped.any() and (values.shape[1] > 1 or len(weights)):
+        others = counts.astype(float)  # One row that is repeated or heavy makes no heap, unless of zeros.
+        for place in np.flatnonzero(heaped & (levels != 0) & (reaches == 0)):
+            own = column == levels[place]
+            others[place] -= _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1
         heaped &= _stands_out(others)
     rest = levels[~heaped]
     for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
         kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)
-        if rest[0] < value < rest[-1] and item_step(levels, counts):  # A scale's whole numbers are its rounding.
-            continue
-        if value < 0 <= rest[0] and value % 1 == 0:
+        distances = np.abs(rest[order] - value)
+        if is_scale and distances[0] < 1:
+            kind = FLOOR if value < rest[0] else CEILING
+        elif value < 0 <= rest[0] and value % 1 == 0:
             kind = MISSING
         elif value in (levels[0], levels[-1]) and _is_limit(
-            np.abs(rest[order] - value), counts[~heaped][order], count / counts.sum(), value == 0
+            distances, counts[~heaped][order], count / counts.sum(), value == 0
         ):
             kind = FLOOR if value < rest[0] else CEILING
         found.append(Heap(j, value, kind, value, 0, reach))

@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 _ROWS = 2000  # Whose nearest neighbours are found.
 SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
 _MOST_ITEMS, _LONGEST_SCALE = 12, 10
+_UNSEEN_WAVE = 2.0  # In log-likelihood: about the rows times the squared amplitude of a wave in their density
 
 
 def thin(values: np.ndarray) -> np.ndarray:
@@ -32,6 +33,7 @@ def item_step(levels: np.ndarray, counts: np.ndarray) -> float:
     Its finest gap says little: skipped items leave an uneven grid, and items that agree pile up on whole numbers. The
     mean of m independent ratings has the rounding error of a step of one over the root of m, and one row in m is a
     whole number. Where all items agree, the step and that share are both one. So the step is the root of that share.
+    Among many rows it is widened towards one, until too little is left of the piles for clusters to gain by.
     """
     n, is_whole = counts.sum(), levels % 1 == 0
     if not (2 <= is_whole.sum() < len(levels) <= n / 4 and levels[-1] - levels[0] <= _LONGEST_SCALE):
@@ -45,7 +47,10 @@ def item_step(levels: np.ndarray, counts: np.ndarray) -> float:
     inner = np.flatnonzero(is_whole[1:-1]) + 1
     piled = counts[inner].sum() > 2 * np.maximum(counts[inner - 1], counts[inner + 1]).sum()
     # A piled column with one decimal is more likely a measurement whose reader liked whole numbers.
-    return math.sqrt(share) if (piled and most != 10) or not fits[most - 1].all() else 0.0
+    if not ((piled and most != 10) or not fits[most - 1].all()):
+        return 0.0
+    steps, wave = np.linspace(math.sqrt(share), 1, 50), abs(counts @ np.exp(2j * np.pi * levels)) / n
+    return float(steps[np.argmax(n * (wave * np.sinc(steps)) ** 2 <= _UNSEEN_WAVE)])
 
 
 def resolution_of(levels: np.ndarray, counts: np.ndarray) -> float:

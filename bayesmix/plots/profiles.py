@@ -71,6 +71,8 @@ def profile(
     centre, unit, canvas = np.zeros(1), np.ones(1), Canvas(ax, size=(max(7.0, 3 + 0.25 * len(chosen)), 4.2))
     if standardize:
         values = predictive_rows(model.mixture_, 20_000, generator(0))[0] if values is None else values
+        for heap in model.heaps_.query("kind == 'mass'").itertuples():
+            values = np.where((np.array(model.header_.coded) == heap.column) & (values == heap.value), np.nan, values)
         centre, unit = np.nanmean(values[:, chosen], axis=0), np.nanstd(values[:, chosen], axis=0).clip(1e-300)
         canvas.ax.axhline(0, color=GREY, linewidth=0.6)
     points = model.means_[: model.n_clusters_, chosen] + 0 * model.clusters().measured().means[0][:, chosen]

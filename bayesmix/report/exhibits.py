@@ -250,7 +250,8 @@ def listings(subject: Subject) -> Iterator[Listing]:
     comparison, search = subject.comparison, subject.search
     if subject.main.n_clusters_ > 1:
         table = subject.main.average_memberships(subject.analysis.X, subject.analysis.sample_weight)
-        caption = "For the rows that are assigned to each cluster, their mean probability of each. Noise is -1."
+        caption = "For the rows that are assigned to each cluster, their mean probability of each."
+        caption += " Noise is -1." * bool(subject.main.mixture_.noise)
         table = table.rename(columns="cluster {}".format).rename_axis(index="assigned to", columns=None)
         yield _listing(table, marked("Average memberships", subject.main), caption)
         yield _uncertain_rows(subject)
@@ -278,7 +279,7 @@ def listings(subject: Subject) -> Iterator[Listing]:
     if search:
         ranked = search.top(len(search.table)).drop(columns=list(Form._fields), errors="ignore")
         caption = "Lower is better for every criterion. A relative entropy of 1 means that every row is certain."
-        table = ranked.drop_duplicates("n_components").sort_values("n_components")
+        table = ranked.drop_duplicates("n_components").sort_values("n_components").drop(columns="difference")
         yield _listing(_plain(table), "The best model of each count", caption, index=False)
         yield _listing(_plain(ranked.head(5)), f"The best models by {search.criterion.upper()}", "", True, index=False)
         wide = search.wide().map(partial(rounded, spread=5)).T.rename_axis(index="structure", columns=None)

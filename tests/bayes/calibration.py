@@ -15,6 +15,9 @@ from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.draws import variables_of
 from bayesmix.bayes.inference.nuts import sample_nuts
 from bayesmix.bayes.priors import CONCENTRATIONS, Gamma, Priors
+from bayesmix.data.coding import Coding
+from bayesmix.data.heaps import Heap
+from bayesmix.data.labels import Header, Naming
 from bayesmix.data.prepare import Data, prepare
 from bayesmix.data.tables import read_table
 from bayesmix.data.transform import Transform
@@ -27,7 +30,19 @@ BOX = 30.0  # The noise density also holds outside its box, so only tables that 
 LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
 MODELS = [(code, "learnt", "") for code in CODES + UNIVARIATE_CODES] + [(code, "lkj", "") for code in LKJ_CODES]
 MODELS += [("VVV", "learnt", "t"), ("VVV", "learnt", "n"), ("VEI", "learnt", "tn"), ("EEV", "learnt", "tn")]
+MODELS += [("VVV", "learnt", "c"), ("VVI", "learnt", "cf"), ("VEE", "learnt", "cf")]
 QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance or form"]
+
+
+def small_coding(form: str, d: int) -> Coding | None:
+    """With "c" two categories and a point mass, with "f" a floor and a ceiling, and with "l" two known labels."""
+    heaps = [Heap(0, 0.0, "mass", 0.0, 0)] * ("c" in form and d > 0)
+    heaps += [Heap(d - 1, -1.0, "floor", -1.0, 0), Heap(1, 1.0, "ceiling", 1.0, 0)] * ("f" in form)
+    names, categories = [f"x{j}" for j in range(d)], {"q": [0, 1], "r": [0, 1, 2]} if "c" in form else {}
+    header = Header(names, Naming.NAMES, categories, [*names, *categories], ["a", "b"] * ("l" in form))
+    coding = Coding(header, heaps, np.zeros(0))
+    shares = [1 / len(levels) for levels in [*coding.variables.values(), header.groups] for _ in levels]
+    return replace(coding, shares=np.array(shares)) if set(form) & set("cfl") else None
 
 
 def small_priors(
@@ -42,7 +57,7 @@ def small_priors(
 ) -> Priors:
     """Priors that do not depend on data, whose hyperparameters are "fixed" or "learnt", or else "lkj".
 
-    The `form` may hold "t" and "n", for Student's t and for noise.
+    The `form` may hold "t" and "n", for Student's t and for noise, and any letters of `small_coding`.
     """
     learnt = kind == "learnt"
     deviations = np.linspace(1.3, 0.7, d)
@@ -65,13 +80,17 @@ def small_priors(
         tail_degrees=Gamma(3.0, 0.7, 1.0) if "t" in form else None,
         noise_odds=Gamma(2.0, 12.0) if "n" in form else None,
         noise_box=np.array([np.zeros(d), np.full(d, BOX)]) if "n" in form else np.zeros((2, 0)),
+        coding=small_coding(form, d),
+        level_strength=0.7,
     )
 
 
-def unscaled(values: np.ndarray) -> Data:
-    """Rows (n, d) as they are, for priors that are stated on their scale."""
-    d, data = values.shape[1], prepare(read_table(values), True)
-    return replace(data, columns=values.T.copy(), transform=Transform(np.zeros(d), np.ones(d)))
+def unscaled(values: np.ndarray, priors: Priors) -> Data:
+    """Rows as they are, for priors that are stated on their scale."""
+    data, rows = prepare(read_table(np.random.default_rng(0).normal(size=(len(values), 1))), True), priors.chunk(values)
+    header = priors.coding.header if priors.coding else Header.of(values)
+    own = {"columns": rows.columns, "codes": rows.codes, "limits": rows.limits, "missing": rows.missing}
+    return replace(data, **own, values=values, header=header, coding=priors.coding, transform=priors.transform)
 
 
 def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
@@ -108,7 +127,7 @@ def ranks(code: str, kind: str, form: str, replicate: int) -> np.ndarray:
         "workers": 1,
         "progress": False,
     }
-    run = next(sample_nuts(priors, unscaled(values), rng=rng, **settings))
+    run = next(sample_nuts(priors, unscaled(values, priors), rng=rng, **settings))
     drawn = _quantities(
         priors.mixture(variables_of(priors, run, aligned=False)[0]).take(slice(0, None, THINNING)), values
     )
@@ -131,7 +150,12 @@ def main(replicates: int) -> None:
             tables.append(table)
             found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
             prior = "LKJ" if kind == "lkj" else "Wishart"
-            code += ", t" * ("t" in form) + ", noise" * ("n" in form)
+            code += (
+                ", t" * ("t" in form)
+                + ", noise" * ("n" in form)
+                + ", levels" * ("c" in form)
+                + ", censored" * ("f" in form)
+            )
             print(
                 f"| {code} | {prior} | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |", flush=True
             )

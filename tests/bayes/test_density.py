@@ -121,3 +121,23 @@ def test_gradients_with_tails_and_noise(code, form):
     for density in (lambda point: log_prior(prior, point), lambda point: log_likelihood(prior, point, *rows)):
         expected = differences(lambda point, density=density: density(point)[0], vector)
         np.testing.assert_allclose(density(vector)[1], expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("code", "form"), [("VVV", "cl"), ("VVI", "cfn"), ("EEV", "ctn")])
+def test_gradients_with_levels_limits_and_labels(code, form):
+    priors, rng = small_priors(code, "learnt", form=form), np.random.default_rng(0)
+    prior, values = priors.record(), np.c_[rng.normal(size=(20, 3)).clip(-1, 1), rng.integers(0, 2, (20, 3))]
+    values[:5, 0], values[rng.random(values.shape) < 0.2] = 0, np.nan
+    vector, rows = draw(prior, rng), (chunk := priors.chunk(values), offsets_of(prior, chunk))
+    for density in (lambda point: log_prior(prior, point), lambda point: log_likelihood(prior, point, *rows)):
+        expected = differences(lambda point, density=density: density(point)[0], vector)
+        np.testing.assert_allclose(density(vector)[1], expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("weights", ["dirichlet_process", "sparse_dirichlet"])
+def test_the_prior_density_of_levels_and_labelled_weights_is_that_of_their_draws(weights):
+    prior, rng = small_priors("VVI", slots=3, weights=weights, form="cl").record(), np.random.default_rng(0)
+    vectors = np.array([draw(prior, rng) for _ in range(3000)])
+    slopes = np.array([log_prior(prior, vector)[1] for vector in vectors])
+    terms = np.c_[np.cos(vectors) + np.sin(vectors) * slopes, np.cos(vectors) * slopes - np.sin(vectors)]
+    assert np.abs(terms.mean(axis=0) / stats.sem(terms)).max() < 4.5

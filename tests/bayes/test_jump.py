@@ -24,7 +24,7 @@ from bayesmix.mixture.structures import CODES
 
 def some_modes(columns, priors):
     """Soft slices of the last column into one, two and three clusters, with the two-cluster one in two versions."""
-    scores, noise = (columns[-1] - columns[-1].mean())[:, None] / columns[-1].std(), bool(priors.noise_odds)
+    scores, noise = (columns[-1] - columns[-1].mean())[:, None] / (columns[-1].std() + 1e-9), bool(priors.noise_odds)
     slopes = [np.array(own) for own in ([0], [-2, 2], [1, -1], [-3, 0, 3])]
     distances = [len(own) * (scores - own / 2) ** 2 for own in slopes] * bool(priors.tail_degrees)
     tables = [softmax(scores * own, axis=1) * (1 - noise * np.tanh(scores**2) / (1 + len(own))) for own in slopes]
@@ -102,17 +102,22 @@ def drift(priors, n, replicates, rng):
     prior, changes = priors.record(), []
     while len(changes) < replicates:
         vector = to_vector(prior, draw_from_prior(prior, rng))
-        rows, labels = simulate(mixture_of(prior, vector[None], np.ones((1, prior.slots)))[0], 0, n, rng)
-        if priors.noise_odds and np.abs(rows).max() > BOX / 2:
+        mixture = mixture_of(prior, vector[None], np.ones((1, prior.slots)), priors.coding)[0]
+        values, labels = simulate(mixture, 0, n, rng)
+        if priors.noise_odds and np.abs(values).max() > BOX / 2:
             continue
-        labels[labels < 0], columns = prior.slots, rows.T.copy()
-        columns[: prior.d - 1, 0] = np.nan
-        sizes, modes = (
-            np.bincount(labels, minlength=prior.slots)[: prior.slots].astype(float),
-            some_modes(columns, priors),
-        )
+        labels[labels < 0] = prior.slots
+        values[0, : prior.d - 1] = np.nan
+        if prior.named:  # Two rows show their labels, so the tables are those in which both have a name.
+            if labels[2:4].max() >= prior.named:
+                continue
+            values[2:4, -1] = labels[2:4]
+        if priors.coding:
+            values[rng.random(n) < 0.7, 1] = np.nan
+        rows = np.nan_to_num((chunk := priors.chunk(values)).at_limits().T)  # Only what is observed
+        sizes, modes = np.bincount(labels, minlength=prior.slots)[: prior.slots] * 1.0, some_modes(rows.T, priors)
         (*_, moved), _, _, new_labels = jump(
-            prior, vector, sizes, observed(prior, Chunk.of(columns)), np.array([0, 4, 0, 4]), modes, NOT_HELD, rng
+            prior, vector, sizes, observed(prior, chunk), np.array([0, 4, 0, 4]), modes, NOT_HELD, rng
         )
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
@@ -143,6 +148,53 @@ def test_jump_keeps_the_joint_distribution_with_a_prior_for_each_cluster(code):
     priors = small_priors(code, "learnt", weights="dirichlet_distribution", concentration=1.5)
     priors = replace(priors, mean=3 * np.eye(4, 3) - 1)
     assert drift(priors, 10, 1000, np.random.default_rng(0)) < 4.5
+
+
+@pytest.mark.parametrize("replicates", [500, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("code", "form"),
+    [("VVV", "c"), ("VVV", "f"), ("VVI", "cf"), ("EEE", "cfl"), ("VEV", "l"), ("EVE", "ctn"), ("VII", "cln")],
+)
+def test_jump_keeps_the_joint_distribution_with_levels_limits_and_labels(code, form, replicates):
+    priors = small_priors(code, "learnt", weights=["dirichlet_process", "sparse_dirichlet"][code == "VVI"], form=form)
+    assert drift(priors, 10, replicates, np.random.default_rng(0)) < 4.5
+
+
+@pytest.mark.parametrize(("d", "form"), [(0, "c"), (1, "c"), (0, "cl"), (1, "cl")])
+@pytest.mark.parametrize("weights", ["dirichlet_process", "sparse_dirichlet"])
+def test_levels_and_known_labels_follow_the_enumerated_posterior(d, form, weights):
+    nan = np.nan
+    numbers, answers = np.array([0.3, 0, -0.5, 0, 3, 2.4, nan]), [[0, 0, 0, nan, 1, 1, 1], [0, 1, 0, 2, 2, nan, 2]]
+    known = np.array([0, nan, nan, nan, 1, nan, nan] if "l" in form else [nan] * 7)
+    priors = small_priors("V", d=d, weights=weights, concentration=0.5, form=form)
+    variables = [(answers[0], 2), (answers[1], 3), (np.sign(np.abs(numbers)), 2)][: 2 + d]
+
+    def evidence(members):
+        total = log_evidence(priors, numbers[members & (np.abs(numbers) > 0), None]) if d else 0.0
+        for cells, width in variables:
+            counts = (np.array(cells)[members, None] == range(width)).sum(axis=0)
+            total += (gammaln(0.7 + counts) - gammaln(0.7)).sum() + gammaln(0.7 * width)
+            total -= gammaln(0.7 * width + counts.sum())
+        return total
+
+    every = np.array(list(itertools.product(range(4), repeat=7)))
+    every = every[((every == known) | np.isnan(known)).all(axis=1)]
+    subsets = np.array([evidence((code >> np.arange(7)) & 1 == 1) for code in range(128)])
+    sizes = (members := every[:, None, :] == np.arange(4)[:, None]).sum(axis=2)
+    later = 0.5 + np.array([priors.named > 0, 0, 0, 0]) + 7 - sizes.cumsum(axis=1)
+    logs = betaln(1 + sizes, later)[:, :3] if weights == "dirichlet_process" else gammaln(0.5 + sizes)
+    exact = softmax(logs.sum(axis=1) + subsets[members @ 2 ** np.arange(7)].sum(axis=1)) @ features(every)
+
+    prior, rng, drawn = priors.record(), np.random.default_rng(0), []
+    seen = observed(prior, priors.chunk(np.transpose([*[numbers] * d, *answers, *[known] * ("l" in form)])))
+    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(np.arange(7.0)[None], priors)
+    for _ in range(12_000):
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
+        drawn.append(labels)
+    found = features(np.array(drawn[100:])).T.astype(float)
+    errors = np.fmax(array_stats.mcse(found[:, None, :]), 1e-9)
+    assert errors.max() < 0.01
+    assert np.abs((found.mean(axis=1) - exact) / errors).max() < 4.5
 
 
 @pytest.mark.parametrize("form", ["t", "n", "tn"])

@@ -22,7 +22,6 @@ from bayesmix.bayes.density.state import draw_from_prior
 from bayesmix.bayes.draws import Run, offsets_of, variables_of
 from bayesmix.bayes.model import build_model
 from bayesmix.bayes.ops import INTERPRETED
-from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import compilations
 from bayesmix.mixture.predictor import Predictor
 
@@ -35,11 +34,17 @@ def small_model(code, kind, form="", slots=2):
         code, kind, weights="dirichlet_distribution", concentration=2.0, resolution=0.3, form=form, slots=slots
     )
     rows = np.random.default_rng(0).normal(size=(6, 3))
+    if priors.coding:
+        rows = np.c_[rows.clip(-1, 1) * np.c_[[1, 1, 1, 0, 0, 1], np.ones((6, 2))], np.eye(6, 3)]
+        rows = rows[:, : len(priors.coding.header.coded)]
     rows[1, 0] = np.nan
     return priors, rows, build_model(priors, rows, pd.RangeIndex(6))
 
 
-@pytest.mark.parametrize(("code", "kind", "form"), [(*model, "") for model in MODELS] + [("VVV", "learnt", "tn")])
+@pytest.mark.parametrize(
+    ("code", "kind", "form"),
+    [(*model, "") for model in MODELS] + [("VVV", "learnt", form) for form in ("tn", "cfn", "cl")],
+)
 def test_the_model_has_the_density_that_the_samplers_use(code, kind, form):
     (priors, rows, model), rng = small_model(code, kind, form), np.random.default_rng(1)
     prior = priors.record()
@@ -52,8 +57,10 @@ def test_the_model_has_the_density_that_the_samplers_use(code, kind, form):
     values = bare.compile_fn(bare.logp(sum=False), mode=INTERPRETED)(point)
     found = {own.name: value.sum() for own, value in zip(bare.basic_RVs, values, strict=True)}
 
-    chunk = Chunk.of(rows.T.copy())
+    chunk = priors.chunk(rows)
     assert found.pop("x") == pytest.approx(log_likelihood(prior, vector, chunk, offsets_of(prior, chunk))[0])
+    if priors.coding:
+        found["levels"] = sum(found.pop(name) for name in [*found] if name.startswith("levels_"))
     # The compiled terms are per unit of log volume.
     found["covariances"] = (
         sum(found.pop(name, 0) for name in ("volumes", "shapes", "orientations")) + np.log(point["volumes"]).sum()

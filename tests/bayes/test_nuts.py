@@ -22,7 +22,7 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     """Far-apart groups fix the labels, so weights, means and covariances have closed forms."""
     (rows, groups), rng = two_groups(gap=15), np.random.default_rng(0)
     priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
-    prior, data = priors.record(), calibration.unscaled(rows)
+    prior, data = priors.record(), calibration.unscaled(rows, priors)
     posterior, vectors = Posterior.of(prior, data.chunk), []
     chain = Chain(posterior, prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
     chain.refit()
@@ -43,7 +43,8 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
 
 def test_each_draw_has_its_own_log_likelihood_and_its_planned_sweeps():
     rows, groups = two_groups()
-    prior, data = calibration.small_priors("VVV", d=2).record(), calibration.unscaled(rows)
+    priors = calibration.small_priors("VVV", d=2)
+    prior, data = priors.record(), calibration.unscaled(rows, priors)
     rng, told = np.random.default_rng(0), []
     chain = Chain(Posterior.of(prior, data.chunk), prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
     run = chain.run(Phase(10, Effort(2, 3, 4), modes_of([]), "off"), told.append)

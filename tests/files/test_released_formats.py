@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import bayesmix as bm
 from bayesmix.files.fits import FORMAT_VERSION
 
-NEW_ROWS = pd.DataFrame({"waiting": [55, 68, 70], "eruptions": [2, 3.1, np.nan]})
+NEW_ROWS = pd.DataFrame({"waiting": [55, 68, 70], "eruptions": [2, 3.1, np.nan], "kind": ["short", None, "long"]})
 pytestmark = pytest.mark.parametrize("method", ["em", "nuts", "advi"])
 
 
@@ -26,7 +26,7 @@ def test_a_file_predicts_as_it_did(folder, method):
     assert_allclose(fit.predict_proba(NEW_ROWS), expected["probabilities"], atol=1e-9)
     assert_allclose(fit.score_samples(NEW_ROWS), expected["log_densities"], atol=1e-9)
     assert fit.converged_ == expected["converged"]
-    strange = pd.DataFrame({"waiting": [80, 80], "eruptions": [4.3, 260]})
+    strange = pd.DataFrame({"waiting": [80, 80], "eruptions": [4.3, 260], "kind": "long"})
     assert fit.outliers(strange).tolist() == fit.atypical(strange).tolist() == [False, True]
     assert "eruptions" in str(fit.summary())
     if method != "em":
