@@ -28,6 +28,7 @@ benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an ot
 	$(BIN)/python -m benchmarks.em
 	$(BIN)/python -m benchmarks.bayes
 	$(BIN)/python -m benchmarks.gibbs
+	$(BIN)/python -m benchmarks.classes
 	$(BIN)/python -m benchmarks.gradient
 	$(BIN)/python -m benchmarks.calls
 

@@ -30,14 +30,21 @@ def times(n: int, d: int, folder: Path) -> dict[str, float]:
     run("`kfold` of EM", bm.kfold, search.best, X)
     fit = run("NUTS", bm.BayesianGaussianMixture(**seed).fit, X)
     run("NUTS with t and noise", bm.BayesianGaussianMixture(family="t", noise=True, **seed).fit, X)
+    run(
+        "NUTS with a ceiling",
+        bm.BayesianGaussianMixture(**seed).fit,
+        X.clip(upper=X.quantile([0.9] + [1] * (d - 1)).to_numpy().diagonal()),
+    )
     run("ADVI", bm.BayesianGaussianMixture(inference="advi", **seed).fit, X)
     for name in ("predict", "score_samples", "membership", "partition", "summary"):
         run(f"`{name}`", getattr(fit, name))
     run("`impute`, 1,000 rows", fit.impute, holes[:1000])
+    run("`outcome_means`", bm.outcome_means, search.best, X, np.sin(np.arange(n)))
+    run("`membership_regression`", bm.membership_regression, search.best, X, np.sin(np.arange(n)))
     run("`loo`", bm.loo, fit)
     run("`combine`", bm.combine, fit)
     run("`compare`", bm.compare, X, em=search.best, bayes=fit, loo=False)
-    run("`write_report`", bm.write_report, folder / "report.html", X, search, fit, overwrite=True)
+    run("`write_report`", bm.write_report, folder / "report.html", X, search=search, bayes=fit, overwrite=True)
     run("`save` and `load`", lambda: bm.save(fit, folder / "fit.nc", True) or bm.load(folder / "fit.nc"))
     command = sys.executable, "-m", "bayesmix"
     run("`bayesmix predict`", output, *command, "predict", folder / "fit.nc", table)

@@ -21,7 +21,7 @@ _TREATMENTS = {
     FLOOR: "is a floor: the true values are taken to lie at or below it",
     CEILING: "is a ceiling: the true values are taken to lie at or above it",
 }
-_FEWEST_LEVELS, _MANY_LEVELS = 7, 30
+_FEWEST_LEVELS, _MANY_LEVELS, _FEWEST_ROWS = 7, 30, 8
 _LEAST_SHARE, _SCALE_END = 0.005, 0.05
 _USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})")
 
@@ -90,8 +90,8 @@ def _gathered(levels: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.nd
     return levels[firsts] + spans / 2, np.add.reduceat(counts, firsts), spans
 
 
-def _stands_out(counts: np.ndarray) -> np.ndarray:
-    """Which levels have far more rows than any of their neighbours.
+def _stands_out(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which levels have far more rows than any of their neighbours, or lie at one end with no neighbour near.
 
     The neighbours reach far enough to take in other round numbers, so that a liking for those makes no heap. The two
     ends are nobody's neighbours, or a floor could hide a ceiling.
@@ -101,6 +101,9 @@ def _stands_out(counts: np.ndarray) -> np.ndarray:
     rival = np.maximum(window[: len(counts)], window[reach + 1 :][: len(counts)])
     bar = 2 * rival + 6 * np.sqrt(rival)
     bar = bar if len(counts) >= _MANY_LEVELS else np.maximum(bar, 4 * rival)
+    for end, (own, *others) in (0, levels[:7]), (-1, levels[:-8:-1]):
+        if abs(own - others[0]) > 2 * abs(others[0] - others[-1]):
+            bar[end] = min(bar[end], _FEWEST_ROWS)
     return (counts >= bar) & (counts >= _LEAST_SHARE * counts.sum())
 
 
@@ -133,18 +136,20 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
     codes = _codes(levels, counts) if counts.max() > 1 else np.zeros(len(levels), bool)
     found = [Heap(j, value, MISSING, value, 0) for value in levels[codes].tolist()]
     levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
-    if len(levels) < _FEWEST_LEVELS or counts.max() < 8:
+    if len(levels) < _FEWEST_LEVELS or counts.max() < _FEWEST_ROWS:
         return found
-    heaped = _stands_out(counts)
+    heaped = _stands_out(levels, counts)
     if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
         heaped[1:-1] = False
-        heaped[[0, -1]] |= (counts[[0, -1]] >= max(8, _SCALE_END * counts.sum())) & (levels[[0, -1]] % 1 == 0)
+        heaped[[0, -1]] |= (counts[[0, -1]] >= max(_FEWEST_ROWS, _SCALE_END * counts.sum())) & (
+            levels[[0, -1]] % 1 == 0
+        )
     elif heaped.any() and (values.shape[1] > 1 or len(weights)):
         others = counts.astype(float)  # One row that is repeated or heavy makes no heap, unless of zeros.
         for place in np.flatnonzero(heaped & (levels != 0) & (reaches == 0)):
             own = column == levels[place]
             others[place] -= _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1
-        heaped &= _stands_out(others)
+        heaped &= _stands_out(levels, others)
     rest = levels[~heaped]
     for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
         kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)

@@ -48,6 +48,12 @@ def test_each_kind(seed):
     assert found(X[::-1]) == found(X) and not found(X, False)
 
 
+def test_a_few_zeros_far_from_a_coarse_column():
+    X = bm.datasets.load_faithful().data.to_numpy(copy=True)
+    X[::20] = 0
+    assert found(X) == [(0, 0, "mass"), (1, 0, "mass")]
+
+
 def test_codes_beside_ratings_and_among_few_rows():
     ratings = np.random.default_rng(0).integers(1, 6, (200, 2))
     ratings[:8, 0], ratings[:3, 1], ratings[3:6, 1] = 99, -99, -98
