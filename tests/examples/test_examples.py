@@ -56,7 +56,7 @@ def test_example(script, tmp_path, monkeypatch):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("tutorial", "analysis", "forms", "comparing", "plots-and-report", "migrating", "pymc")
+            for name in ("tutorial", "analysis", "forms", "comparing", "plots-and-report", "migrating", "pymc", "columns", "study")
         ),
     ],
 )
