@@ -88,8 +88,9 @@ class BayesianGaussianMixture(FittedPosterior):
     covariance_prior_type : {"wishart", "lkj"}
         "lkj" has LKJ correlations and log-normal standard deviations, for EEE, VEE, EVV and VVV.
     lkj_eta : float
-    level_prior : float
-        In each cluster, the probabilities of a column's levels or point masses are Dirichlet(level_prior).
+    level_prior : float, optional
+        In each cluster, the probabilities of a column's levels or point masses are Dirichlet(level_prior). By default
+        that is 1, or more for a column of over 12 levels that are about equally common.
     inference : {"nuts", "advi", "fullrank_advi"}
     draws, tune, chains : int
         Draws kept and tuning iterations for each NUTS chain. ADVI gives one chain of ``draws`` independent draws.
@@ -148,7 +149,7 @@ class BayesianGaussianMixture(FittedPosterior):
         covariance_prior: Any = None,
         covariance_prior_type: str = "wishart",
         lkj_eta: float = 2.0,
-        level_prior: float = 1.0,
+        level_prior: float | None = None,
         inference: str = "nuts",
         draws: int | None = None,
         tune: int = 500,

@@ -160,10 +160,10 @@ def _covariances(priors: Priors) -> Any:
 
 def _levels(priors: Priors) -> Any:
     """The probabilities of all levels, from a variable for each discrete one, and then those of the known labels."""
-    k, widths = priors.n_components, np.diff(priors.record().bounds)
+    k = priors.n_components
     parts = [
-        pm.Dirichlet(name, np.full(width, priors.level_strength), size=k, dims=dims)
-        for (name, dims), width in zip(level_parts(priors).items(), widths, strict=True)
+        pm.Dirichlet(name, strengths, size=k, dims=dims)
+        for (name, dims), strengths in zip(level_parts(priors).items(), priors.level_strengths, strict=True)
     ]
     return pm.Deterministic(
         "levels", pt.concatenate([*parts, pt.constant(np.eye(k, priors.named))], axis=1), dims=DIMENSIONS["levels"]

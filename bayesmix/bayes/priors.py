@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesmix.bayes.density.records import (
     DIAGONAL,
@@ -63,6 +64,14 @@ def default_degrees(family: int, d: int) -> Gamma:
     return Gamma(1.0, 1 / (2 * d + 2), d + 1.0) if family == FULL else Gamma(1.0, 1 / (d + 1), 1.0)
 
 
+def default_level_strength(shares: np.ndarray) -> float:
+    """The Dirichlet parameter for levels with these shares of all rows: 1, unless they are many and even.
+
+    A uniform prior expects uneven probabilities, and would average several clusters to make even ones.
+    """
+    return float(max(1, min(len(shares) / 12, shares.mean() ** 2 / (shares.var() + 1e-12))))
+
+
 def _kinds(structure: Structure) -> tuple[int, int]:
     """The family of the form, and who owns the axes."""
     if structure.shape == "I":
@@ -102,8 +111,9 @@ class Priors:
         The columns, and how they are transformed and standardised for sampling.
     coding : Coding or None
         Any categories, heaps and known labels.
-    level_strength : float
-        The parameter of the symmetric Dirichlet prior on each discrete variable's probabilities in each cluster.
+    level_strength : float or None
+        The parameter of the symmetric Dirichlet prior on each discrete variable's probabilities in each cluster, if
+        given.
     """
 
     covariance_type: str
@@ -124,12 +134,18 @@ class Priors:
     noise_odds: Gamma | None
     noise_box: np.ndarray
     coding: Coding | None = None
-    level_strength: float = 1.0
+    level_strength: float | None = None
 
     @property
     def named(self) -> int:
         """The number of known labels."""
         return len(self.coding.header.groups) if self.coding else 0
+
+    @property
+    def level_strengths(self) -> list[np.ndarray]:
+        """Each discrete variable's Dirichlet prior."""
+        parts = np.split(self.coding.shares, self.coding.bounds[1:])[:-1] if self.coding else []
+        return [np.full(len(shares), float(self.level_strength or default_level_strength(shares))) for shares in parts]
 
     @property
     def structure(self) -> Structure:
@@ -223,7 +239,7 @@ class Priors:
             box=np.array([linear.forward(box[0]), box[1] / linear.scale]) if box.size else np.zeros((2, 0)),
             bounds=self.coding.bounds if self.coding else np.zeros(1, np.int64),
             named=self.named,
-            level_strength=float(self.level_strength),
+            level_strengths=np.concatenate([np.zeros(0), *self.level_strengths]),
             noise_levels=noise_terms(self.coding),
         )
 
@@ -237,9 +253,12 @@ class Priors:
             "concentration": _stated(self.concentration),
         }
         if self.coding and self.coding.variables:
-            lines["levels"] = (
-                f"~ Dirichlet({self.level_strength:g}) in each cluster, for {', '.join(self.coding.variables)}"
-            )
+            parts = zip(self.coding.variables, self.level_strengths, strict=True)
+            by_strength = pd.Series({name: f"{own[0]:.3g}" for name, own in parts})
+            stated = [
+                f"Dirichlet({own}) for {', '.join(names.index)}" for own, names in by_strength.groupby(by_strength)
+            ]
+            lines["levels"] = f"~ in each cluster, {'; '.join(stated)}"
         return lines | self._numeric_statements() if self.names else lines
 
     def _numeric_statements(self) -> dict[str, str]:
@@ -396,5 +415,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_
         noise_odds=_NOISE_ODDS if form.noise else None,
         noise_box=np.array([data.transform.linear.inverse(box[0]), box[1] * units]) if form.noise else box,
         coding=data.coding,
-        level_strength=check_number("level_prior", options["level_prior"], 1e-3),
+        level_strength=None
+        if options["level_prior"] is None
+        else check_number("level_prior", options["level_prior"], 1e-3),
     )

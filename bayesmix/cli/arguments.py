@@ -180,7 +180,7 @@ def _add_bayes(parser: argparse.ArgumentParser) -> None:
     )
     add("--concentration", nargs="+", type=_positive, metavar="A", help="a number, or a gamma prior's shape and rate")
     add("--covariance-prior", type=_name, choices=("wishart", "lkj"), help="default: wishart")
-    add("--level-prior", type=_positive, metavar="A", help="the Dirichlet parameter of categories' levels (default: 1)")
+    add("--level-prior", type=_positive, metavar="A", help="the Dirichlet parameter of categories' levels")
     add("--sensitivity", action="store_true", default=None, help="refit under other priors, and report the counts")
     add("--draws", type=_count, metavar="N", help="draws kept from each chain")
     add("--tune", type=_whole, metavar="N", help="tuning iterations of each chain")

@@ -18,12 +18,12 @@ MISSING, MASS, FLOOR, CEILING = KINDS = ("missing", "mass", "floor", "ceiling")
 _TREATMENTS = {
     MISSING: "lies far outside the other values, and is taken for a missing cell",
     MASS: "is a point mass, with a probability in each cluster",
-    FLOOR: "is a floor: the true values are taken to lie at or below it",
-    CEILING: "is a ceiling: the true values are taken to lie at or above it",
+    FLOOR: "is a floor: the true values are taken to lie below those that were measured",
+    CEILING: "is a ceiling: the true values are taken to lie above those that were measured",
 }
 _FEWEST_LEVELS, _MANY_LEVELS, _FEWEST_ROWS = 7, 30, 8
 _LEAST_SHARE, _SCALE_END = 0.005, 0.05
-_USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,})")
+_USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,}|9{2,}\.9+)")
 
 
 class Heap(NamedTuple):
@@ -50,16 +50,19 @@ class Heap(NamedTuple):
 
 
 def _codes(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Which levels are codes: up to three repeated whole numbers at either end, far from all the others."""
+    """Which levels are codes: up to three far ones at either end, like 999 or else repeated whole numbers."""
 
     def are_codes(outer: slice, gap: float, inner: np.ndarray) -> bool:
         values, span = levels[outer], inner[-1] - inner[0]
-        if not len(values) or (values % 1).any() or not values.all():
+        if not len(values) or not values.all():
             return not len(values)
         most = counts[outer].max()
-        if all(_USUAL_CODE.fullmatch(f"{value:.0f}") or (abs(value) == 9 and most >= 5) for value in values):
-            return bool(gap > span * (0.5 if most >= 3 else 3) and most >= 2)
-        is_far = gap > span * (3 if values[-1] < 0 else 10) and values[0] != 1
+        if all(
+            _USUAL_CODE.fullmatch(np.format_float_positional(value, 3, trim="-")) or (abs(value) == 9 and most >= 5)
+            for value in values
+        ):
+            return bool(gap > span * (0.5 if most >= 3 else 3) and (most >= 2 or np.abs(values).min() >= 999))
+        is_far = gap > span * (3 if values[-1] < 0 else 10) and values[0] != 1 and not (values % 1).any()
         return bool(is_far and counts[outer].min() >= 3 and len(inner) >= max(4, 2 * len(values) + 1))
 
     for low, high in sorted(product(range(4), repeat=2), key=sum, reverse=True):
@@ -101,9 +104,11 @@ def _stands_out(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     rival = np.maximum(window[: len(counts)], window[reach + 1 :][: len(counts)])
     bar = 2 * rival + 6 * np.sqrt(rival)
     bar = bar if len(counts) >= _MANY_LEVELS else np.maximum(bar, 4 * rival)
-    for end, (own, *others) in (0, levels[:7]), (-1, levels[:-8:-1]):
+    for end, (own, *others), near in (0, levels[:7], counts[1:7].max()), (-1, levels[:-8:-1], counts[-7:-1].max()):
         if abs(own - others[0]) > 2 * abs(others[0] - others[-1]):
             bar[end] = min(bar[end], _FEWEST_ROWS)
+        if len(counts) >= _MANY_LEVELS:  # Where a tail should thin out, less stands out.
+            bar[end] = min(bar[end], 2 * near + 3 * near**0.5)
     return (counts >= bar) & (counts >= _LEAST_SHARE * counts.sum())
 
 
@@ -120,9 +125,8 @@ def _is_limit(distances: np.ndarray, counts: np.ndarray, share: float, is_zero: 
 
 def _most_repeated(rows: np.ndarray, weights: np.ndarray) -> float:
     """The count or weight of the commonest of some rows."""
-    return np.bincount(
-        np.unique(np.nan_to_num(rows), axis=0, return_inverse=True)[1], weights if len(weights) else None
-    ).max()
+    kinds = np.unique(np.nan_to_num(rows), axis=0, return_inverse=True)[1]
+    return float(np.bincount(kinds, weights if len(weights) else None).max())
 
 
 def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
@@ -133,10 +137,10 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
     counts: np.ndarray = np.bincount(np.searchsorted(levels, column), weights) if len(weights) else ties
     if len(levels) < 3:
         return []
-    codes = _codes(levels, counts) if counts.max() > 1 else np.zeros(len(levels), bool)
+    codes = _codes(levels, counts)
     found = [Heap(j, value, MISSING, value, 0) for value in levels[codes].tolist()]
     levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
-    if len(levels) < _FEWEST_LEVELS or counts.max() < _FEWEST_ROWS:
+    if len(levels) < _FEWEST_LEVELS or counts.max() < 5:
         return found
     heaped = _stands_out(levels, counts)
     if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
@@ -153,16 +157,17 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
     rest = levels[~heaped]
     for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
         kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)
-        distances = np.abs(rest[order] - value)
+        distances, edge = np.abs(rest[order] - value), value
+        others_of = counts[~heaped][order], count / counts.sum(), value == 0
         if is_scale and distances[0] < 1:
             kind = FLOOR if value < rest[0] else CEILING
         elif value < 0 <= rest[0] and value % 1 == 0:
             kind = MISSING
-        elif value in (levels[0], levels[-1]) and _is_limit(
-            distances, counts[~heaped][order], count / counts.sum(), value == 0
-        ):
+        elif 0 < 2 * value <= rest[0] < 2.1 * value and _is_limit(distances - value, *others_of):
+            kind, edge = FLOOR, 2 * value  # What is below a limit of detection is often recorded as half of it.
+        elif value in (levels[0], levels[-1]) and _is_limit(distances, *others_of):
             kind = FLOOR if value < rest[0] else CEILING
-        found.append(Heap(j, value, kind, value, 0, reach))
+        found.append(Heap(j, value, kind, edge, 0, reach))
     return found
 
 
@@ -202,8 +207,9 @@ def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarr
             if heap.side * (nearest - heap.value) > 0 and not isinstance(heaps, bool | np.bool_):
                 name = header.names[heap.column]
                 raise ValueError(f"Column {name!r} reaches {nearest:g}, so {heap.value:g} is not its {heap.kind}.")
+            edge = heap.edge if heap.edge != heap.value else float(heap.value + nearest) / 2
             is_end = censoring and np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0
-            heap = heap._replace(edge=float(heap.value + nearest) / 2) if is_end else heap._replace(kind=MASS)
+            heap = heap._replace(edge=edge) if is_end else heap._replace(kind=MASS)
         done.append(heap)
     return done
 

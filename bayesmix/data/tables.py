@@ -101,6 +101,8 @@ def as_frame(X: Any) -> pd.DataFrame:
 def by_row(name: str, value: Any, X: Any) -> Any:
     """An argument with an entry or a line for each row of `X`, as a Series or DataFrame with the index of its rows."""
     index, value = as_frame(X).index, in_row_order(name, value, row_labels(as_pandas(X)))
+    if isinstance(value, str):
+        raise ValueError(f"{name} takes a column's values and not its name, as in table[{value!r}].")
     if not isinstance(value, pd.Series | pd.DataFrame):
         value = pd.Series(value) if np.ndim(value) == 1 else pd.DataFrame(value if np.ndim(value) else [])
     if len(value) != len(index):
@@ -121,6 +123,12 @@ def with_labels(X: Any, labels: Any) -> Any:
         raise ValueError("labels need rows in memory, not a Dask collection. Call .compute() on it.")
     if (labels := by_row("labels", labels, X)).ndim != 1:
         raise ValueError("labels must be one column, with a missing value where a row's label is unknown.")
+    if labels.nunique() > max(len(labels) / 2, 10):
+        raise ValueError(
+            f"labels has {labels.nunique():,} different values in {len(labels):,} rows, so it looks like an id. Give "
+            "the "
+            "rows' groups."
+        )
     return as_frame(X).assign(**{LABEL: labels.mask(labels.isin([-1])).array})  # scikit-learn's mark of no label
 
 

@@ -217,6 +217,8 @@ class Problem:
             columns = self.d  # With fewer rows there is a direction, which the axes can turn to, with no spread at all.
         if "V" not in structure.code and self.n / self.row >= 2 * k * (columns + 1.5):
             columns = 0  # A component has only its mean, and the shared covariance has rows enough.
+        if not columns and k == len(self.data.header.groups):
+            return 0.5  # Labels hold every component, and one row gives a mean.
         if len(self._heaviest):  # A component must weigh more than so few of the heaviest rows could.
             return float(np.interp(columns + 0.5, range(len(self._heaviest)), self._heaviest)) / self.row
         return columns + 1.5

@@ -48,6 +48,20 @@ def test_each_kind(seed):
     assert found(X[::-1]) == found(X) and not found(X, False)
 
 
+@pytest.mark.parametrize(("code", "rows"), [(-999, 1), (-99.9, 3), (9999.99, 2), (np.float32(999.9), 4), (1e30, 5)])
+def test_rare_and_fractional_codes(code, rows):
+    x = np.random.default_rng(0).normal(10, 1, 200)
+    assert found(np.r_[x, [code] * rows]) == [(0, code, "missing")] and not found(np.r_[x, 1234.5, -720])
+
+
+def test_a_ceiling_among_few_rows_and_half_a_limit_of_detection():
+    x = np.random.default_rng(0).normal(10, 1, 400)
+    assert found(x[:60].clip(max=np.sort(x[:60])[-6]))[0][2] == "ceiling"
+    with pytest.warns(UserWarning, match="4.75 is a floor"):
+        fit = bm.GaussianMixture().fit(np.where(x < 9.5, 4.75, x))
+    assert fit.means_.item() == pytest.approx(x.mean(), abs=0.05)  # Censoring a third adds an error of about 0.02.
+
+
 def test_a_few_zeros_far_from_a_coarse_column():
     X = bm.datasets.load_faithful().data.to_numpy(copy=True)
     X[::20] = 0
@@ -94,7 +108,8 @@ def test_the_scale_scores_of_one_population_are_not_cut_up(items, n, centre):
     answers = np.rint(centre + 0.8 * rng.normal(size=(n, 2, 1)) + 0.2 * rng.normal(size=(n, 2, items))).clip(1, 5)
     answers[rng.random(answers.shape) < 0.01] = np.nan
     scores = np.nanmean(answers, axis=2)
-    assert found(scores) == [(0, 5, "ceiling"), (1, 5, "ceiling")] * (centre > 3)
+    limits = [heap[1:] for heap in found(scores)]
+    assert set(limits) <= {(1, "floor"), (5, "ceiling")} and (centre == 3 or limits.count((5, "ceiling")) == 2)
     assert bm.select(scores, random_state=0).best.n_components <= 2
     assert not item_step(*np.unique(rng.normal(3, 1, n).round(1), return_counts=True))
 

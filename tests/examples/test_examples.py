@@ -56,7 +56,17 @@ def test_example(script, tmp_path, monkeypatch):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("tutorial", "analysis", "forms", "comparing", "plots-and-report", "migrating", "pymc", "columns", "study")
+            for name in (
+                "tutorial",
+                "analysis",
+                "forms",
+                "comparing",
+                "plots-and-report",
+                "migrating",
+                "pymc",
+                "columns",
+                "study",
+            )
         ),
     ],
 )

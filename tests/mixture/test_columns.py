@@ -216,6 +216,13 @@ def test_a_cluster_that_lies_wholly_on_a_heap(kind):
         assert bayes.summary().xs("mean", level="parameter")["mean"].isna().tolist() == [False] * 5 + [True]
 
 
+def test_many_even_levels_make_no_clusters():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(400, 3)) + 3.5 * GROUPS[:, None]).add_prefix("x")
+    fit = bm.BayesianGaussianMixture(draws=300, random_state=0).fit(X.assign(site=pd.Categorical(rng.choice(60, 400))))
+    assert fit.n_clusters_ == 2 and "Dirichlet(5) for site" in str(fit.priors_)
+
+
 def test_without_heaps_every_value_is_continuous(table):
     X = table[["capped", "coded", "dose"]]
     fit = bm.GaussianMixture(heaps=False).fit(X)

@@ -54,8 +54,17 @@ def test_a_group_that_no_label_names_gets_a_cluster(inference, tmp_path):
     assert (found == IRIS.target).mean() > 0.95 and (loaded.uncertainty()[known.notna()] == 0).all()
 
 
+def test_a_class_of_one_row_and_a_lone_label(rows):
+    X, names = rows
+    assert_allclose(bm.select(X, labels=["d", *names[1:]]).best.means_[3], X[0])
+    lone = bm.select(IRIS.data, labels=IRIS.target.where(np.arange(150) < 5), random_state=0).best
+    assert lone.n_components > 1 and (lone.predict(IRIS.data) == 0).sum() == 50
+
+
 def test_bad_labels(rows):
     X, names = rows
+    with pytest.raises(ValueError, match="looks like an id"):
+        bm.select(X, labels=range(200))
     with pytest.raises(ValueError, match="labels name 3 clusters, so n_components must be at least that"):
         bm.GaussianMixture(2).fit(X, labels=names)
     with pytest.raises(ValueError, match=r"labels.*200"):

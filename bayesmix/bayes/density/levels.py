@@ -38,27 +38,31 @@ def normalise_levels(prior: ScaledPrior, k: int, logs: Floats) -> None:
 def draw_levels(prior: ScaledPrior, k: int, counts: Floats, logs: Floats, rng: np.random.Generator) -> None:
     """Draw slot `k`'s log probabilities given its rows of each level code, or from the prior for no `counts`."""
     for level in range(prior.bounds[-1]):
-        logs[level] = draw_log_gamma(prior.level_strength + (counts[level + 1] if len(counts) else 0.0), rng)
+        logs[level] = draw_log_gamma(prior.level_strengths[level] + (counts[level + 1] if len(counts) else 0.0), rng)
     normalise_levels(prior, k, logs)
 
 
 @internal
-def log_level_prior(prior: ScaledPrior, logs: Floats, power: float) -> float:
-    """One slot's Dirichlet densities: of the log odds if `power` is the strength, or one less of the probabilities."""
-    total, strength = 0.0, prior.level_strength
+def log_level_prior(prior: ScaledPrior, logs: Floats, of_odds: bool) -> float:
+    """One slot's Dirichlet densities: of the log odds, or else of the probabilities."""
+    total = 0.0
     for variable in range(len(prior.bounds) - 1):
-        count = prior.bounds[variable + 1] - prior.bounds[variable]
+        count, strength = (
+            prior.bounds[variable + 1] - prior.bounds[variable],
+            prior.level_strengths[prior.bounds[variable]],
+        )
         total += math.lgamma(count * strength) - count * math.lgamma(strength)
     for level in range(prior.bounds[-1]):
-        total += power * logs[level]
+        total += (prior.level_strengths[level] - 1 + of_odds) * logs[level]
     return total
 
 
 @internal
 def level_evidence(prior: ScaledPrior, k: int, counts: Floats) -> float:
     """The log probability of slot `k`'s rows of each level code, with the probabilities integrated out."""
-    total, strength = 0.0, prior.level_strength
+    total = 0.0
     for variable in range(len(prior.bounds) - 1):
+        strength = prior.level_strengths[prior.bounds[variable]]
         before, rows = strength * (prior.bounds[variable + 1] - prior.bounds[variable]), 0.0
         for level in range(prior.bounds[variable], prior.bounds[variable + 1]):
             rows += counts[level + 1]

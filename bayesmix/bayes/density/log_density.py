@@ -215,9 +215,13 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
     center, degrees = state.center, state.hyper[DEGREES]
     gradient, hyper_slope, center_slope = np.zeros(len(vector)), np.zeros(len(prior.hyper)), np.zeros((d, d))
     total = _sticks(prior, vector, state, gradient, hyper_slope) + _means(prior, vector, state, gradient, hyper_slope)
-    pull_levels(prior, state, np.full(state.log_levels.shape, prior.level_strength), gradient)
+    strengths = np.zeros(state.log_levels.shape)
     for k in range(prior.slots):
-        total += log_level_prior(prior, state.log_levels[k], prior.level_strength)
+        for level in range(len(prior.level_strengths)):
+            strengths[k, level] = prior.level_strengths[level]
+    pull_levels(prior, state, strengths, gradient)
+    for k in range(prior.slots):
+        total += log_level_prior(prior, state.log_levels[k], True)
     for k in range(prior.slots * (d > 0)):
         _, volume, form, angles = places(prior, layout, k)
         has_volume, has_form = prior.own_volume or k == 0, prior.own_form or k == 0
@@ -283,7 +287,7 @@ def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Flo
                     else concentration * log_weights[k] - math.lgamma(concentration)
                 )
                 terms[s, first] -= log_weights[k]
-                terms[s, first + 4] += log_level_prior(prior, state.log_levels[k], prior.level_strength - 1)
+                terms[s, first + 4] += log_level_prior(prior, state.log_levels[k], False)
                 distance = mean_distance(prior, precision_of(prior, state, k), state.means[k], k)
                 terms[s, first + 1] += d / 2 * (math.log(pull / (2 * math.pi)) - log_volume) - pull * distance / 2
                 for i in range(d):

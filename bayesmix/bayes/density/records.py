@@ -62,8 +62,9 @@ class ScaledPrior(NamedTuple):
         Where each discrete variable's levels start, and then where those of the known labels do.
     named : int
         The known labels. Each has the slot of its own number.
-    level_strength : float
-        The parameter of the symmetric Dirichlet prior on each variable's probabilities in each slot.
+    level_strengths : (levels,) array
+        The Dirichlet prior on each variable's probabilities in each slot. It is the same for all of a variable's
+        levels.
     noise_levels : (levels + 1,) array
         The noise component's log probability of each level code.
     """
@@ -86,7 +87,7 @@ class ScaledPrior(NamedTuple):
     box: Floats
     bounds: Integers
     named: int
-    level_strength: float
+    level_strengths: Floats
     noise_levels: Floats
 
 

@@ -108,9 +108,11 @@ def sweep_labels(
         aligned_zeros(_SEEN + variables, lanes),
     )
     levels = aligned_zeros(prior.bounds[-1] + 1, lanes)  # With the prior's, as are the rows that have each variable.
-    levels.fill(prior.level_strength)
     for line in range(variables):
-        lines[_SEEN + line].fill(prior.level_strength * (prior.bounds[line + 1] - prior.bounds[line]))
+        first, last = prior.bounds[line], prior.bounds[line + 1]
+        lines[_SEEN + line].fill(prior.level_strengths[first] * (last - first))
+        for level in range(first, last):
+            levels[level + 1].fill(prior.level_strengths[level])
     # Line k of `own` marks slot k, and of `shares` has the weights without one of its rows, unless that is `stale`.
     own, shares, stale = aligned_zeros(slots + 1, lanes), aligned_zeros(slots + 1, lanes), np.ones(slots + 1)
     sizes, gaps, roots = np.zeros(slots + 1), aligned_zeros(d, SHORT), factors_of(prior, state)

@@ -50,7 +50,8 @@ def select(
     ----------
     X : (n, d) array or DataFrame, in memory or in Dask; a Series or 1-D array is one column
     n_components : int or iterable of int, optional
-        The counts to try. By default 1 to 9, and up to 40 where the data call for more; or with `labels`, their number.
+        The counts to try. By default 1 to 9, and up to 40 where the data call for more; or with several `labels`, as
+        many.
     covariance_types : str or iterable of str, optional
         By default all 14 structures, or E and V for one column.
     criterion : {"bic", "icl", "aic", "sabic"}
@@ -72,7 +73,7 @@ def select(
         As for `GaussianMixture`.
     """
     named = len(known_groups(X := with_labels(as_pandas(X), labels)))
-    n_components = named if named and n_components is None else n_components
+    n_components = named if named > 1 and n_components is None else n_components
     counts = FIRST_COUNTS if n_components is None else as_list("n_components", n_components)
     counts = sorted({check_components(k) for k in counts})
     counts = [k for k in counts if k >= named] or counts
