@@ -56,7 +56,7 @@ def findings(measurement: Measurement, outcomes: Any, covariates: Any, ci_prob: 
         return [outcome.means(ci_prob), outcome.contrasts(ci_prob)]
 
     def of_covariates() -> list[pd.DataFrame]:
-        return [regression_table(measurement, read_design(covariates, measurement.rows), ci_prob)]
+        return [regression_table(measurement, read_design(covariates, measurement.rows, None, measurement), ci_prob)]
 
     found: list[Finding] = []
     with quietly():  # The tables' notes have it.

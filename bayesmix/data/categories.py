@@ -1,5 +1,6 @@
 """Telling numeric columns from categorical ones, and reading each kind as numbers."""
 
+import unicodedata
 from numbers import Real
 from typing import Any
 
@@ -28,7 +29,12 @@ def _plain(level: Any) -> Any:
     level = level.item() if isinstance(level, np.generic) else level
     if isinstance(level, float) and level.is_integer():
         return int(level)
-    return level if isinstance(level, Real) else str(level).strip()
+    return level if isinstance(level, Real) else unicodedata.normalize("NFC", str(level).strip())
+
+
+def gist(text: str) -> str:
+    """What the spellings of one level share: all but letter case, width, spacing and a closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def levels_of(column: pd.Series) -> list[Any]:
@@ -42,9 +48,9 @@ def read_levels(column: pd.Series, levels: list[Any], what: str) -> np.ndarray:
     """Each cell's place among the levels, which are matched as text. A new level gives NaN, and a warning."""
     cells, found = pd.factorize(column)
     texts = [str(_plain(level)) for level in found]
-    known = {str(level).casefold(): place for place, level in enumerate(levels)}
+    known = {gist(str(level)): place for place, level in enumerate(levels)}
     known |= {str(level): place for place, level in enumerate(levels)}
-    places = np.array([*(known.get(text, known.get(text.casefold(), -1)) for text in texts), -1])
+    places = np.array([*(known.get(text, known.get(gist(text), -1)) for text in texts), -1])
     if new := [place for place, text in enumerate(texts) if places[place] < 0 and text]:
         warn(
             f"{what} has {listed(texts[place] for place in new)} in {counted(np.isin(cells, new).sum(), 'row')}. "

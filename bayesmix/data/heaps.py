@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from bayesmix.core.arguments import check_choice, check_number
 from bayesmix.core.display import counted, joined
-from bayesmix.data.labels import Header
+from bayesmix.data.labels import Header, Naming
 from bayesmix.data.rounding import item_step, thin
 
 MISSING, MASS, FLOOR, CEILING = KINDS = ("missing", "mass", "floor", "ceiling")
@@ -144,13 +144,12 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
         return found
     heaped = _stands_out(levels, counts)
     if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
+        is_full = (counts >= max(_FEWEST_ROWS, _SCALE_END * counts.sum())) & (levels % 1 == 0)
+        heaped |= is_full
         heaped[1:-1] = False
-        heaped[[0, -1]] |= (counts[[0, -1]] >= max(_FEWEST_ROWS, _SCALE_END * counts.sum())) & (
-            levels[[0, -1]] % 1 == 0
-        )
     elif heaped.any() and (values.shape[1] > 1 or len(weights)):
-        others = counts.astype(float)  # One row that is repeated or heavy makes no heap, unless of zeros.
-        for place in np.flatnonzero(heaped & (levels != 0) & (reaches == 0)):
+        others = counts.astype(float)  # One row that is repeated or heavy makes no heap, unless of zeros or codes.
+        for place in np.flatnonzero(heaped & ((levels > 0) | (levels % 1 > 0)) & (reaches == 0)):
             own = column == levels[place]
             others[place] -= _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1
         heaped &= _stands_out(levels, others)
@@ -224,3 +223,10 @@ def heap_lines(heaps: list[Heap], names: list[str]) -> list[str]:
         f"In column{'s' * (len(columns) > 1)} {joined(columns)}, the value {value} {_TREATMENTS[kind]}."
         for (value, kind), columns in places.items()
     ]
+
+
+def without_codes(name: str, column: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A lone column with NaN for each code of a missing cell, and a sentence on each."""
+    found = read_heaps(True, column[:, None], Header([name], Naming.NAMES), np.zeros(0), False)
+    codes = [heap for heap in found if heap.kind == MISSING]
+    return np.where(np.isin(column, [heap.value for heap in codes]), np.nan, column), heap_lines(codes, [name])

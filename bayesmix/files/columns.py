@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.display import listed
+from bayesmix.data.categories import gist
 from bayesmix.files.numbers import NumberColumn, as_text
 from bayesmix.files.roles import ID, ROW_NUMBER, not_measured
 from bayesmix.files.tables import UNCALCULATED, FileTable
@@ -102,6 +103,8 @@ def measurements(
     data = _numbers(table, scans, numeric, notes).reindex(cells.index)
     for name in dict.fromkeys([*categorical, *filter(None, [labels])]):
         data[name] = _categories(table, cells[name], notes)
+    if labels and not data[labels].count():
+        raise ValueError(f"Column {labels!r} is empty, so it has no known labels. Leave out --labels.")
     id_column = id_column or _evident_id(cells, left_out)
     if id_column:
         data.index = pd.Index(as_text(cells[id_column]), name=id_column)
@@ -129,12 +132,12 @@ def _as_shown(table: FileTable, cells: pd.Series) -> pd.Series:
 
 
 def _categories(table: FileTable, cells: pd.Series, notes: list[str]) -> pd.Series:
-    """A column as categories. Spellings that differ only in letter case are one level, under the commonest."""
+    """A column as categories. Spellings with one `gist` are one level, under the commonest."""
     text = _as_shown(table, cells)
     text = text.mask(
         text.str.upper().isin(_NO_LEVEL) | text.isin(table.options.missing) | as_text(cells).isin(table.options.missing)
     )
-    spellings = (found := text.value_counts().index).to_series().groupby(found.str.casefold()).transform("first")
+    spellings = (found := text.value_counts().index).to_series().groupby(found.map(gist)).transform("first")
     if len(changed := spellings[spellings != spellings.index]):
         notes.append(f"Read {changed.index[0]!r} in column {cells.name!r} as {changed.iloc[0]!r}, and others alike.")
     numbers = pd.to_numeric(spellings, errors="coerce")

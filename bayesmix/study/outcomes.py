@@ -23,8 +23,8 @@ from bayesmix.study.steps import Estimate, Measurement
 _METHOD = "the BCH three-step method"
 
 
-def read_outcome(outcome: Any, X: Any) -> tuple[np.ndarray, list[Any]]:
-    """The outcome as one column (n, 1), or as an indicator for each of its levels; and those levels."""
+def read_outcome(outcome: Any, X: Any) -> tuple[str, np.ndarray, list[Any]]:
+    """The outcome's name; it as one column (n, 1), or as an indicator for each of its levels; and those levels."""
     if (column := by_row("outcome", outcome, X)).ndim == 2 and column.shape[1] != 1:
         raise ValueError(f"outcome must be one column; got {column.shape[1]}. Take one at a time.")
     column = column.iloc[:, 0] if column.ndim == 2 else column
@@ -32,10 +32,10 @@ def read_outcome(outcome: Any, X: Any) -> tuple[np.ndarray, list[Any]]:
     if is_categorical(column):
         check_levels(name, levels := levels_of(column), column.count())
         places = read_levels(column, levels, name)[:, None]
-        return (places == range(len(levels))) + 0 * places, levels
+        return name, (places == range(len(levels))) + 0 * places, levels
     if np.isinf(values := read_numbers(column, name)).any():
         raise ValueError(f"Column {name!r} is infinite in row {column.index[np.isinf(values)][0]}. Correct the cell.")
-    return values[:, None], []
+    return name, values[:, None], []
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,15 @@ class Outcome:
     estimate: Estimate
     levels: list[Any]
     used: np.ndarray
+    notes: list[str]
 
     @classmethod
     def of(cls, measurement: Measurement, outcome: Any) -> Self:
         """The third step."""
-        cells, levels = read_outcome(outcome, measurement.rows)
+        (name, cells, levels), notes = read_outcome(outcome, measurement.rows), list[str]()
+        if not levels:
+            column, notes = measurement.decoded(name, cells[:, 0])
+            cells = column[:, None]
         used = measurement.observed(~np.isnan(cells[:, 0]), "the outcome")
         cells, weights, spreads = cells[used], measurement.weights[used], measurement.spreads[used]
         count = measurement.fit.n_clusters_
@@ -68,7 +72,7 @@ class Outcome:
             return Estimate(means[:count].ravel(), influence.T * spreads @ influence)
 
         with np.errstate(invalid="ignore"):
-            return cls(measurement, measurement.estimate(regress), levels, used)
+            return cls(measurement, measurement.estimate(regress), levels, used, notes)
 
     def _index(self, keys: list[tuple[int, ...]], names: list[str]) -> pd.Index:
         lines = [(*key, level) for key in keys for level in self.levels or [None]]
@@ -84,7 +88,7 @@ class Outcome:
         """The table of `outcome_means`."""
         count, columns = self.measurement.fit.n_clusters_, self.estimate.columns("mean", ci_prob)
         table = pd.DataFrame(columns, self._index([(k,) for k in range(count)], ["cluster"])).drop(columns="p_value")
-        table = self.measurement.noted(table.clip(0, 1) if self.levels else table, _METHOD, self.used)
+        table = self.measurement.noted(table.clip(0, 1) if self.levels else table, _METHOD, self.used, self.notes)
         if count > 1:
             gaps = self._differences([(k, 0) for k in range(1, count)])
             freedom = (count - 1) * max(len(self.levels) - 1, 1)
@@ -99,7 +103,7 @@ class Outcome:
         pairs = [(later, earlier) for earlier, later in combinations(range(self.measurement.fit.n_clusters_), 2)]
         columns = self._differences(pairs).columns("difference", ci_prob)
         return self.measurement.noted(
-            pd.DataFrame(columns, self._index([*pairs], ["cluster", "against"])), _METHOD, self.used
+            pd.DataFrame(columns, self._index([*pairs], ["cluster", "against"])), _METHOD, self.used, self.notes
         )
 
 

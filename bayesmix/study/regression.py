@@ -25,8 +25,11 @@ _RIDGE = 1e-4  # On the log odds for a standard deviation of a term, which keeps
 _SEPARATED = 10.0  # A standard error of such log odds that shows it.
 
 
-def read_design(covariates: Any, X: Any, formula: str | None = None) -> pd.DataFrame:
-    """The terms of the rows that have every covariate, indexed by the rows' positions."""
+def read_design(
+    covariates: Any, X: Any, formula: str | None = None, measurement: Measurement | None = None
+) -> pd.DataFrame:
+    """The terms of the rows that have every covariate, indexed by the rows' positions. Its `attrs` hold any notes."""
+    notes: list[str] = []
     given = pd.DataFrame(by_row("covariates", as_pandas(covariates), X))
     given, table = given.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else str(name)), {}
     for name, column in given.items():
@@ -37,7 +40,9 @@ def read_design(covariates: Any, X: Any, formula: str | None = None) -> pd.DataF
             places = np.nan_to_num(read_levels(column, levels, name), nan=-1).astype(int)
             table[name] = pd.Categorical.from_codes(places, levels)
         else:
-            table[name] = read_numbers(column, name)
+            numbers = read_numbers(column, name)
+            table[name], own = measurement.decoded(name, numbers) if measurement else (numbers, [])
+            notes += own
     # Without a formula, the columns go by stand-ins, so that no name is ever run as code.
     names = {} if formula else {f"v{place}_": name for place, name in enumerate(table)}
     frame = pd.DataFrame(table if formula else dict(zip(names, table.values(), strict=True)), pd.RangeIndex(len(given)))
@@ -52,6 +57,7 @@ def read_design(covariates: Any, X: Any, formula: str | None = None) -> pd.DataF
     design.columns = [names.get(head, head) + "".join(rest) for head, *rest in (term.partition("[") for term in design)]
     for term in design.columns[~np.isfinite(design).all()]:
         raise ValueError(f"The term {term!r} is infinite in some row. Correct the cell, or the formula.")
+    design.attrs["notes"] = notes
     return design
 
 
@@ -136,15 +142,17 @@ def regression_table(
         {"cluster": np.repeat(others, terms.shape[1]).astype(int), "term": [*design] * len(others)} | columns
     )
     with np.errstate(over="ignore"):
-        table = measurement.noted(table.assign(odds_ratio=np.exp(table["estimate"])), "the ML three-step method", used)
+        table = measurement.noted(
+            table.assign(odds_ratio=np.exp(table["estimate"])), "the ML three-step method", used, design.attrs["notes"]
+        )
     table.attrs["note"] = f"Log odds against cluster {reference}. {table.attrs['note']}"
     errors = found.combined(np.kron(classes, np.eye(len(back)))).columns("", ci_prob)["se"]
     if lost := sorted(set(table["cluster"][errors > _SEPARATED])):
-        warn(
-            doubt
-            := f"The covariates all but separate cluster {listed(lost)} from cluster {reference}, so some log odds "
-            "have no finite estimate. Join rare levels, or use fewer terms."
+        doubt = (
+            f"The covariates all but separate cluster {listed(lost)} from cluster {reference}, so some log odds have "
+            "no finite estimate. Join rare levels, or use fewer terms."
         )
+        warn(doubt)
         table.attrs["note"] += f" {doubt}"
     return table
 
@@ -172,4 +180,6 @@ def membership_regression(
     """
     check_number("ci_prob", ci_prob, 0, 1)
     measurement = Measurement.of(fit, X, **options)
-    return regression_table(measurement, read_design(covariates, measurement.rows, formula), ci_prob, reference)
+    return regression_table(
+        measurement, read_design(covariates, measurement.rows, formula, measurement), ci_prob, reference
+    )

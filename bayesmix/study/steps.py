@@ -13,6 +13,7 @@ from bayesmix.comparison.clusterings import caveat_of, is_mixture, unwrapped
 from bayesmix.core.arguments import check_integer, generator, tails
 from bayesmix.core.display import NotedFrame, counted
 from bayesmix.core.notices import warn
+from bayesmix.data.heaps import without_codes
 from bayesmix.data.tables import as_frame
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.resampling import Bootstrap, nearby_refits
@@ -115,6 +116,14 @@ class Measurement:
         between = np.cov([one.values for one in drawn], rowvar=False) if len(drawn) > 1 else 0.0
         return Estimate(values, within + between)
 
+    def decoded(self, name: str, column: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """An outcome or covariate without codes such as -999, unless the fit took its own as they are; and notes."""
+        is_literal = self.fit.get_params()["heaps"] is False and getattr(self.fit, "n_starts_", None) != 0
+        column, notes = (column, []) if is_literal else without_codes(name, column)
+        for note in notes:
+            warn(note)
+        return column, notes
+
     def observed(self, is_observed: np.ndarray, what: str) -> np.ndarray:
         """Which rows take part in the third step, with a warning of those that lack `what`."""
         if not (used := is_observed & (self.weights > 0)).any():
@@ -123,10 +132,11 @@ class Measurement:
             warn(f"{counted(lacking, 'row')} without {what} shaped the clusters, but take no part in this step.")
         return used
 
-    def noted(self, table: pd.DataFrame, method: str, used: np.ndarray) -> pd.DataFrame:
+    def noted(self, table: pd.DataFrame, method: str, used: np.ndarray, more: list[str]) -> pd.DataFrame:
         """The table with a note on its method and its rows."""
         source = "the posterior" if self.fit.method == "bayes" else f"{len(self.draws)} bootstrap refits"
         notes = [
+            *more,
             f"By {method}, on {used.sum():,} of {counted(len(used), 'row')}.",
             f"The intervals include the mixture's own uncertainty, from {source}."
             if self.draws

@@ -66,6 +66,13 @@ def test_text_is_left_out_unless_named_and_may_stand_alone(table):
     assert summary["em"]["bic"] == pytest.approx(bm.select(table[answers], random_state=0).best.bic(), abs=1e-3)
 
 
+def test_untidy_spellings_are_one_level(table):
+    expected, spellings = fit(*EM, "--categorical", "q0")["em"], ["No", " no ", "no.", "\uff4eo"]
+    table.loc[table.index[table["q0"] == "no"][:4], "q0"] = spellings
+    table.to_csv("table.csv", index=False)
+    assert fit(*EM, "--categorical", "q0")["em"]["level_probabilities"] == expected["level_probabilities"]
+
+
 def test_no_heaps(table):
     means = fit(*EM, "--no-heaps", "--no-noise", "--transform", "none", "--family", "gaussian")["em"]["means"]
     assert np.min(means) == pytest.approx(-999)

@@ -59,6 +59,16 @@ def test_with_certain_clusters_the_regression_is_a_multinomial_logit(certain):
     assert_allclose(turned["estimate"][:3], -table["estimate"][:3], rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*without (the outcome|every covariate)")
+@pytest.mark.parametrize("step", [bm.outcome_means, bm.membership_regression])
+def test_a_code_in_an_outcome_or_covariate_is_missing(certain, step):
+    fit, X, _, extra = certain
+    age = extra["age (years)"].mask(np.arange(600) % 25 == 0)
+    with pytest.warns(UserWarning, match="-999"):
+        table = step(fit, X, age.fillna(-999))
+    assert table.equals(step(fit, X, age)) and "-999" in str(table)
+
+
 def test_frequencies_are_repeated_rows():
     X, age, outcome = cohort(0, 300)
     counts = np.arange(300) % 3 + 1
