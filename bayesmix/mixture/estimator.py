@@ -24,7 +24,7 @@ from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import predictive_rows
 from bayesmix.mixture.structures import shaped
 
-_MOST_IMPUTING = 2000  # Draws
+_MOST_IMPUTING = 2000  # Draws, up to 10 columns. Each pattern of gaps costs their square, so wider tables get fewer.
 
 
 def read_only(getter: Callable[[Any], Any]) -> Any:
@@ -363,7 +363,8 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         return self._on_rows(lambda values: self._surprise(values) > cut, X)
 
     def _imputer(self) -> Imputer:
-        return Imputer(self.mixture_.thinned(_MOST_IMPUTING))
+        draws, d = self.mixture_, max(self.mixture_.means.shape[-1], 10)
+        return Imputer(draws.thinned(max(_MOST_IMPUTING * 100 // d**2, 200)))
 
     def impute(self, X: Any = None) -> Any:
         """`X` with each missing number at its mean given the row's other cells, and each category at its likeliest.

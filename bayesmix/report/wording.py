@@ -73,7 +73,7 @@ def alerts(subject: Subject) -> list[tuple[str, str]]:
                 ("bad", f"{name} did NOT converge. Do not rely on its results; the diagnostics say what to do.")
             )
     if subject.bayes and subject.bayes.approximate_:
-        text = "The Bayesian fit is approximate (ADVI): its intervals tend to be too narrow and its count too sure."
+        text = "The Bayesian fit is approximate (ADVI): its intervals can be too narrow and its count too sure."
         found.append(("caution", text))
     return found
 

@@ -115,3 +115,19 @@ def test_galaxies_as_published():
     best = fit.partition(draws=4000)
     assert list(best.sizes) == [72, 7, 3]
     assert best.radius == pytest.approx(1.83, abs=0.1)
+
+
+def test_a_ridge_between_overlapping_clusters_is_stretched_and_the_momenta_match():
+    rng, priors = np.random.default_rng(0), calibration.small_priors("VVV", d=2, slots=3)
+    rows = rng.normal(size=(5000, 2)) + 1.3 * (groups := rng.integers(2, size=5000))[:, None]
+    prior, data = priors.record(), calibration.unscaled(rows, priors)
+    chain = Chain(Posterior.of(prior, data.chunk), prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
+    chain.refit(ridges=True)
+    assert chain.metric.follow(chain.vector) and len(chain.metric.across)
+    momenta = np.array([chain.metric.random() for _ in range(4000)])
+    free = np.flatnonzero(momenta[0])
+    inverse = np.array([chain.metric.velocity(axis) for axis in np.eye(len(chain.vector))])[np.ix_(free, free)]
+    whitened = momenta[:, free] @ np.linalg.cholesky(inverse)
+    assert np.abs(whitened.T @ whitened / 4000 - np.eye(len(free))).max() < 4.5 * (2 / 4000) ** 0.5
+    assert chain.metric.energy(momenta[0]) == pytest.approx(whitened[0] @ whitened[0] / 2)
+    assert chain.metric.velocity_energy(momenta[0], 0 * momenta[0]) == pytest.approx(whitened[0] @ whitened[0] / 2)

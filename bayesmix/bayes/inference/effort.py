@@ -44,7 +44,9 @@ class Effort(NamedTuple):
         if run is not None and run.sizes.shape[1] >= 20:
             counts = (run.sizes[:, run.sizes.shape[1] // 2 :] > 0).sum(axis=2).ravel()
             every = sparse if np.bincount(counts).max() >= _STEADY * len(counts) else 1
-            stride = max(sparse, 10) if _autocorrelation(run) < _CALM else stride
+            # A transition costs some ten Gibbs steps, and is worth more the longer their memory.
+            memory = _autocorrelation(run)
+            stride = max(sparse, 10) if memory < _CALM else max(stride, round(10 * (1 - memory)))
         return cls(min(max(SMALL // n, 1), 4) if inferred else 1, every, nuts_every or stride)
 
     def tuning(self, stride: int) -> Self:

@@ -4,7 +4,11 @@ The jump step moves clusters between slots, so a mass matrix adapted per slot is
 reference clusters, each with its own curvature. Before a NUTS transition every slot that lies near a reference takes
 that curvature, and all else is held fixed and left to the jump step. NUTS is reversible for any fixed mass matrix, so
 the chain stays exact as long as a transition that ends under another matching is refused.
+
+Clusters that overlap leave a ridge that runs across their blocks and weights. A term of low rank stretches it.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotential
@@ -12,13 +16,14 @@ from pymc.step_methods.hmc.quadpotential import QuadPotential
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of
 from bayesmix.bayes.density.records import Observed, ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
-from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
+from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations, wide_directions
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.mixture.linalg import add_line, dot
 
 # A covariance with more parameters, as a full one in over 20 columns, is left to the jump step: its mass matrix would
 # cost the sixth power of the columns.
 _WIDEST = 230
+_DIRECTIONS, _LONGEST = 40, 12.0  # The ridges that are sought, and the most that one is stretched by
 
 
 @compiled
@@ -93,6 +98,47 @@ class ClusterMetric(QuadPotential):
             width, (narrow, wide) = len(block), roots(block)
             self.references[b, :width] = vector[places[b] : places[b] + width]
             self.narrow[b, :width, :width], self.covariances[b, :width, :width] = narrow, wide @ wide.T
+        self.starts, self.ridges = np.zeros(0, np.int64), np.zeros((0, len(slots) + self.widths.sum()))
+
+    def _placing(self) -> np.ndarray:
+        """What takes changes in the references' log weights and blocks to changes in the vector, under the matching."""
+        count, sticks = len(self.widths) - 1, self.layout.sticks
+        out, slots = (
+            np.zeros((self.layout.size, self.ridges.shape[1])),
+            (self.starts[:-1] - sticks) // self.layout.block,
+        )
+        for b, slot in enumerate(slots):
+            if (later := self.sizes[:-1] * (slots > slot)).any():
+                logit = np.log(self.sizes[b] / later.sum())
+                out[slot, :count] = (np.eye(count)[b] - later / later.sum()) / np.hypot(1, logit / WARP)
+        places = np.concatenate(
+            [start + np.arange(width) for start, width in zip(self.starts, self.widths, strict=True)]
+        )
+        out[places, count + np.arange(len(places))] = 1
+        return out
+
+    def _times(self, diagonal: Floats, blocks: Floats, vector: Floats) -> Floats:
+        _multiply(
+            diagonal, blocks, self.starts, self.widths, np.ascontiguousarray(vector), out := np.empty(len(vector))
+        )
+        return out
+
+    def find_ridges(self, vector: Floats, slope: Callable[[Floats], Floats]) -> None:
+        """Stretch the directions in which the log posterior, whose gradient is `slope`, is flatter than the blocks."""
+        if not self.follow(vector) or self.starts.min() < 0:
+            return
+        free, wide = np.flatnonzero(self.random()), self.covariances @ self.narrow
+
+        def unwhitened(point: Floats) -> Floats:
+            whole = np.bincount(free, point, self.layout.size)
+            return self._times(self.stick_variances**0.5, wide, whole)
+
+        def whitened_slope(point: Floats) -> Floats:
+            return self._times(self.stick_variances**0.5, wide.mT.copy(), slope(vector + unwhitened(point)))[free]
+
+        found = zip(*wide_directions(whitened_slope, len(free), _DIRECTIONS, _LONGEST, self.rng), strict=True)
+        ridges = [unwhitened(direction) * (width**2 - 1) ** 0.5 for direction, width in found if width > 1.5]
+        self.ridges = np.linalg.lstsq(self._placing(), np.reshape(ridges, (-1, len(vector))).T)[0].T
         self.starts = np.zeros(0, np.int64)
 
     def match(self, vector: Floats) -> Integers:
@@ -108,10 +154,20 @@ class ClusterMetric(QuadPotential):
             deviations = stick_deviations(sizes, self.layout.sticks)
             self.stick_variances, self.free = deviations**2, bool(found.any())
             self.stick_roots = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+            self.across = np.zeros((0, len(vector)))
+            if len(self.ridges) and starts.min() >= 0:
+                # By Woodbury's identity, this turns a momentum of the blocks alone into one of the whole.
+                self.across, inverse = self.ridges @ self._placing().T, self.narrow @ self.narrow.mT
+                pulled = np.array([self._times(self.stick_roots**2, inverse, own) for own in self.across])
+                self.relief = np.linalg.solve(np.eye(len(pulled)) + pulled @ self.across.T, pulled)
         return self.free
 
     def velocity_energy(self, x: Floats, v_out: Floats) -> float:
-        return _multiply(self.stick_variances, self.covariances, self.starts, self.widths, x, v_out)
+        energy = _multiply(self.stick_variances, self.covariances, self.starts, self.widths, x, v_out)
+        if len(self.across):
+            v_out += (along := self.across @ x) @ self.across
+            energy += float(along @ along) / 2
+        return energy
 
     def velocity(self, x: Floats, out: Floats | None = None) -> Floats:  # type: ignore[override]
         out = np.empty_like(x) if out is None else out
@@ -122,6 +178,7 @@ class ClusterMetric(QuadPotential):
         return float(x @ (self.velocity(x) if velocity is None else velocity)) / 2
 
     def random(self) -> Floats:  # type: ignore[override]
-        noise, momentum = self.rng.standard_normal(self.layout.size), np.empty(self.layout.size)
-        _multiply(self.stick_roots, self.narrow, self.starts, self.widths, noise, momentum)
+        momentum = self._times(self.stick_roots, self.narrow, self.rng.standard_normal(self.layout.size))
+        if len(self.across):
+            momentum -= (self.across @ momentum + self.rng.standard_normal(len(self.across))) @ self.relief
         return momentum

@@ -109,10 +109,13 @@ class Chain:
             rng=self.rng.spawn(1)[0],
         )
 
-    def refit(self) -> None:
-        """Fit the mass matrix to the present clusters, and forget the step size that suited the old one."""
+    def refit(self, ridges: bool = False) -> None:
+        """Fit the mass matrix to the present clusters, and any `ridges` between them, and forget the old step size."""
         lacking = self.rows.chunk.missing and (mostly_unseen(self.rows.chunk, self.labels, self.prior.slots) > 1).any()
         self.metric.learn(self.vector, self.sizes, self.rows if lacking else None)
+        if ridges:
+            rows, offsets = self.rows.chunk, self.rows.offsets
+            self.metric.find_ridges(self.vector, lambda point: log_posterior(self.prior, point, rows, offsets)[1])
         self.nuts.step_adapt.reset()
 
     def nuts_step(self) -> dict[str, Any] | None:
@@ -154,14 +157,15 @@ class Chain:
 def _catch_up(chain: Chain, table: np.ndarray, data: Data, code: str, held: float) -> None:
     """In warm-up, move a chain whose log-likelihood is `held` to memberships (n, count) that BIC clearly prefers.
 
-    A typical covariance that was learnt from broad clusters vetoes every move that would add a far narrower one.
+    A typical covariance that was learnt from broad clusters vetoes every move that would add a far narrower one. And
+    among very many rows, the pieces of one cluster are slow to merge.
     """
     (n, offered), d, present = table.shape, chain.prior.d, int(np.count_nonzero(chain.sizes))
     extra = resolve(code, d).n_parameters(offered, d) - resolve(code, d).n_parameters(present, d)
     extra += (offered - present) * (data.coding.n_parameters if data.coding else 0)
     vector, sizes = draw_start(chain.prior, data, labels_from(table, chain.rng), chain.rng)
     lead = log_likelihood(chain.prior, vector, chain.rows.chunk, chain.rows.offsets)[0] - held
-    if lead > max(extra, 0) * np.log(n) / 2 + _CLEAR_LEAD:
+    if lead > extra * np.log(n) / 2 + _CLEAR_LEAD:
         chain.vector, chain.sizes = vector, sizes
 
 
@@ -244,8 +248,14 @@ def sample_nuts(
                 for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
             stride = effort.stride if extension else Effort.after(run, n, inferred, nuts_every).stride
+            if is_slow := n > SMALL and stride < 4:  # The chains first take up each other's modes.
+                go(
+                    Phase(together // 5, effort, modes, "off"),
+                    advance=lambda _: None,
+                    until=share_of_time(deadline, 0.1),
+                )
             for chain in started:
-                chain.refit()
+                chain.refit(ridges=is_slow)
             run = go(Phase(together, effort.tuning(stride), modes, "tuning"), until=share_of_time(deadline, 0.2))
             if not extension:  # Only a run without NUTS could show the need for it. The count is best judged now.
                 effort = Effort.after(run, n, inferred, nuts_every)._replace(stride=stride)

@@ -12,7 +12,7 @@ from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, lo
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations
+from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations, wide_directions
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 
@@ -99,34 +99,13 @@ class MixtureTarget(Target):
     def widen(self) -> None:
         """Stretch the directions in which the labels, being unknown, leave the posterior wider.
 
-        The coordinates make the complete-data information the identity. The observed information falls short of it in
-        few directions (Louis 1982), which Lanczos's method finds first. This is the linear response of Giordano,
-        Broderick and Jordan (2018), built into the coordinates.
+        This is the linear response of Giordano, Broderick and Jordan (2018), built into the coordinates.
         """
-
-        def information(direction: np.ndarray) -> np.ndarray:
-            return (self._own_slope(-direction)[1] - self._own_slope(direction)[1]) / 2
-
-        basis, images = np.zeros((2, min(self.own, _DIRECTIONS // (4 if self.minibatch else 1)), self.own))
-        direction = self.rng.standard_normal(self.own)
-        for step in range(len(basis)):
-            for _ in range(2):
-                direction -= direction @ basis.T @ basis
-                direction /= np.linalg.norm(direction)
-            basis[step], images[step] = direction, information(direction)
-            direction = images[step] + 1e-6 * self.rng.standard_normal(self.own)
-            if (
-                step % 10 == 9
-                and np.linalg.eigvalsh((basis @ images.T)[step - 9 : step + 1, step - 9 : step + 1])[0] > 0.85
-            ):
-                break
-        values, vectors = np.linalg.eigh((products := basis[: step + 1] @ images[: step + 1].T) + products.T)
-        directions, widths = (
-            vectors.T[values < 1.8] @ basis[: step + 1],
-            (values[values < 1.8] / 2).clip(_WIDEST**-2) ** -0.5,
-        )
+        most = _DIRECTIONS // (4 if self.minibatch else 1)
+        directions, widths = wide_directions(lambda point: self._own_slope(point)[1], self.own, most, _WIDEST, self.rng)
         for place, direction in enumerate(directions):  # A secant at the width itself, as the posterior is not normal.
-            bend = information(widths[place] * direction) @ direction * widths[place]
+            reach = widths[place] * direction
+            bend = (self._own_slope(-reach)[1] - self._own_slope(reach)[1]) @ reach / 2
             widths[place] = np.clip(widths[place] * max(bend, 1) ** -0.35, 1, _WIDEST)
         self.directions, self.stretches = np.pad(directions.T, ((0, len(self.start) - self.own), (0, 0))), widths - 1
         self.log_jacobian += np.log(widths).sum()
