@@ -14,7 +14,7 @@ import xarray as xr
 from bayesmix.posterior.mixing import measure
 
 MAX_RHAT = 1.05
-_HOPELESS = 2.0  # Chains with a larger R-hat have next to no overlap.
+_NEAR, _HOPELESS = 1.25, 2.0  # Below the first R-hat, chains mostly overlap. Above the second, they hardly do.
 MIN_ESS = 200  # For the count and the log-likelihood.
 MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
 MAX_DIVERGING = 0.01  # Of the NUTS transitions. Not every draw has one.
@@ -60,7 +60,7 @@ class Diagnosis:
     def is_closing(self, earlier: "Diagnosis | None") -> bool:
         """Whether the chains are near each other, or clearly nearer than in an `earlier` run."""
         gap, before = (np.nan_to_num(one.table["r_hat"].max() - 1) for one in (self, earlier or self))
-        return bool(gap < (max(2 * (MAX_RHAT - 1), 0.6 * before) if earlier else _HOPELESS - 1))
+        return bool(gap < (max(_NEAR - 1, 0.6 * before) if earlier else _HOPELESS - 1))
 
     def __repr__(self) -> str:
         verdict = "Converged." if self.converged else "NOT converged: do not rely on this fit."

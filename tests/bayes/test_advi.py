@@ -78,3 +78,8 @@ def test_an_unfinished_fit_says_so_and_results_are_marked():
     for shown in (fit.membership(), fit.membership().head(), fit.summary(), fit.n_clusters_proba_, fit.diagnose()):
         assert "approximate" in str(shown).lower()
     assert "r_hat" not in fit.diagnose().table
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_good_start_is_not_passed_over_before_it_is_optimised(seed):
+    assert quick(covariance_type="EEE", inference="advi", random_state=seed).fit(two_groups(d=3)[0]).n_clusters_ == 2

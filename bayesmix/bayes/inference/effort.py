@@ -46,7 +46,7 @@ class Effort(NamedTuple):
             every = sparse if np.bincount(counts).max() >= _STEADY * len(counts) else 1
             # A transition costs some ten Gibbs steps, and is worth more the longer their memory.
             memory = _autocorrelation(run)
-            stride = max(sparse, 10) if memory < _CALM else max(stride, round(10 * (1 - memory)))
+            stride = max(sparse, 10) if memory < _CALM else max(stride, round(10 * (1 - memory)) * (n > SMALL))
         return cls(min(max(SMALL // n, 1), 4) if inferred else 1, every, nuts_every or stride)
 
     def tuning(self, stride: int) -> Self:

@@ -77,10 +77,14 @@ def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarra
 
 
 def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
-    """An approximation with its ELBO from so many draws."""
+    """An approximation with its ELBO from so many draws.
+
+    Before it is optimised, a direction that is too wide would hide a good start. So its best draw stands for it.
+    """
     target, noise = fit.target, rng.standard_normal((draws // 2, len(fit.mean)))
     ratios, state = fit.log_ratios(noise := np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
     elbo, sizes = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf, target.sizes(fit.mean)
+    elbo = elbo if fit.steps[-1] else float(np.where(np.isfinite(ratios), ratios, -math.inf).max())
     relabellings = _log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
     return Start(fit, target.prior.slots, elbo, ratios, relabellings, noise)
 
