@@ -81,6 +81,14 @@ def test_the_default_search_widens_to_many_groups(count, width):
     assert not search.notes
 
 
+def test_many_rows_widen_the_search_only_for_many_groups():
+    """What spare components gain by chance on the sample counts twenty times over, and so exceeds their penalty."""
+    rng = np.random.default_rng(0)
+    few = rng.normal(size=(60_000, 10)) + 8 * np.eye(2, 10)[np.arange(60_000) % 2]
+    assert select(few, covariance_types="EEI", random_state=0).table["n_components"].max() == 9
+    assert select(lattice(25, 5, 2400), covariance_types="EEI", random_state=0).best.n_components == 25
+
+
 def test_a_given_range_is_kept_and_the_cap_is_stated():
     search = select(lattice(14, 4), range(1, 10), "EII", random_state=0)
     assert search.table["n_components"].max() == search.best.n_components == 9

@@ -154,8 +154,8 @@ def is_coarse(problem: Problem, cell: Cell) -> bool:
     return bool((4 * problem.steps > weights[: cell.k] @ variances[:, :, 0]).any())
 
 
-def unblurred(problem: Problem, cell: Cell) -> Cell:
-    """The cell with the likelihood of the rows as they are, in place of the bound that a blurred fit maximises."""
+def on_all_rows(problem: Problem, cell: Cell) -> Cell:
+    """The cell with the likelihood of all rows as they are, in place of the sample's or of a blurred fit's bound."""
     log_likelihood, classification, *_ = problem.statistics(cell.best.mixture, cell.k)
     return replace(cell, solutions=[cell.best._replace(log_likelihood=log_likelihood, classification=classification)])
 

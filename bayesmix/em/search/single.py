@@ -15,8 +15,8 @@ from bayesmix.em.search.cells import (
     enter,
     finish,
     is_coarse,
+    on_all_rows,
     run_races,
-    unblurred,
     with_results,
 )
 from bayesmix.em.search.race import run_alone
@@ -45,7 +45,7 @@ def fit_cell(
             f"EM found no {cell.structure.code} mixture of {cell.k} components: every start collapsed at once. "
             + (problem.data.remote or problem.data.singular or "Use fewer components, other starts or a prior.")
         )
-    return (unblurred(problem, cell) if cell.mode != "plain" else cell), verdict
+    return (on_all_rows(problem, cell) if cell.mode != "plain" else cell), verdict
 
 
 def with_peaks(problem: Problem, cell: Cell, n_jobs: int | None) -> Cell:

@@ -11,7 +11,7 @@ from bayesmix.core.parallel import Mapper
 from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.model import NEAR_EMPTY, SOUND
 from bayesmix.em.problem import Problem
-from bayesmix.em.search.cells import Cell, challenge, is_coarse, unblurred
+from bayesmix.em.search.cells import Cell, challenge, is_coarse, on_all_rows
 from bayesmix.em.search.grid import confirm, fit_grid, probe
 from bayesmix.em.starts.peaks import clear_gain, peak_start
 from bayesmix.mixture.structures import Structure, resolve
@@ -91,20 +91,16 @@ class Stages:
         """A far larger count at which a rough fit beats every cell, or 0.
 
         With many more groups than components, the best small count need not be the largest: rows of groups pass for
-        one each. The sample's likelihood only estimates that of all rows, so the leader is scored on it too.
+        one each.
         """
         problem, leader, rng = self.problem, min(cells, key=self.value), np.random.default_rng(0)
         if not leader.sound:
             return 0
-        bar = self.value(leader)
-        if problem.sample is not problem.rows:
-            bar -= 2 * (
-                problem.statistics(leader.best.mixture, leader.k, problem.sample)[0] - leader.best.log_likelihood
-            )
         for k in (k for k in _PROBED if k <= problem.sample.count / 5):
             rough = probe(problem, Cell(structure, k), rng)
             usable = not rough.best.failed and rough.best.verdict in (SOUND, NEAR_EMPTY)  # Spare components do no harm.
-            if usable and cell_criteria(problem, rough)[self.criterion] < bar:
+            # A row of the sample stands for many, and so would what these components gain on it by chance.
+            if usable and cell_criteria(problem, on_all_rows(problem, rough))[self.criterion] < self.value(leader):
                 return min(k, most)
         return 0
 
@@ -121,7 +117,7 @@ class Stages:
         rival = min(self._fit(blurred), key=self.value)
         if not rival.sound or (leader.sound and (rival.structure, rival.k) == (leader.structure, leader.k)):
             return cells
-        rival = unblurred(self.problem, rival)
+        rival = on_all_rows(self.problem, rival)
         return _with(cells, [rival]) if self.value(rival) < self.value(leader) else cells
 
     def _seek_peaks(self, cells: list[Cell]) -> list[Cell]:
