@@ -19,6 +19,7 @@ from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
 from bayesmix.bayes.density.records import Modes, Path, ScaledPrior
 from bayesmix.bayes.draws import Run, offsets_of
+from bayesmix.bayes.inference.darts import Darts, find_darts
 from bayesmix.bayes.inference.effort import SMALL, Effort
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_memberships, labels_from, observed
@@ -38,6 +39,7 @@ from bayesmix.mixture.structures import resolve
 MAX_TREE_DEPTH = 4
 _NARROW = 20  # Up to this many columns, a stride of jump steps is one call. Longer calls would keep Ctrl-C waiting.
 _SHARED_CELLS = 200_000  # Rows x columns x components.
+_SLOW = 4  # On many rows, a shorter stride than this means that clusters overlap.
 _CLEAR_LEAD = 10.0  # In log-likelihood.
 # Our name for each of PyMC's statistics, and its value in a draw that has no transition.
 STATS = {
@@ -55,6 +57,7 @@ class Phase(NamedTuple):
     effort: Effort
     modes: Modes
     nuts: Literal["off", "tuning", "sampling"]
+    darts: Darts | None = None  # One is thrown in each stride.
 
 
 class Posterior:
@@ -143,6 +146,8 @@ class Chain:
         stride, sweeps = phase.effort.stride, phase.effort.sweeps_by_step(phase.steps)
         batch = stride if self.prior.d <= _NARROW else 1
         for first in range(0, phase.steps, batch):
+            if phase.darts and first % stride == 0:
+                self.vector, self.sizes = phase.darts.move(self.vector, self.sizes, self.rng)
             if phase.nuts != "off" and first % stride == 0 and (report := self.nuts_step()):
                 for theirs, (ours, _) in STATS.items():
                     stats[ours][first] = report[theirs]
@@ -234,7 +239,7 @@ def sample_nuts(
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
     suggested, effort = [], Effort.exploring(n, inferred)
     if n > SMALL and inferred:
-        suggested = em_memberships(data.table, [code], range(1, prior.slots + 1), 1, rng, workers, **priors.form)
+        suggested = em_memberships(data.table, [code], range(1, prior.slots + 1), 3, rng, workers, **priors.form)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
@@ -243,27 +248,30 @@ def sample_nuts(
             go, run = partial(run_chains, started, workers=workers, advance=advance), None
             if alone:
                 run = go(Phase(alone, effort, modes, "off"), until=share_of_time(deadline, 0.2))
-                modes = find_modes(priors, run, data, suggested)
+                modes = find_modes(priors, run, data, suggested[:1])
                 best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
-                for table, (chain, held) in product(suggested, zip(started, best, strict=True)):
+                for table, (chain, held) in product(suggested[:1], zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
             stride = effort.stride if extension else Effort.after(run, n, inferred, nuts_every).stride
-            if is_slow := n > SMALL and stride < 4:  # The chains first take up each other's modes.
-                go(
-                    Phase(together // 5, effort, modes, "off"),
-                    advance=lambda _: None,
-                    until=share_of_time(deadline, 0.1),
-                )
+            darts, counts = None, {int((chain.sizes > n / 100).sum()) for chain in started}
+            if n > SMALL and (stride < _SLOW or len(counts) > 1 or len(suggested) > 1):
+                # The chains take up each other's modes, and then show how slowly Gibbs steps move there.
+                darts = find_darts(prior, data, modes.tables + suggested, rng, until := share_of_time(deadline, 0.1))
+                settle = partial(go, advance=lambda _: None, until=until)
+                settle(Phase(together // 5, effort._replace(stride=1), modes, "off", darts))
+                run = settle(Phase(together // 2, effort, modes, "off"))
+                stride = min(stride, Effort.after(run, n, inferred, nuts_every).stride)
             for chain in started:
-                chain.refit(ridges=is_slow)
-            run = go(Phase(together, effort.tuning(stride), modes, "tuning"), until=share_of_time(deadline, 0.2))
+                chain.refit(ridges=n > SMALL and stride < _SLOW)
+            run = go(Phase(together, effort.tuning(stride), modes, "tuning", darts), until=share_of_time(deadline, 0.2))
+            darts = darts if darts and (extension or darts.has_rivals) else None
             if not extension:  # Only a run without NUTS could show the need for it. The count is best judged now.
                 effort = Effort.after(run, n, inferred, nuts_every)._replace(stride=stride)
-            run = go(Phase(draws, effort, modes, "sampling"), until=deadline)
+            run = go(Phase(draws, effort, modes, "sampling", darts), until=deadline)
         run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         yield run
-        effort, modes = effort.tripled(), find_modes(priors, run, data, suggested)
+        effort, modes = effort.tripled(), find_modes(priors, run, data, suggested[:1])
         if run.stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3
             for chain in started:

@@ -56,20 +56,12 @@ def _log_proposal(
 @internal
 def _log_reach(prior: ScaledPrior, modes: Modes, labels: Integers, sizes: Floats) -> float:
     """The log probability that the move proposes these labels, from any mode, up to a constant."""
-    total, later, matching = -math.inf, total_of(sizes[prior.named :]), np.zeros(prior.slots, np.int64)
+    total, matching = -math.inf, np.zeros(prior.slots, np.int64)
     for m in range(len(modes.counts)):
         term = _log_proposal(prior, modes, m, labels, sizes, matching)
         if term > -math.inf:
             total = max(total, term) + math.log1p(math.exp(-abs(total - term)))
-    free = prior.slots - prior.named
-    for size in sizes[prior.named :]:
-        if prior.process and later > 0:
-            total += math.log(size / later)
-        elif size > 0:
-            total -= math.log(free)
-            free -= 1
-        later -= size
-    return total
+    return total + log_placing(prior, sizes)
 
 
 @internal
@@ -106,7 +98,7 @@ def _carry_scales(
 
 
 @internal
-def _place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
+def place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
     """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random.
 
     Those of known labels have their own.
@@ -119,6 +111,20 @@ def _place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generat
         odds[pick] = 0.0
         slots[pick if prior.process else j] = j if prior.process else pick
     return slots
+
+
+@internal
+def log_placing(prior: ScaledPrior, sizes: Floats) -> float:
+    """The log probability that `place` gives clusters the slots which have these sizes."""
+    total, later, free = 0.0, total_of(sizes[prior.named :]), prior.slots - prior.named
+    for size in sizes[prior.named :]:
+        if prior.process and later > 0:
+            total += math.log(size / later)
+        elif size > 0:
+            total -= math.log(free)
+            free -= 1
+        later -= size
+    return total
 
 
 @internal
@@ -149,7 +155,7 @@ def jump_to_mode(
     for j in range(count):
         if matching[j] != j:
             return groups
-    slots = _place(prior, sizes, count, rng)
+    slots = place(prior, sizes, count, rng)
     for row in range(len(labels)):
         proposed[row] = slots[proposed[row]] if proposed[row] < prior.slots else prior.slots
     moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy(), rows.strays)
