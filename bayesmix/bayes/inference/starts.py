@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -27,7 +28,7 @@ from bayesmix.mixture.simulation import draw_components
 _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
 _CHAIN_ROWS, _PILOT_SWEEPS = 2000, 200
 _LEAN = ("VVI", "EEE")
-_BIC_MARGIN = 100  # A count that trails by more is not worth a run of ADVI.
+_BIC_MARGIN, _MOST_RIVALS = 100, 3
 
 
 def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
@@ -98,7 +99,11 @@ def em_memberships(
     table: Table, codes: Sequence[str], counts: Sequence[int], most: int, rng: np.random.Generator, n_jobs: int = 1,
     **form: Any,
 ) -> list[np.ndarray]:  # fmt: skip
-    """Membership probabilities (n, count) under the best ``most`` of EM's fits."""
+    """Membership probabilities (n, count) under the best ``most`` of EM's fits, and with several, under larger rivals.
+
+    The prior pools covariances that are alike, so a further cluster may cost little more than its mean and weight,
+    where BIC charges for it all. Rivals are the next counts, as far as they could then pay.
+    """
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
             rows = table.frame(_pilot(table, rng))
@@ -106,6 +111,13 @@ def em_memberships(
         except ValueError:  # The prior can fit data on which plain EM is singular.
             return []
         top = search.top(most).loc[lambda lines: lines["difference"] < _BIC_MARGIN]
+        if most > 1:
+            cells, d = search.table.dropna(subset="bic"), len(table.names)
+            means = cells["n_components"] * (d + 1)
+            pooled = means * (np.log(len(rows)) - 1) + cells["n_parameters"] - 2 * cells["log_likelihood"]
+            first, last = top["n_components"].iloc[0], cells["n_components"][pooled.idxmin()]
+            rivals = cells[cells["n_components"].between(first, min(last, first + _MOST_RIVALS))]
+            top = pd.concat([top, rivals]).drop_duplicates(["covariance_type", "n_components"])
         fits = map(search.model, top["covariance_type"], top["n_components"])
         return [Predictor(fit.mixture_).probabilities(table.values)[:, : fit.n_clusters_] for fit in fits]
 
