@@ -56,7 +56,24 @@ def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
         yield
 
 
-one_blas_thread = shared(lambda: threadpool_limits(1, "blas"))
+_limiting = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, unless another fit does. It is not `shared`: only the thread that set it can lift it."""
+    made = ExitStack()
+
+    def limit() -> None:
+        if _limiting.acquire(blocking=False):
+            made.callback(_limiting.release)
+            made.enter_context(threadpool_limits(1, "blas"))
+
+    try:
+        uninterrupted(limit)
+        yield
+    finally:
+        uninterrupted(made.close)
 
 
 class _InOneThread(threading.local):

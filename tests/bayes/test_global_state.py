@@ -85,12 +85,15 @@ def test_an_interrupted_fit_raises_keyboard_interrupt_and_spoils_no_later_one(in
 
 
 def test_fits_in_threads_silence_no_other_thread_and_leave_no_setting_behind():
+    def pools():
+        return {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+
     draws("nuts")
     with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(4) as pool:
-        before, given = (list(warnings.filters), threadpool_info()), 0
+        before, given = (list(warnings.filters), pools()), 0
         running = [pool.submit(draws, kind) for kind in 2 * ["nuts", "advi"]]
         while wait(running, 0.0005).not_done:
             warnings.warn("the user's own", (UserWarning, RuntimeWarning)[given % 2], stacklevel=1)
             given += 1
-        assert all(fit.result().size for fit in running) and (warnings.filters, threadpool_info()) == before
+        assert all(fit.result().size for fit in running) and (warnings.filters, pools()) == before
     assert sum("user's own" in str(warning.message) for warning in caught) == given

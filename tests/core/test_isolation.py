@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from bayesmix.core.isolation import isolated, one_blas_thread
 
@@ -60,9 +60,12 @@ def test_scikit_learn_can_copy_the_filters_meanwhile():
 
 
 def test_overlapping_limits_on_blas_threads_are_lifted():
-    with threadpool_limits(2, "blas"):
-        before, first, second = threadpool_info(), one_blas_thread(), one_blas_thread()
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} <= {1}
-        second.__exit__(None, None, None)
-        assert threadpool_info() == before
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        before, first, second = blas_threads(), one_blas_thread(), one_blas_thread()
+        one.submit(first.__enter__).result(), other.submit(second.__enter__).result()
+        assert blas_threads() <= {1}
+        one.submit(first.__exit__, None, None, None).result(), other.submit(second.__exit__, None, None, None).result()
+        assert blas_threads() == before
