@@ -122,6 +122,27 @@ def _optimised(fit: Approximation, fitter: Callable[..., Approximation], rng: np
     return _optimised(_at_mode(target.prior, target.data, fewer, target.batch, rng), fitter, rng)
 
 
+def _optimise_leaders(
+    starts: list[Start], fitter: Callable[..., Approximation], draws: int, rng: np.random.Generator
+) -> None:
+    """Optimise, in place, each start that could lead its count and come near the best, and sort them all.
+
+    In many columns optimising gains a great deal. A start may hope for twice the most, by parameter, that any has.
+    """
+    gain = 0.0
+    while True:
+        starts.sort(key=lambda start: -start.bound)
+        done = {start.n_clusters: start.bound for start in starts[::-1] if start.fit.steps[-1]}
+        for place, start in enumerate(starts):
+            bar, size = max(starts[0].bound - _BEHIND, done.get(start.n_clusters, -math.inf)), len(start.fit.mean)
+            if not start.fit.steps[-1] and start.bound + 2 * gain * size > bar:
+                starts[place] = new = _judged(_optimised(start.fit, fitter, rng), draws, rng)
+                gain = max(gain, (new.bound - start.bound) / size if new.n_clusters == start.n_clusters else 0.0)
+                break
+        else:
+            return
+
+
 def _complete(
     prior: ScaledPrior, data: Data, start: Start, point: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -171,19 +192,7 @@ def fit_advi(
         for labels in candidates:
             starts.append(_judged(_at_mode(prior, data, labels, batch, rng), 32 if n <= LARGE else 8, rng))
             advance()
-        # The best of each count is optimised, unless it is far behind. So is any that then proves to lead.
-        while True:
-            starts.sort(key=lambda start: -start.bound)
-            done = {start.n_clusters: start.bound for start in starts[::-1] if start.fit.steps[-1]}
-            waiting = (
-                place
-                for place, start in enumerate(starts)
-                if not start.fit.steps[-1]
-                and start.bound > max(starts[0].bound - _BEHIND, done.get(start.n_clusters, -math.inf))
-            )
-            if (place := next(waiting, None)) is None:
-                break
-            starts[place] = _judged(_optimised(starts[place].fit, fitter, rng), 1000 if n <= _MANY else 100, rng)
+        _optimise_leaders(starts, fitter, 1000 if n <= _MANY else 100, rng)
     if starts[0].elbo == -math.inf:
         raise FloatingPointError("ADVI reached no finite ELBO from any start. Use inference='nuts'.")
     counts = [start.n_clusters for start in starts]
