@@ -12,6 +12,8 @@ import pandas as pd
 import bayesmix as bm
 from benchmarks.common import groups, output, show, timed
 
+SIZES = [f"{n}x{d}" for n in (1000, 10_000, 100_000) for d in (3, 10, 30)]
+
 
 def times(n: int, d: int, folder: Path) -> dict[str, float]:
     """On four Gaussian groups."""
@@ -54,7 +56,7 @@ def times(n: int, d: int, folder: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sizes = [tuple(map(int, size.split("x"))) for size in sys.argv[1:] or ["1000x3", "1000x30", "10000x10"]]
+    sizes = [tuple(map(int, size.split("x"))) for size in sys.argv[1:] or SIZES]
     with tempfile.TemporaryDirectory() as name:
         columns = {f"{n:,} x {d}": times(n, d, Path(name)) for n, d in sizes}
     lines = [[call, *(f"{seconds:.1f}" for seconds in line)] for call, line in pd.DataFrame(columns).iterrows()]

@@ -1,12 +1,10 @@
 """`analyze`: from a table to both fits, with one numbering of their clusters."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.analysis.choices import following, search_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
-from bayesmix.comparison.clusterings import read_known
-from bayesmix.core.arguments import check_choice, check_number, generator, worker_count
+from bayesmix.comparison.clusterings import read_known, shared_rows
+from bayesmix.core.arguments import INFERENCES, check_choice, check_number, seed_of, worker_count
 from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
@@ -26,7 +24,6 @@ from bayesmix.mixture.predictor import Predictor
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-INFERENCES = ("nuts", "advi", "fullrank_advi", "em")
 # What the search's messages call the arguments that have other names here.
 _EM_ARGUMENTS = {
     "n_components": "em_components",
@@ -106,14 +103,16 @@ def analyze(
     X, own, began = as_pandas(X), dict(spelling or {}), time.monotonic()
     spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
     with _stage(own):
-        ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), _seed(random_state)
+        ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), seed_of(random_state)
         shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress, "heaps": heaps}
         X = with_labels(X, labels)
         if outcomes is not None or covariates is not None:
             from bayesmix.analysis.followups import read_followups
 
             outcomes, covariates = read_followups(X, outcomes, covariates)
-        bayes = _unfitted(X, check_choice("inference", inference, INFERENCES), sample_weight, options | shared, options)
+        bayes = _unfitted(
+            X, check_choice("inference", inference, (*INFERENCES, "em")), sample_weight, options | shared, options
+        )
         if sensitivity and (bayes is None or bayes.weight_concentration_prior_type == "dirichlet_distribution"):
             raise ValueError(
                 "sensitivity=True is of the posterior of the count, so it needs a Bayesian fit that infers one."
@@ -168,13 +167,6 @@ def _stage(spelling: Mapping[str, str]) -> Iterator[None]:
         raise
 
 
-def _seed(random_state: Any) -> int:
-    if random_state is None:
-        return secrets.randbelow(10**6)
-    rng = generator(random_state)
-    return int(random_state if isinstance(random_state, Integral) else rng.integers(10**6))
-
-
 def _unfitted(
     X: Any, inference: str, sample_weight: Any, arguments: dict[str, Any], options: dict[str, Any]
 ) -> "BayesianGaussianMixture | None":
@@ -198,10 +190,10 @@ def _numbered_alike(
     """The fits with their clusters paired so that most rows agree. Pairs come first, in the Bayesian fit's order."""
     values = bayes.read_rows(None)[0]
     values = values[:: -(-len(values) // MOST_SCORED)]
-    shared = np.zeros((bayes.n_clusters_ + 1, em.n_clusters_ + 1))  # The last line and column are noise.
-    np.add.at(shared, tuple(Predictor(fit.clusters(), fit.n_jobs).labels(values) for fit in (bayes, em)), 1)
+    first, second = (Predictor(fit.clusters(), fit.n_jobs).labels(values) for fit in (bayes, em))
+    shared = shared_rows(first, second, (bayes.n_clusters_, em.n_clusters_))
     named = np.arange(len(em.header_.groups))
     shared[named, named] += len(values)
-    theirs, ours = linear_sum_assignment(shared[:-1, :-1], maximize=True)
+    theirs, ours = linear_sum_assignment(shared, maximize=True)
     ours, theirs = ([*own, *np.setdiff1d(range(fit.n_clusters_), own)] for fit, own in ((em, ours), (bayes, theirs)))
     return em.reordered(ours), bayes.reordered(theirs)

@@ -26,6 +26,7 @@ from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
 from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.bayes.tree import observed_data
 from bayesmix.core.arguments import (
+    INFERENCES,
     check_choice,
     check_integer,
     check_memory,
@@ -48,7 +49,6 @@ from bayesmix.posterior.tables import count_probabilities, flagged
 if TYPE_CHECKING:
     import pymc as pm
 
-INFERENCES = ("nuts", "advi", "fullrank_advi")
 MAX_BAYES_COLUMNS = 100
 MAX_BAYES_COMPONENTS = 200
 TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.

@@ -1,7 +1,6 @@
 """``bayesmix fit``: a file and options in; `analyze`; text and a folder of results out."""
 
 import json
-import secrets
 import sys
 from argparse import Namespace
 from dataclasses import replace
@@ -17,6 +16,7 @@ from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, RESULTS, SO_FAR, SUMM
 from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.source import Source, open_source, scheduler
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, say, tell
+from bayesmix.core.arguments import seed_of
 from bayesmix.core.notices import quietly
 from bayesmix.core.progress import progress_in_lines
 from bayesmix.files.fits import save
@@ -142,8 +142,7 @@ def _complete(arguments: Namespace) -> None:
         arguments.transform = kinds.get("", kinds)
     arguments.most_clusters = max(span[-1] for span in arguments.em_components or [[10]])
     arguments.em_components = arguments.em_components and chain.from_iterable(arguments.em_components)
-    if arguments.seed is None:
-        arguments.seed = secrets.randbelow(10**6)
+    arguments.seed = seed_of(arguments.seed)
 
 
 def _size_of_results(arguments: Namespace, source: Source) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from numbers import Integral, Real
@@ -12,6 +13,8 @@ from typing import Any
 import joblib
 import numpy as np
 import psutil
+
+INFERENCES = ("nuts", "advi", "fullrank_advi")
 
 MAX_COLUMNS = 2000
 MAX_COMPONENTS = 1000
@@ -136,3 +139,11 @@ def check_memory(n_bytes: float, what: str, remedy: str) -> None:
         raise MemoryError(
             f"{what} needs about {n_bytes / 1e9:.2g} GB of memory, but {available / 1e9:.2g} GB is available. {remedy}"
         )
+
+
+def seed_of(random_state: Any) -> int:
+    """A number that a user can type to repeat the work: the one given, or else a short one that is drawn."""
+    if random_state is None:
+        return secrets.randbelow(10**6)
+    rng = generator(random_state)
+    return int(random_state if isinstance(random_state, Integral) else rng.integers(10**6))

@@ -56,9 +56,10 @@ def test_a_dart_keeps_the_posterior(code, kind, weights, form, draws):
     assert np.abs(changes.mean(axis=1) / array_stats.mcse(changes[:, None])).max() < 4.5
 
 
-def test_chains_that_start_from_too_few_clusters_reach_the_count_among_many_rows():
-    """The groups overlap, so a chain that holds two of them as one would hardly ever split it."""
-    groups = np.arange(4500) % 3
-    rows = np.random.default_rng(0).normal(size=(4500, 8)) + 1.8 * np.eye(3, 8)[groups]
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+def test_two_groups_that_overlap_among_many_rows_are_told_apart(seed):
+    """Moves on the labels hardly ever split them, and BIC, which does not pool their covariances, joins them."""
+    groups = np.arange(6000) % 3
+    rows = np.random.default_rng(seed).normal(size=(6000, 8)) + (np.eye(3, 8) * [[0], [2.1], [5]])[groups]
     fit = BayesianGaussianMixture(draws=400, max_extensions=0, random_state=0).fit(rows)
     assert fit.converged_ and fit.n_clusters_proba_[3] > 0.95
