@@ -12,7 +12,7 @@ import pandas as pd
 import bayesmix as bm
 from benchmarks.common import groups, output, show, timed
 
-SIZES = [f"{n}x{d}" for n in (1000, 10_000, 100_000) for d in (3, 10, 30)]
+SIZES = ["1000x3", "1000x30", "10000x10", "10000x30", "100000x10"]
 
 
 def times(n: int, d: int, folder: Path) -> dict[str, float]:

@@ -24,7 +24,7 @@ from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior, State
 from bayesmix.bayes.density.state import refresh_empty
 from bayesmix.bayes.density.weights import draw_logits, log_allocation
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.inference.starts import draw_start, labels_from, observed
+from bayesmix.bayes.inference.starts import MOST_PARAMETERS, draw_start, labels_from, observed
 from bayesmix.bayes.inference.target import MixtureTarget
 from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.bayes.jump.mode_jump import log_placing, place
@@ -34,7 +34,6 @@ from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.jit.compiled import Floats, Integers, compiled
 
-_MOST_PARAMETERS = 600
 _SETTLING = 50  # The Gibbs steps that show where a mode has its hyperparameters
 _BEHIND = 8.0  # In log evidence
 _TRIALS = 20  # The proposals by which a mode's evidence is estimated
@@ -218,7 +217,7 @@ def find_darts(
     darts, most = Darts(prior, layout := layout_of(prior), data.chunk, [], np.zeros(0)), prior.slots
     for table in [] if prior.named or len(prior.mean) > 1 else sorted(tables, key=lambda table: table.shape[1]):
         size = table.shape[1] * layout.block + layout.hyper - layout.shared
-        if table.shape[1] > most or size > _MOST_PARAMETERS or time.monotonic() > until:
+        if table.shape[1] > most or size > MOST_PARAMETERS or time.monotonic() > until:
             break
         if table.sum(axis=0).min() < layout.block:
             continue

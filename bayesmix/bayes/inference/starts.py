@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -20,6 +19,8 @@ from bayesmix.core.notices import quietly
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.data.tables import Table
+from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search.result import Search
 from bayesmix.em.search.selection import select
 from bayesmix.em.starts.partitions import k_means
 from bayesmix.mixture.predictor import Predictor
@@ -29,6 +30,7 @@ _PILOT_ROWS = 10_000  # Starts are sought on at most this many rows.
 _CHAIN_ROWS, _PILOT_SWEEPS = 2000, 200
 _LEAN = ("VVI", "EEE")
 _BIC_MARGIN, _MOST_RIVALS = 100, 3
+MOST_PARAMETERS = 600  # Of a rival or a dart. More gain too much by chance, and are together too far from normal.
 
 
 def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
@@ -95,15 +97,27 @@ def scattered_labels(rows: Chunk, count: int, rng: np.random.Generator) -> np.nd
     return k_means(points, np.ones(rows.stop), rng.random((min(count, rows.stop), 2)), 0)
 
 
+def _rivals(search: Search, table: Table) -> list[GaussianMixture]:
+    """The best fit and the next counts, as far as they could pay on all rows if their covariances were pooled.
+
+    The prior pools covariances that are alike, so a further cluster may cost little more than its mean and weight,
+    where BIC charges for it all.
+    """
+    first, cells = search.best.n_components, search.table.dropna(subset="bic")
+    cells = cells[cells["n_components"].between(first, first + _MOST_RIVALS)]
+    cells = cells[cells["n_parameters"] <= MOST_PARAMETERS]
+    fits = [*map(search.model, cells["covariance_type"], cells["n_components"])]
+    means = cells["n_components"] * (len(table.names) + 1)
+    charges = means * (np.log(len(table.values)) - 1) + cells["n_parameters"]
+    gains = [2 * Predictor(fit.mixture_).log_density(table.values).sum() for fit in fits]
+    return fits and fits[: np.argmax(gains - charges) + 1]
+
+
 def em_memberships(
     table: Table, codes: Sequence[str], counts: Sequence[int], most: int, rng: np.random.Generator, n_jobs: int = 1,
     **form: Any,
 ) -> list[np.ndarray]:  # fmt: skip
-    """Membership probabilities (n, count) under the best ``most`` of EM's fits, and with several, under larger rivals.
-
-    The prior pools covariances that are alike, so a further cluster may cost little more than its mean and weight,
-    where BIC charges for it all. Rivals are the next counts, as far as they could then pay.
-    """
+    """Membership probabilities (n, count) under the best ``most`` of EM's fits, and with several, under `_rivals`."""
     with quietly():  # EM's advice is not about the fit that the user asked for.
         try:
             rows = table.frame(_pilot(table, rng))
@@ -111,14 +125,9 @@ def em_memberships(
         except ValueError:  # The prior can fit data on which plain EM is singular.
             return []
         top = search.top(most).loc[lambda lines: lines["difference"] < _BIC_MARGIN]
+        fits = [*map(search.model, top["covariance_type"], top["n_components"])]
         if most > 1:
-            cells, d = search.table.dropna(subset="bic"), len(table.names)
-            means = cells["n_components"] * (d + 1)
-            pooled = means * (np.log(len(rows)) - 1) + cells["n_parameters"] - 2 * cells["log_likelihood"]
-            first, last = top["n_components"].iloc[0], cells["n_components"][pooled.idxmin()]
-            rivals = cells[cells["n_components"].between(first, min(last, first + _MOST_RIVALS))]
-            top = pd.concat([top, rivals]).drop_duplicates(["covariance_type", "n_components"])
-        fits = map(search.model, top["covariance_type"], top["n_components"])
+            fits += [fit for fit in _rivals(search, table) if fit.n_components not in set(top["n_components"])]
         return [Predictor(fit.mixture_).probabilities(table.values)[:, : fit.n_clusters_] for fit in fits]
 
 
