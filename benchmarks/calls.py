@@ -12,8 +12,6 @@ import pandas as pd
 import bayesmix as bm
 from benchmarks.common import groups, output, show, timed
 
-SIZES = ["1000x3", "1000x30", "10000x10", "10000x30", "100000x10"]
-
 
 def times(n: int, d: int, folder: Path) -> dict[str, float]:
     """On four Gaussian groups."""
@@ -56,7 +54,7 @@ def times(n: int, d: int, folder: Path) -> dict[str, float]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sizes = [tuple(map(int, size.split("x"))) for size in sys.argv[1:] or SIZES]
+    sizes = [tuple(map(int, size.split("x"))) for size in sys.argv[1:] or ["1000x3", "1000x30", "10000x10"]]
     with tempfile.TemporaryDirectory() as name:
         columns = {f"{n:,} x {d}": times(n, d, Path(name)) for n, d in sizes}
     lines = [[call, *(f"{seconds:.1f}" for seconds in line)] for call, line in pd.DataFrame(columns).iterrows()]
