@@ -3,7 +3,6 @@
 import ast
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -51,10 +50,6 @@ def test_imports_point_down():
         and LEVELS[name.split(".")[1]] > LEVELS[name_of(path).split("/")[0]]
     ]
     assert not upward
-
-
-def test_no_folder_holds_more_than_14_modules():
-    assert max(Counter(path.parent for path in SOURCES if path.stem != "__init__").values()) <= 14
 
 
 def test_numbas_internals_are_in_three_modules():

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 NO_CODES: np.ndarray = np.zeros((0, 0), np.int32)
-NO_LIMITS: np.ndarray = np.zeros((0, 3))
+NO_LIMITS: np.ndarray = np.zeros((0, 4))
 
 
 class Chunk(NamedTuple):
@@ -22,8 +22,9 @@ class Chunk(NamedTuple):
     codes : (lines, n) int32 array, or (0, 0)
         A line for each discrete variable, with each row's level counted from 1 over all variables, or 0 for none. Then
         a line for each of the `limits`, with 1 where the cell is censored there.
-    limits : (m, 3) array
-        Each floor's or ceiling's column, its side (-1 or 1), and where it lies in the units of `columns`.
+    limits : (m, 4) array
+        Each floor's or ceiling's column, its side (-1 or 1), where it lies in the units of `columns`, and the share of
+        the column's fitted cells that are censored there.
     """
 
     columns: np.ndarray
@@ -58,6 +59,16 @@ class Chunk(NamedTuple):
         """The chunk's own codes, (lines, rows)."""
         return self.codes[:, self.start : self.stop].reshape(len(self.codes), self.stop - self.start)
 
+    @property
+    def level_codes(self) -> np.ndarray:
+        """The lines of those that belong to the discrete variables."""
+        return self.own_codes[: len(self.codes) - len(self.limits)]
+
+    @property
+    def censored(self) -> np.ndarray:
+        """Which rows are censored at each of the `limits`, (m, rows)."""
+        return self.own_codes[len(self.codes) - len(self.limits) :] > 0
+
     def take(self, rows: np.ndarray) -> Self:
         """A copy of the rows at these positions in the chunk."""
         rows = rows + self.start
@@ -77,6 +88,6 @@ class Chunk(NamedTuple):
     def at_limits(self) -> np.ndarray:
         """The chunk's columns with each censored cell at its limit."""
         columns = self.arrays()[0].copy() if len(self.limits) else self.arrays()[0]
-        for (column, _, limit), marks in zip(self.limits[::-1], self.own_codes[::-1], strict=False):
-            columns[int(column), marks > 0] = limit
+        for (column, _, limit, _), is_censored in zip(self.limits, self.censored, strict=True):
+            columns[int(column), is_censored] = limit
         return columns

@@ -5,10 +5,10 @@ part lacks that cell; and so is a known label, whose levels have probability one
 the variables are independent, and one table holds the probabilities of all their levels.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,13 +22,43 @@ OFF_HEAP = "other"
 IMPOSSIBLE = -1e6  # The log probability of another cluster's label. Unlike minus infinity, it can be subtracted.
 
 
+class Counts(NamedTuple):
+    """Weighted numbers of rows, which add across the parts of a table.
+
+    Attributes
+    ----------
+    rows : float
+        Those that have an observed cell.
+    levels : (size,) array
+    heaps : (heaps,) array
+    measured : (d,) array
+        Those that have a value off every heap in each numeric column.
+    """
+
+    rows: float
+    levels: np.ndarray
+    heaps: np.ndarray
+    measured: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A table's columns with their heaps. `shares` (size,) has each level's part of the fitted rows."""
+    """A table's columns with their heaps.
+
+    Attributes
+    ----------
+    header : Header
+    heaps : list of Heap
+    shares : (size,) array
+        Each level's part of the fitted rows.
+    censored_shares : (floors and ceilings,) array
+        The part of its column's observed cells that lies at each.
+    """
 
     header: Header
     heaps: list[Heap]
     shares: np.ndarray
+    censored_shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, header: Header, heaps: list[Heap], values: np.ndarray, weights: np.ndarray) -> Self | None:
@@ -36,11 +66,40 @@ class Coding:
         if not (heaps or header.categories or header.groups):
             return None
         blank = cls(header, heaps, np.zeros(0))
-        counts = blank.tally(blank.split(values)[1], weights)
-        variables = np.searchsorted(blank.bounds, np.arange(blank.size), side="right")
-        totals = np.bincount(variables, counts, blank.lines + 1).astype(float)
-        totals[len(blank.variables)] = weights.sum() if len(weights) else len(values)
-        return replace(blank, shares=counts / totals[variables].clip(1e-300))
+        return blank.with_counts(blank.count(values, weights))
+
+    def count(self, values: np.ndarray, weights: np.ndarray) -> Counts:
+        """How many of some rows have each level and lie on each heap. Empty `weights` stand for ones."""
+        weights = weights if len(weights) else np.ones(len(values))
+        numbers, codes = self.split(values)
+        levels = np.zeros(self.size + 1)
+        for line in codes[: self.lines]:
+            levels += np.bincount(line, weights, self.size + 1)
+        on_heaps = np.array([weights @ heap.holds(values) for heap in self.heaps])
+        is_informative = ~np.isnan(self.without_codes(values)).all(axis=1)
+        return Counts(float(weights @ is_informative), levels[1:], on_heaps, weights @ ~np.isnan(numbers))
+
+    def with_counts(self, counts: Counts) -> Self:
+        """This coding with the shares, and the heaps' rows, of the rows that were counted."""
+        variable_of = np.searchsorted(self.bounds, np.arange(self.size), side="right")
+        totals = np.bincount(variable_of, counts.levels, self.lines + 1).astype(float)
+        if self.header.groups:  # A label's share is of all rows, since most may have none.
+            totals[self.lines] = counts.rows
+        is_limit = np.array([heap.side != 0 for heap in self.heaps], bool)
+        columns = np.array([heap.column for heap in self.limit_heaps], int)
+        censored = counts.heaps[is_limit]
+        cells = counts.measured + np.bincount(columns, censored, len(counts.measured))
+        return replace(
+            self,
+            heaps=[heap._replace(rows=round(rows)) for heap, rows in zip(self.heaps, counts.heaps, strict=True)],
+            shares=counts.levels / totals[variable_of].clip(1e-300),
+            censored_shares=censored / cells[columns].clip(1e-300),
+        )
+
+    @property
+    def limit_heaps(self) -> list[Heap]:
+        """The floors and ceilings."""
+        return [heap for heap in self.heaps if heap.side]
 
     @cached_property
     def masses(self) -> dict[int, list[float]]:
@@ -88,11 +147,6 @@ class Coding:
         """All levels in words, the labels included."""
         return [f"{name} = {level}" for name, level in [*self.index, *((LABEL, own) for own in self.header.groups)]]
 
-    def tally(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The rows of each level, (size,)."""
-        counts = [np.bincount(line, weights if len(weights) else None, self.size + 1) for line in codes[: self.lines]]
-        return sum(counts, np.zeros(self.size + 1))[1:]
-
     def without_codes(self, values: np.ndarray) -> np.ndarray:
         """Rows with NaN in place of each code for a missing cell."""
         codes = [heap for heap in self.heaps if heap.kind == MISSING]
@@ -113,7 +167,7 @@ class Coding:
             own = [heap.holds(numbers) for heap in self.heaps if (heap.column, heap.kind) == (j, MASS)]
             lines.insert(count + place, np.arange(1, len(own) + 1) @ np.array(own) + 0 * numbers[:, j])
         lines = [np.nan_to_num(line + start + 1) for line, start in zip(lines, self.bounds, strict=False)]
-        lines += [heap.holds(numbers) for heap in self.heaps if heap.side]
+        lines += [heap.holds(numbers) for heap in self.limit_heaps]
         for heap in self.heaps:
             numbers[heap.holds(numbers), heap.column] = np.nan
         return numbers, np.array(lines, np.int32) if lines else NO_CODES
@@ -121,7 +175,7 @@ class Coding:
     def join(self, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Rows from their continuous values (n, d) and each learnt variable's level from 0 or NaN, (n, variables)."""
         numbers, count = numbers.copy(), len(self.header.categories)
-        for heap in (heap for heap in self.heaps if heap.side):
+        for heap in self.limit_heaps:
             numbers[heap.side * (numbers[:, heap.column] - heap.edge) > 0, heap.column] = heap.value
         for (j, masses), own in zip(self.masses.items(), levels.T[count:], strict=True):
             numbers[own > 0, j] = np.array(masses)[own[own > 0].astype(int) - 1]
@@ -138,8 +192,11 @@ class Coding:
 
     def limits(self, transform: Transform) -> np.ndarray:
         """`Chunk.limits` for columns under this transform."""
-        heaps, ones = [heap for heap in self.heaps if heap.side], np.ones(len(self.header.names))
-        found = [(heap.column, heap.side, transform.forward(heap.edge * ones)[heap.column]) for heap in heaps]
+        ones = np.ones(len(self.header.names))
+        found = [
+            (heap.column, heap.side, transform.forward(heap.edge * ones)[heap.column], share)
+            for heap, share in zip(self.limit_heaps, self.censored_shares, strict=True)
+        ]
         return np.array(found) if found else NO_LIMITS
 
     def marginal(self, columns: list[int]) -> tuple[Self, np.ndarray]:
@@ -147,7 +204,9 @@ class Coding:
         heaps = [heap._replace(column=new) for new, j in enumerate(columns) for heap in self.heaps if heap.column == j]
         names, starts = [self.header.names[j] for j in columns], dict(zip(self.variables, self.bounds, strict=False))
         places = [starts[name] + i for name in names if name in starts for i in range(len(self.variables[name]))]
-        return type(self)(Header(names, Naming.NAMES), heaps, self.shares[places]), np.array(places, int)
+        limits = [place for j in columns for place, heap in enumerate(self.limit_heaps) if heap.column == j]
+        coding = type(self)(Header(names, Naming.NAMES), heaps, self.shares[places], self.censored_shares[limits])
+        return coding, np.array(places, int)
 
     def heap_lines(self) -> list[str]:
         """A sentence on each heaped value."""
@@ -159,13 +218,19 @@ class Coding:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
-        return {"header": self.header._asdict(), "heaps": [*map(list, self.heaps)], "shares": self.shares.tolist()}
+        return {
+            "header": self.header._asdict(),
+            "heaps": [list(heap) for heap in self.heaps],
+            "shares": self.shares.tolist(),
+            "censored_shares": self.censored_shares.tolist(),
+        }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         header = Header(**values["header"] | {"naming": Naming(values["header"]["naming"])})
-        return cls(header, [Heap(*heap) for heap in values["heaps"]], np.array(values["shares"], float))
+        heaps = [Heap(*heap) for heap in values["heaps"]]
+        return cls(header, heaps, np.array(values["shares"], float), np.array(values["censored_shares"], float))
 
 
 def noise_terms(coding: Coding | None) -> np.ndarray:

@@ -110,7 +110,7 @@ class GaussianMixture(FittedEstimate):
     noise_weight_ : float
         What `weights_` lack of one.
     noise_center_, noise_widths_ : (d,) arrays, or empty ones
-        The noise component's box. Its density, one over the box's volume, also applies outside it.
+        The noise component's box. A new row outside it is scored as if it lay on its side.
     log_likelihood_, n_parameters_, n_samples_, criteria_
         The total log-likelihood, the free parameters, the rows' total weight, and a dict of the criteria.
     weight_type_ : {"frequency", "sampling"} or None

@@ -1,4 +1,4 @@
-"""The rows' own moments, and from them the box over which a noise component is uniform."""
+"""The rows' own moments, and the box over which a noise component is uniform."""
 
 from functools import partial
 from typing import Any
@@ -27,32 +27,39 @@ def moments_of(rows: Rows, data: Data, full: bool) -> tuple[np.ndarray, np.ndarr
 
 
 def noise_box(rows: Rows, data: Data, noise: Any) -> np.ndarray:
-    """The centre and sides (2, d) of a box with the scaled rows' proportions and the volume `noise`; (2, 0) for False.
+    """The centre and sides (2, d) of the noise component's box in scaled units, or (2, 0) without noise.
 
-    For True that is the smaller of the boxes around the rows along the columns and along the principal axes.
+    The box spans each column's values. It reaches past a floor or a ceiling just so far that noise is censored there as
+    often as all rows are. If `noise` is a number, the box keeps those proportions and has that volume.
     """
-    if noise and not data.d:
-        raise ValueError("noise=True needs a numeric column, in which a row can stray. Leave it out.")
     if not noise:
         return np.zeros((2, 0))
-    bounds = rows.reduce(partial(_extent, np.eye(data.d)), _widen)
-    sides = np.log(np.ptp(bounds, axis=0))
-    log_volume = sides.sum()
+    if not data.d:
+        raise ValueError("noise=True needs a numeric column, in which a row can stray. Leave it out.")
+    ends = rows.reduce(_extent, _widen)
+    beyond, is_limit = np.zeros((2, data.d)), np.zeros((2, data.d), bool)
+    for column, side, limit, share in data.limits:
+        end = int(side > 0), int(column)
+        ends[end], beyond[end], is_limit[end] = limit, share, True
+    widths = (ends[1] - ends[0]) / (1 - beyond.sum(axis=0))
     if noise is not True:
-        log_volume = np.log(noise) - np.log(data.transform.stretch()).sum()
-    elif not (rows.missing or data.singular):
-        relative = data.transform.scale / data.transform.scale.max()
-        axes = relative[:, None] * np.linalg.eigh(moments_of(rows, data, True)[1] * np.outer(relative, relative))[1]
-        extent = np.ptp(rows.reduce(partial(_extent, axes), _widen), axis=0)
-        log_volume = min(log_volume, np.log(extent / relative).sum())
-    return np.array([bounds.mean(axis=0), np.exp(sides + (log_volume - sides.sum()) / data.d)])
+        is_free = ~is_limit.all(axis=0)
+        if not is_free.any():
+            raise ValueError(
+                f"noise={noise:g} states a volume, but every column's floor and ceiling fix it. Use noise=True."
+            )
+        log_excess = np.log(noise) - np.log(widths * data.transform.stretch()).sum()
+        widths[is_free] *= np.exp(log_excess / is_free.sum())
+    from_floor = ends[0] + widths * (0.5 - beyond[0])
+    from_ceiling = ends[1] - widths * (0.5 - beyond[1])
+    center = np.select([is_limit[0], is_limit[1]], [from_floor, from_ceiling], ends.mean(axis=0))
+    return np.array([center, widths])
 
 
-def _extent(axes: np.ndarray, part: Chunk) -> np.ndarray:
-    """The least and greatest coordinates (2, d) along the axes, which must be the columns' if cells are missing."""
+def _extent(part: Chunk) -> np.ndarray:
+    """The least and greatest value (2, d) of each column."""
     columns = part.arrays()[0]
-    scores = columns if part.missing else axes.T @ columns
-    return np.array([np.fmin.reduce(scores, axis=1, initial=np.nan), np.fmax.reduce(scores, axis=1, initial=np.nan)])
+    return np.array([np.fmin.reduce(columns, axis=1, initial=np.nan), np.fmax.reduce(columns, axis=1, initial=np.nan)])
 
 
 def _widen(first: np.ndarray, second: np.ndarray) -> np.ndarray:

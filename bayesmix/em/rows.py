@@ -43,7 +43,7 @@ def _draw(rate: float, variances: np.ndarray, least: np.ndarray, phase: float, p
     columns, weights = part.arrays()
     remoteness = np.nansum(np.square(columns) / variances[:, None], axis=0) / max(len(columns), 1)
     chances = rate * (2 + remoteness) / 3
-    for line in part.own_codes[: len(part.codes) - len(part.limits)]:
+    for line in part.level_codes:
         chances = np.maximum(chances, least[line])
     chances = np.minimum(chances * weights, 1)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + phase), prepend=0))

@@ -14,7 +14,9 @@ import xarray as xr
 
 from bayesmix import __version__
 from bayesmix.core.arguments import json_value
+from bayesmix.core.notices import warn
 from bayesmix.data.coding import Coding
+from bayesmix.data.heaps import Heap
 from bayesmix.data.labels import Header, Naming
 from bayesmix.data.powers import Powers
 from bayesmix.em.estimator import GaussianMixture
@@ -27,7 +29,7 @@ from bayesmix.mixture.records import Mixture, Noise
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -86,6 +88,11 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
     ------
     ValueError
         If the file is not a saved fit, is damaged, or is in a newer format.
+
+    Warns
+    -----
+    UserWarning
+        If an earlier release fitted the model wrongly, so that the data should be fitted again.
     """
     content = _unsealed(Path(path).expanduser())
     try:
@@ -99,13 +106,25 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
             _upgrade_format_2(tree)
         if header["format"] <= 4:
             _upgrade_format_4(tree)
+        if header["format"] <= 5:
+            _upgrade_format_5(tree)
+        fit: Any
         if header["estimator"] == _ESTIMATORS["em"]:
-            return _em_fit(tree)
-        from bayesmix.bayes.estimator import BayesianGaussianMixture
+            fit = _em_fit(tree)
+        else:
+            from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-        return BayesianGaussianMixture.from_idata(_upgraded_format_3(tree) if header["format"] <= 3 else tree)
+            fit = BayesianGaussianMixture.from_idata(_upgraded_format_3(tree) if header["format"] <= 3 else tree)
     except (KeyError, OSError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not hold a fit that bayesmix {__version__} can read ({error!r}).") from error
+    noise, coding = fit.mixture_.noise, fit.mixture_.coding
+    if noise and coding and (coding.censored_shares == 1).any():
+        warn(
+            f"{path} has a noise component beside a floor or a ceiling, as bayesmix 0.3 fitted them. That noise gave "
+            "every censored cell probability 1, so it took rows from the clusters, and the weights, memberships and "
+            "criteria are wrong. Fit the data again."
+        )
+    return fit
 
 
 def _netcdf(groups: dict[str, xr.Dataset]) -> memoryview:
@@ -231,4 +250,13 @@ def _upgrade_format_4(tree: xr.DataTree) -> None:
         charged = (record["criteria"]["aic"] - fall) / 2  # The parameters times any design effect
         rows = record["n_samples"] * record["n_parameters"] / charged
         record["criteria"]["sabic"] = fall + charged * math.log((rows + 2) / 24)
+    tree.attrs[name] = json.dumps(record)
+
+
+def _upgrade_format_5(tree: xr.DataTree) -> None:
+    """Add, in place, what format 6 holds beyond format 5: the probability that noise gave a censored cell."""
+    name = "results" if "em" in tree else "priors"
+    record = json.loads(tree.attrs[name])
+    if coding := record["coding"]:
+        coding["censored_shares"] = [1.0 for heap in coding["heaps"] if Heap(*heap).side]
     tree.attrs[name] = json.dumps(record)

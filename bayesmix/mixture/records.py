@@ -109,21 +109,25 @@ class RowTerms(NamedTuple):
 def noise_offsets(widths: np.ndarray, log_levels: np.ndarray, gaussians: int, rows: Chunk) -> np.ndarray:
     """The kernel's offsets for a last component that is uniform on a box with these sides (d,), if there are any.
 
-    `log_levels` are the `noise_terms` of any discrete variables.
+    `log_levels` are the `noise_terms` of any discrete variables. A censored cell has the probability of the part of the
+    box beyond its limit, which is the share of such cells among all rows.
     """
     if not len(widths):
         return NO_OFFSETS
     observed = ~np.isnan(rows.arrays()[0]) if rows.missing else np.ones((len(widths), 1))
     terms = -np.log(widths) @ observed
     if len(log_levels) > 1:
-        terms = terms + log_levels[rows.own_codes[: len(rows.codes) - len(rows.limits)]].sum(axis=0)
+        terms = terms + log_levels[rows.level_codes].sum(axis=0)
+    if len(rows.limits):
+        terms = terms + np.log(rows.limits[:, 3].clip(1e-15)) @ rows.censored
     return np.vstack([np.zeros((gaussians, len(terms))), terms])
 
 
 class Noise(NamedTuple):
     """A uniform component: its `weights` (draws,), and the `center` and `widths` (d,) of its box.
 
-    Its density, one over the box's volume, also applies outside the box.
+    The box reaches past any floor or ceiling, and what falls there is censored like a cluster's values. A new row
+    outside the box is scored as if it lay on the box's side, so that the farthest rows are noise too.
     """
 
     weights: np.ndarray

@@ -73,11 +73,13 @@ def test_weights_equal_repeated_rows(iris, options):
 
 
 def test_noise_matches_mclust(iris):
-    fit = GaussianMixture(2, "EEE", noise=True, random_state=0).fit(load_faithful().data)
+    fit = GaussianMixture(2, "EEE", noise=131.868801, random_state=0).fit(load_faithful().data)  # mclust's hypvol
     assert_allclose([fit.noise_widths_.prod(), fit.log_likelihood_], [131.868801, -1138.13518], atol=1e-4)
     assert_allclose([*fit.weights_, fit.noise_weight_], [0.58146, 0.32950, 0.08905], atol=1e-4)
     assert fit.n_parameters_ == 10
-    assert_allclose(GaussianMixture(noise=True).fit(iris.data).noise_widths_.prod(), 27.2411996)
+    assert_allclose(
+        GaussianMixture(noise=True).fit(iris.data).noise_widths_.prod(), np.ptp(iris.data.to_numpy(), axis=0).prod()
+    )
     assert_allclose(GaussianMixture(noise=500.0).fit(iris.data).noise_widths_.prod(), 500)
 
 

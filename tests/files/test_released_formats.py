@@ -12,7 +12,6 @@ import bayesmix as bm
 from bayesmix.files.fits import FORMAT_VERSION
 
 NEW_ROWS = pd.DataFrame({"waiting": [55, 68, 70], "eruptions": [2, 3.1, np.nan], "kind": ["short", None, "long"]})
-pytestmark = pytest.mark.parametrize("method", ["em", "nuts", "advi"])
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -20,6 +19,12 @@ def folder(request):
     return Path(__file__).with_name(f"format{request.param}")
 
 
+@pytest.fixture(params=["em", "nuts", "advi"])
+def method(request):
+    return request.param
+
+
+@pytest.mark.filterwarnings("error:.*Fit the data again")
 def test_a_file_predicts_as_it_did(folder, method):
     expected = json.loads((folder / "predictions.json").read_text())[method]
     fit = bm.load(folder / f"{method}.nc")
@@ -38,3 +43,16 @@ def test_a_file_predicts_as_it_did(folder, method):
 def test_a_file_can_be_saved_again(folder, method, tmp_path):
     bm.save(fit := bm.load(folder / f"{method}.nc"), tmp_path / "fit.nc")
     assert str(bm.load(tmp_path / "fit.nc").summary()) == str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("em", [-2.999161416378479, -1.1489680115034957]), ("nuts", [-3.0615116197335097, -1.056662164358941])],
+)
+def test_noise_at_a_ceiling_in_format_5_opens_unchanged_with_a_warning(name, expected, tmp_path):
+    path = Path(__file__).with_name("format5") / f"{name}_noise_at_a_ceiling.nc"
+    for _ in range(2):  # Saving it again does not mend it.
+        with pytest.warns(UserWarning, match="noise component beside a floor or a ceiling.*Fit the data again"):
+            fit = bm.load(path)
+        assert_allclose(fit.score_samples(pd.DataFrame({"eruptions": [2, 4.3], "waiting": [55, 80]})), expected)
+        bm.save(fit, path := tmp_path / "fit.nc", overwrite=True)
