@@ -14,6 +14,7 @@ from bayesmix.bayes.tree import draws_of, renumbered, row_coords, with_derived
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.labels import Header, Naming
 from bayesmix.mixture.estimator import MixtureEstimator, read_only
+from bayesmix.mixture.identification import identification_problem
 from bayesmix.mixture.outliers import SHARES, exceeded
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
@@ -45,6 +46,9 @@ def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
     if diagnosis.slow_mixing and (draws := draws_of(tree, priors)).counts.min() > 0:
         chains, values = tree["posterior"].sizes["chain"], tree["observed_data"]["x"].to_numpy()
         diagnosis.problems[:0] = [common_ground(draws, chains, values)] if chains > 1 else []
+    count = int(np.bincount(tree["posterior"]["n_clusters"].to_numpy().astype(int).ravel()).argmax())
+    if unidentified := identification_problem(priors.coding, count):
+        diagnosis.problems.insert(0, unidentified)
     if tree.attrs.get("out_of_time"):
         diagnosis.mark_out_of_time()
     return diagnosis

@@ -65,7 +65,7 @@ class Coding:
         """The coding of these rows, or None if they are plain numbers."""
         if not (heaps or header.categories or header.groups):
             return None
-        blank = cls(header, heaps, np.zeros(0))
+        blank = cls(header, heaps, np.zeros(0), np.zeros(sum(heap.side != 0 for heap in heaps)))
         return blank.with_counts(blank.count(values, weights))
 
     def count(self, values: np.ndarray, weights: np.ndarray) -> Counts:
@@ -100,6 +100,14 @@ class Coding:
     def limit_heaps(self) -> list[Heap]:
         """The floors and ceilings."""
         return [heap for heap in self.heaps if heap.side]
+
+    @property
+    def _limits_in_turn(self) -> list[tuple[Heap, float]]:
+        """The same with their shares, in the order in which the kernel takes a row's censored cells.
+
+        Its approximation depends a little on that order. So the rarest go first, whatever the order of the columns.
+        """
+        return sorted(zip(self.limit_heaps, self.censored_shares, strict=True), key=lambda pair: pair[1])
 
     @cached_property
     def masses(self) -> dict[int, list[float]]:
@@ -167,7 +175,7 @@ class Coding:
             own = [heap.holds(numbers) for heap in self.heaps if (heap.column, heap.kind) == (j, MASS)]
             lines.insert(count + place, np.arange(1, len(own) + 1) @ np.array(own) + 0 * numbers[:, j])
         lines = [np.nan_to_num(line + start + 1) for line, start in zip(lines, self.bounds, strict=False)]
-        lines += [heap.holds(numbers) for heap in self.limit_heaps]
+        lines += [heap.holds(numbers) for heap, _ in self._limits_in_turn]
         for heap in self.heaps:
             numbers[heap.holds(numbers), heap.column] = np.nan
         return numbers, np.array(lines, np.int32) if lines else NO_CODES
@@ -195,7 +203,7 @@ class Coding:
         ones = np.ones(len(self.header.names))
         found = [
             (heap.column, heap.side, transform.forward(heap.edge * ones)[heap.column], share)
-            for heap, share in zip(self.limit_heaps, self.censored_shares, strict=True)
+            for heap, share in self._limits_in_turn
         ]
         return np.array(found) if found else NO_LIMITS
 

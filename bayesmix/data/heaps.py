@@ -12,7 +12,8 @@ from scipy.special import ndtri
 from bayesmix.core.arguments import check_choice, check_number
 from bayesmix.core.display import counted, joined
 from bayesmix.data.labels import Header, Naming
-from bayesmix.data.rounding import item_step, thin
+from bayesmix.data.rounding import item_step
+from bayesmix.data.tally import Tally
 
 MISSING, MASS, FLOOR, CEILING = KINDS = ("missing", "mass", "floor", "ceiling")
 _TREATMENTS = {
@@ -26,6 +27,16 @@ _LEAST_SHARE, _SCALE_END = 0.005, 0.05
 _USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,}|9{2,}\.9+)")
 
 
+def _in_other_precision(value: float) -> float:
+    """A decimal such as 99.9 as single precision stores it, or the reverse. Any other value is left as it is."""
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    decimal = float(str(single))
+    if value == decimal:
+        return float(single)
+    return decimal if value == float(single) and value % 1 else value
+
+
 class Heap(NamedTuple):
     """The `rows` that lie within `reach` of one `value` of a numeric `column`, and how they are treated.
 
@@ -36,12 +47,13 @@ class Heap(NamedTuple):
     value: float
     kind: str
     edge: float
-    rows: int
+    rows: int = 0
     reach: float = 0.0
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         """Which rows of `values` (n, columns) lie on the heap."""
-        return np.abs(values[:, self.column] - self.value) <= self.reach
+        cells = values[:, self.column]
+        return (np.abs(cells - self.value) <= self.reach) | (cells == _in_other_precision(self.value))
 
     @property
     def side(self) -> int:
@@ -123,36 +135,42 @@ def _is_limit(distances: np.ndarray, counts: np.ndarray, share: float, is_zero: 
     return bool(near <= 1.6 * middle and far <= 1.5 * middle if is_zero else near <= 2.5 * middle)
 
 
-def _most_repeated(rows: np.ndarray, weights: np.ndarray) -> float:
-    """The count or weight of the commonest of some rows."""
-    kinds = np.unique(np.nan_to_num(rows), axis=0, return_inverse=True)[1]
-    return float(np.bincount(kinds, weights if len(weights) else None).max())
+def _copies(value: float, j: int, values: np.ndarray, weights: np.ndarray, tallies: list[Tally]) -> float:
+    """How many of the rows that have this value in column `j` are only copies of one record.
+
+    Equal rows are one record if they agree in several cells, and among those is a value that few other rows have. A
+    column's ends prove nothing, since the rows at one ceiling are often those at another.
+    """
+    is_on = values[:, j] == value
+    rows, kinds = np.unique(np.nan_to_num(values[is_on], nan=np.inf), axis=0, return_inverse=True)
+    counts = np.bincount(kinds, weights[is_on] if len(weights) else None)
+    row, count = rows[counts.argmax()], counts.max()
+    measured, telling = 0, 0
+    for cell, tally in zip(row, tallies, strict=True):
+        for place in np.flatnonzero(tally.levels == cell):
+            measured += 1
+            if 0 < place < len(tally.levels) - 1 and count > tally.counts[place] / 2:
+                telling += 1
+    return float(count - 1) if measured > 1 and telling else 0.0
 
 
-def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
-    """The heaps of column `j` of some rows. Their edges and rows are left to fill in."""
-    kept = ~np.isnan(values[:, j]) & (weights > 0 if len(weights) else True)
-    column, weights = values[kept, j], weights[kept] if len(weights) else weights
-    levels, ties = np.unique(column, return_counts=True)
-    counts: np.ndarray = np.bincount(np.searchsorted(levels, column), weights) if len(weights) else ties
-    if len(levels) < 3:
+def _piles(j: int, values: np.ndarray, weights: np.ndarray, tallies: list[Tally]) -> list[Heap]:
+    """The point masses, floors and ceilings of column `j`, given all columns' tallies without their codes."""
+    if len(tallies[j].levels) < _FEWEST_LEVELS:
         return []
-    codes = _codes(levels, counts)
-    found = [Heap(j, value, MISSING, value, 0) for value in levels[codes].tolist()]
-    levels, counts, reaches = _gathered(levels[~codes], counts[~codes])
+    levels, counts, reaches = _gathered(*tallies[j])
     if len(levels) < _FEWEST_LEVELS or counts.max() < 5:
-        return found
-    heaped = _stands_out(levels, counts)
+        return []
+    heaped, found = _stands_out(levels, counts), []
     if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
         is_full = (counts >= max(_FEWEST_ROWS, _SCALE_END * counts.sum())) & (levels % 1 == 0)
         heaped |= is_full
         heaped[1:-1] = False
-    elif heaped.any() and (values.shape[1] > 1 or len(weights)):
-        others = counts.astype(float)  # One row that is repeated or heavy makes no heap, unless of zeros or codes.
+    elif heaped.any():
+        records = counts.astype(float)  # One record that is repeated makes no heap, unless of zeros or codes.
         for place in np.flatnonzero(heaped & ((levels > 0) | (levels % 1 > 0)) & (reaches == 0)):
-            own = column == levels[place]
-            others[place] -= _most_repeated(values[kept][own], weights[own] if len(weights) else weights) - 1
-        heaped &= _stands_out(levels, others)
+            records[place] -= _copies(levels[place], j, values, weights, tallies)
+        heaped &= _stands_out(levels, records)
     rest = levels[~heaped]
     for value, count, reach in zip(levels[heaped].tolist(), counts[heaped], reaches[heaped].tolist(), strict=True):
         kind, order = MASS, slice(None, None, 1 if value < rest[0] else -1)
@@ -170,54 +188,84 @@ def _find(j: int, values: np.ndarray, weights: np.ndarray) -> list[Heap]:
     return found
 
 
-def _stated(heaps: Any, header: Header) -> list[Heap]:
+def _found(values: np.ndarray, weights: np.ndarray) -> list[Heap]:
+    """The heaps of numeric rows (n, d)."""
+    found, tallies = [], []
+    for j, column in enumerate(values.T):
+        tally = Tally.of(column, weights)
+        is_code = _codes(*tally)
+        found += [Heap(j, value, MISSING, value) for value in tally.levels[is_code].tolist()]
+        tallies.append(tally.take(~is_code) if is_code.any() else tally)
+    for j in range(len(tallies)):
+        found += _piles(j, values, weights, tallies)
+    return found
+
+
+def _stated(heaps: Any, header: Header, values: np.ndarray) -> list[Heap]:
     """The heaps that a dict states."""
-    if not isinstance(heaps, Mapping) or not all(isinstance(values, Mapping) for values in heaps.values()):
+    if not isinstance(heaps, Mapping) or not all(isinstance(kinds, Mapping) for kinds in heaps.values()):
         raise ValueError(f"heaps must be True, False, or a dict such as {{'pay': {{-9: 'missing'}}}}; got {heaps!r}.")
     found = []
-    for label, values in heaps.items():
-        for value, kind in values.items():
+    for label, kinds in heaps.items():
+        j = header.place("heaps", label)
+        for value, kind in kinds.items():
             value = check_number("A value in heaps", float(value) if isinstance(value, str) else value, -np.inf)
-            kind = check_choice("A kind in heaps", kind, KINDS)
-            found.append(Heap(header.place("heaps", label), value, kind, value, 0))
+            with np.errstate(over="ignore"):
+                cells, single = values[:, j], float(np.float32(value))
+                is_single = np.array_equal(cells, cells.astype(np.float32), equal_nan=True)
+            if is_single and value % 1 == 0 and (cells == single).any():  # Such a column holds 99999999 as 1e8.
+                value = single
+            found.append(Heap(j, value, check_choice("A kind in heaps", kind, KINDS), value))
     return found
+
+
+def _with_edge(heap: Heap, others: np.ndarray, censoring: bool) -> Heap:
+    """A floor or ceiling with its edge, given the column's values off all heaps; or a point mass if it is no end."""
+    nearest = heap.side * np.fmax.reduce(heap.side * others, initial=-np.inf)
+    if not (censoring and np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0):
+        return heap._replace(kind=MASS)
+    return heap if heap.edge != heap.value else heap._replace(edge=float(heap.value + nearest) / 2)
 
 
 def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarray, censoring: bool) -> list[Heap]:
     """The heaps that the argument `heaps` finds or states in the numeric columns of `values` (n, columns).
 
     A list is another fit's, and is kept. Whole `weights` count as repeated rows. Without `censoring`, a floor or a
-    ceiling is a point mass.
+    ceiling is a point mass. The heaps' `rows` are left for `Coding` to count.
     """
     if isinstance(heaps, list):
         return [Heap(*heap) for heap in heaps]
-    found = [] if isinstance(heaps, bool | np.bool_) else _stated(heaps, header)
-    weights, counted = (weights > 0) * 1.0 if (weights % 1).any() else weights, weights > 0 if len(weights) else True
-    if isinstance(heaps, bool | np.bool_) and heaps:
-        sample = thin(values[:, : len(header.names)].T).T
-        found = [heap for j in range(sample.shape[1]) for heap in _find(j, sample, thin(weights))]
-    done = []
-    for heap in sorted(found):
-        rows = heap.holds(values)
-        heap = heap._replace(rows=int(weights[rows].sum() if len(weights) else rows.sum()))
-        if heap.side:
-            others = ~np.any([own.holds(values) for own in found if own.column == heap.column], axis=0) & counted
-            nearest = heap.side * np.fmax.reduce(heap.side * values[others, heap.column], initial=-np.inf)
-            if heap.side * (nearest - heap.value) > 0 and not isinstance(heaps, bool | np.bool_):
-                name = header.names[heap.column]
-                raise ValueError(f"Column {name!r} reaches {nearest:g}, so {heap.value:g} is not its {heap.kind}.")
-            edge = heap.edge if heap.edge != heap.value else float(heap.value + nearest) / 2
-            is_end = censoring and np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0
-            heap = heap._replace(edge=edge) if is_end else heap._replace(kind=MASS)
-        done.append(heap)
-    return done
+    is_stated = not isinstance(heaps, bool | np.bool_)
+    if not (is_stated or heaps):
+        return []
+    values = values[:, : len(header.names)]
+    if len(weights) and not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+    if (weights % 1).any():
+        weights = np.zeros(0)
+    found = sorted(_stated(heaps, header, values) if is_stated else _found(values, weights))
+    for place, heap in enumerate(found):
+        if not heap.side:
+            continue
+        is_heaped = np.any([own.holds(values) for own in found if own.column == heap.column], axis=0)
+        others = values[~is_heaped, heap.column]
+        if is_stated and (beyond := others[heap.side * (others - heap.value) > 0]).size:
+            name, farthest = header.names[heap.column], beyond.max() if heap.side > 0 else beyond.min()
+            raise ValueError(f"Column {name!r} reaches {farthest:g}, so {heap.value:g} is not its {heap.kind}.")
+        found[place] = _with_edge(heap, others, censoring)
+    return found
+
+
+def _written(value: float) -> str:
+    """A value as its user wrote it, whichever precision stored it."""
+    return min(f"{value:.10g}", f"{_in_other_precision(value):.10g}", key=len)
 
 
 def heap_lines(heaps: list[Heap], names: list[str]) -> list[str]:
     """A sentence on each value that is heaped, with its columns."""
     places: dict[tuple[str, str], list[str]] = {}
     for heap in heaps:
-        value = f"{heap.value:.3g}, give or take {heap.reach:.1g}," if heap.reach else f"{heap.value:.10g}"
+        value = f"{heap.value:.3g}, give or take {heap.reach:.1g}," if heap.reach else _written(heap.value)
         places.setdefault((value, heap.kind), []).append(f"{names[heap.column]!r} ({counted(heap.rows, 'row')})")
     return [
         f"In column{'s' * (len(columns) > 1)} {joined(columns)}, the value {value} {_TREATMENTS[kind]}."

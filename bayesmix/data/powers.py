@@ -10,6 +10,7 @@ from scipy.special import boxcox, inv_boxcox
 
 from bayesmix.data.labels import Header
 from bayesmix.data.tables import Table
+from bayesmix.data.tally import Tally
 
 LARGEST_POWER = 3.0  # In size
 MOST_LEARNT = 100  # Columns. Each costs a pass over the rows for every step of the powers.
@@ -124,7 +125,6 @@ def read_powers(transform: Any, table: Table, weights: np.ndarray, edges: np.nda
     """
     if transform is None or isinstance(transform, Powers):
         return transform
-    weights = weights if len(weights) else np.ones(len(table.values))
     columns = zip(read_choices(transform, table.header), table.values.T, edges.T, strict=True)
     fields = [_column_map(choice, column, weights, own) for choice, column, own in columns]
     if all(np.isnan(own[0]) for own in fields):
@@ -141,9 +141,8 @@ def _column_map(
     choice: Any, column: np.ndarray, weights: np.ndarray, edges: np.ndarray
 ) -> tuple[float, float, float, float, float, bool]:
     """One column's fields of `Powers`."""
-    used = ~np.isnan(column) & (weights > 0) & (choice is not None)
-    levels, level = np.unique(column[used], return_inverse=True)
-    shares, learnt = np.bincount(level, weights[used] / weights[used].sum()), choice == "power"
+    levels, counts = Tally.of(column[:0], np.zeros(0)) if choice is None else Tally.of(column, weights)
+    shares, learnt = counts / counts.sum(), choice == "power"
     if len(levels) < 2 or (learnt and not shows_shape(shares)):
         return np.nan, 0.0, 1.0, 1.0, 1.0, False
     # A column that reaches zero starts, once shifted, at half the lower quartile of its other values' distances.

@@ -17,6 +17,7 @@ from bayesmix.data.labels import Header
 from bayesmix.data.powers import read_powers
 from bayesmix.data.rounding import SAMPLE, resolution_of, thin
 from bayesmix.data.tables import Table
+from bayesmix.data.tally import Tally
 from bayesmix.data.transform import Transform
 
 _REMOTE = 15.0  # In typical deviations, so about ten standard deviations of a Gaussian.
@@ -154,15 +155,14 @@ def prepare(
     for first in range(0, n, 4096):  # Transposing in blocks stays within the cache.
         columns[:, first : first + 4096] = values[first : first + 4096].T
     counted = weights > 0 if len(weights) and not weights.all() else slice(None)
-    described = [
-        _describe(own[counted], weights[counted], name) for own, name in zip(columns, table.names, strict=True)
-    ]
+    described = [_describe(own, weights, name) for own, name in zip(columns, table.names, strict=True)]
     center, deviations, resolution, typical = np.reshape(described, (d, 4)).T
     for j in np.flatnonzero(~np.isnan(powers.powers)) if powers else ():
         # A step's width changes along the column. Ties can form a spike where it is wide, so take one of those.
-        column = table.values[counted, j]
-        slopes = powers.take(j).log_slopes(thin(column[~np.isnan(column)]))
-        resolution[j] = _describe(column, weights[counted], table.names[j])[2] * np.exp(np.quantile(slopes, 0.9))
+        tally = Tally.of(table.values[:, j], weights)
+        log_slopes = powers.take(j).log_slopes(tally.levels)
+        wide = np.quantile(log_slopes, 0.9, weights=tally.counts, method="inverted_cdf")
+        resolution[j] = resolution_of(*tally) * np.exp(wide)
     scale = deviations.copy() if scale_free else np.full(d, math.hypot(*deviations) / math.sqrt(d or 1))
     transform = Transform(center.copy(), scale, powers)
     transform.linear.forward(columns.T, out=columns.T)
@@ -220,11 +220,10 @@ def _check_distinct(columns: np.ndarray, n_components: int) -> None:
 
 def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float, float, float, float]:
     """A column's mean, standard deviation, resolution, and a typical deviation that outliers do not inflate."""
-    if (absent := np.isnan(column)).any():
-        column, weights = column[~absent], weights[~absent] if len(weights) else weights
-    if not len(column):
+    levels, counts = Tally.of(column, weights)
+    if not len(levels):
         raise ValueError(f"Column {name!r} is empty: every cell is missing. Leave it out.")
-    low, high = float(column.min()), float(column.max())
+    low, high = float(levels[0]), float(levels[-1])
     if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
         raise ValueError(f"Column {name!r} is constant (always {low:g}), so it has no variance to fit. Leave it out.")
     if not 1e-140 < high - low < 1e140:
@@ -232,19 +231,13 @@ def _describe(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float
             f"Column {name!r} runs from {low:g} to {high:g}, so its variance is beyond floating point. "
             "Change its units, or correct the extreme cell."
         )
-    shares = weights if len(weights) else None
-    levels, level = np.unique(thin(column), return_inverse=True)
-    counts = np.bincount(level, None if shares is None else thin(shares))
-    if len(column) <= SAMPLE:  # Sums over sorted levels are the same to the last bit in any order of the rows.
-        column, shares = levels, counts.astype(float)
+    # Sums over sorted levels are the same to the last bit in any order of the rows.
     middle = levels[(len(levels) - 1) // 2]
-    deviations = column - middle
-    shift = np.average(deviations, weights=shares)
+    deviations = levels - middle
+    typical = np.partition(np.abs(deviations), len(levels) // 2)[len(levels) // 2]
+    shift = np.average(deviations, weights=counts)
     deviations -= shift
-    deviation = math.sqrt(np.average(np.square(deviations, out=deviations), weights=shares))
-    if len(levels) == 1:
-        return middle + shift, deviation, 0.0, deviation
-    typical = np.sort(np.abs(levels - middle))[len(levels) // 2]
+    deviation = math.sqrt(np.average(np.square(deviations, out=deviations), weights=counts))
     return middle + shift, deviation, resolution_of(levels, counts), typical
 
 

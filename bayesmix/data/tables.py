@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.core.arguments import MAX_COLUMNS, check_memory
+from bayesmix.core.notices import warn
 from bayesmix.data.categories import is_categorical, levels_of, read_levels, read_numbers
 from bayesmix.data.labels import LABEL, Header, in_row_order, row_labels
 
@@ -48,6 +49,14 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__") and hasattr(X, "npartitions")
 
 
+def with_categories(header: Header, columns: dict[str, pd.Series]) -> Header:
+    """A header of numeric columns, in which those of the `columns` that are categorical have become so."""
+    found = {name: levels_of(column) for name, column in columns.items() if is_categorical(column)}
+    if not found:
+        return header
+    return Header([name for name in header.names if name not in found], header.naming, found, header.names)
+
+
 def read_table(X: Any, fitted: Header | None = None) -> Table:
     """Check the types and shape of an array, Series or DataFrame. A 1-D input is one column.
 
@@ -74,8 +83,7 @@ def read_table(X: Any, fitted: Header | None = None) -> Table:
         values = X.to_numpy(dtype=float) if isinstance(X, pd.DataFrame) else X.astype(float, copy=False)
     else:
         columns = dict(zip(header.columns, (column for _, column in pd.DataFrame(X).items()), strict=True))
-        if not is_fitted and (found := {name: levels_of(own) for name, own in columns.items() if is_categorical(own)}):
-            header = Header([name for name in columns if name not in found], header.naming, found, header.names)
+        header = header if is_fitted else with_categories(header, columns)
         coded = [read_levels(columns[name], levels, f"Column {name!r}") for name, levels in header.categories.items()]
         values = np.array([read_numbers(columns[name], name) for name in header.names] + coded).T
     if known is not None and not is_fitted:
@@ -115,8 +123,17 @@ def known_groups(X: Any) -> list[Any]:
     return levels_of(X[LABEL]) if isinstance(X, pd.DataFrame) and LABEL in X.columns else []
 
 
-def with_labels(X: Any, labels: Any) -> Any:
-    """The rows with any known `labels` as a last column, in which form every reader of rows takes them."""
+def is_minus_one_a_group(labels: pd.Series) -> bool:
+    """Whether -1 names a group, as in the codings -1, +1 and -2 to 2. Otherwise it is scikit-learn's mark of no label."""
+    values = set(pd.to_numeric(pd.Series(labels.dropna().unique(), dtype=object), errors="coerce").fillna(np.inf))
+    return values == {-1, 1} or min(values, default=0) < -1
+
+
+def with_labels(X: Any, labels: Any, groups: list[Any] | None = None) -> Any:
+    """The rows with any known `labels` as a last column, in which form every reader of rows takes them.
+
+    A fit's own `groups` settle whether -1 is one of them.
+    """
     if labels is None:
         return X
     if is_dask(X):
@@ -126,10 +143,14 @@ def with_labels(X: Any, labels: Any) -> Any:
     if labels.nunique() > max(len(labels) / 2, 10):
         raise ValueError(
             f"labels has {labels.nunique():,} different values in {len(labels):,} rows, so it looks like an id. Give "
-            "the "
-            "rows' groups."
+            "the rows' groups."
         )
-    return as_frame(X).assign(**{LABEL: labels.mask(labels.isin([-1])).array})  # scikit-learn's mark of no label
+    is_minus_one = labels.isin([-1])
+    if not (is_minus_one_a_group(labels) if groups is None else -1 in groups):
+        labels = labels.mask(is_minus_one)
+    elif groups is None and is_minus_one.any():
+        warn("The label -1 is taken for a group like the others. If it marks rows without a label, make it NaN.")
+    return as_frame(X).assign(**{LABEL: labels.array})
 
 
 def check_no_response(X: Any, y: Any) -> None:

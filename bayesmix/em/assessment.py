@@ -12,6 +12,7 @@ from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, THIN
 from bayesmix.em.problem import Problem
 from bayesmix.em.rows import Offsets
 from bayesmix.em.search.cells import Cell
+from bayesmix.mixture.identification import NOT_IDENTIFIED, identification_problem
 from bayesmix.mixture.predictor import assignments, evaluate_draws
 from bayesmix.mixture.records import Factored, RowTerms
 
@@ -111,6 +112,9 @@ def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
             f"In every start {status}, so this is not a sound fit. "
             "Use fewer components, a simpler covariance_type or prior='conjugate'."
         )
+    elif unidentified := identification_problem(data.coding, cell.k):
+        status = NOT_IDENTIFIED
+        notes.append(unidentified)
     elif has_twins(problem, cell):
         status = IDENTICAL
         notes.append(

@@ -5,7 +5,9 @@ the data exceed the workers' memory, and lets Dask recompute the share of a work
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
+from itertools import compress
 from typing import Any, Self
 
 import dask
@@ -15,16 +17,13 @@ import pandas as pd
 
 from bayesmix.core.parallel import Mapper, serial
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import Coding, chunk_of
+from bayesmix.data.coding import Coding, Counts, chunk_of
 from bayesmix.data.labels import Header
 from bayesmix.data.prepare import Data, prepare
-from bayesmix.data.tables import Table, read_table
+from bayesmix.data.tables import Table
 from bayesmix.data.transform import Transform
-from bayesmix.data.weights import read_weights
 from bayesmix.em.rows import Rows
-
-_SURVEYED = 50_000  # Rows gathered for the checks of the data
-_FAN_IN = 16
+from bayesmix.em.survey import combined, header_of, read_partition, sample_of
 
 
 class PartitionedRows(Rows):
@@ -36,11 +35,7 @@ class PartitionedRows(Rows):
     def reduce[T](self, function: Callable[[Chunk], T], combine: Callable[[T, T], T], mapper: Mapper = serial) -> T:
         """As `Rows.reduce`, on Dask's current scheduler."""
         shared = dask.delayed(function, traverse=False, pure=False)
-        results = [dask.delayed(_apply, pure=False)(shared, part) for part in self.parts]
-        while len(results) > 1:
-            groups = [results[first : first + _FAN_IN] for first in range(0, len(results), _FAN_IN)]
-            results = [dask.delayed(reduce, pure=False)(combine, group) for group in groups]
-        return results[0].compute()
+        return combined([dask.delayed(_apply, pure=False)(shared, part) for part in self.parts], combine)
 
 
 def _apply[T](function: Callable[[Chunk], T], part: Chunk) -> T:
@@ -80,56 +75,42 @@ def partitions(X: Any, sample_weight: Any) -> list[tuple[Any, Any]]:
     return list(zip(_own_partitions(X), _own_partitions(sample_weight), strict=True))
 
 
-def _informative(part: Any, sample_weight: Any, header: Header | None = None) -> tuple[Table, np.ndarray]:
-    """A partition's rows that have weight and an observed cell, with their weights."""
-    table = read_table(part, header)
-    weights = np.ones(len(part)) if sample_weight is None else read_weights(sample_weight, part, partial=True)
-    useful = (weights > 0) & ~np.isnan(table.values).all(axis=1)
-    if useful.all():
-        return table, weights
-    return table._replace(values=table.values[useful], labels=table.labels[useful]), weights[useful]
+def _informative(table: Table, weights: np.ndarray, coding: Coding | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have an observed cell, with their weights."""
+    cells = coding.without_codes(table.values) if coding else table.values
+    is_empty = np.isnan(cells).all(axis=1)
+    return (table.values[~is_empty], weights[~is_empty]) if is_empty.any() else (table.values, weights)
 
 
-def _survey(part: Any, sample_weight: Any, size: int) -> tuple[Table, np.ndarray, int, float, bool] | None:
-    """A random sample that also has each column's extremes and levels, so that none of them is misjudged."""
-    if not len(part):
-        return None
-    table, weights = _informative(part, sample_weight)
-    values, n = table.values, len(weights)
-    rows = [np.random.default_rng(0).choice(n, min(n, size), replace=False)]
-    absent = np.isnan(values)
-    for column in values.T[~absent.all(axis=0)]:
-        rows.append(np.array([np.nanargmin(column), np.nanargmax(column)]))
-    rows += [np.unique(column, return_index=True)[1] for column in values.T[len(table.names) :]]
-    kept = np.unique(np.concatenate(rows))
-    sample = table._replace(values=values[kept], labels=table.labels[kept])
-    return sample, weights[kept], n, float(weights.sum()), bool(absent.any())
+def _count(part: Any, sample_weight: Any, header: Header, coding: Coding | None) -> tuple[int, float, bool, Any]:
+    """A partition's informative rows, their weight, whether a cell is missing, and the `Counts` of any coding."""
+    table, weights = read_partition(part, sample_weight, header)
+    counts = coding.count(table.values, weights) if coding and len(weights) else None
+    values, weights = _informative(table, weights, coding)
+    return len(weights), float(weights.sum()), bool(np.isnan(values).any()), counts
 
 
 def _transformed(part: Any, sample_weight: Any, header: Header, transform: Transform, coding: Coding | None) -> Chunk:
-    table, weights = _informative(part, sample_weight, header)
-    return chunk_of(table.values, transform, coding, weights)
+    values, weights = _informative(*read_partition(part, sample_weight, header), coding)
+    return chunk_of(values, transform, coding, weights)
 
 
 def read_partitions(X: Any, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
-    """The checked description of a Dask collection, made from a sample, and its rows."""
+    """The checked description of a Dask collection, and its rows. Its arrays are a sample's, and its counts exact."""
     parts = partitions(X, sample_weight)
-    size = -(-_SURVEYED // len(parts))
-    surveys = dask.compute(*(dask.delayed(_survey)(*part, size) for part in parts))
-    filled = [(part, survey) for part, survey in zip(parts, surveys, strict=True) if survey and survey[2]]
-    if not filled:
-        raise ValueError("The data have no rows.")
-    tables, weights, counts, totals, missing = zip(*(survey for _, survey in filled), strict=True)
-    numbered = [(number, survey[0]) for number, survey in enumerate(surveys) if survey and survey[2]]
-    labels = [table.labels.astype(str) + f" of partition {number}" for number, table in numbered]
-    frame = pd.concat([table.frame() for table in tables]).set_axis(labels[0].append(labels[1:]))
-    # Each partition has met only some of a column's levels.
-    kinds = [frame.columns[own.header.order.index(name)] for own in tables for name in own.header.categories]
-    table = read_table(frame.astype(dict.fromkeys(kinds, "category")))
-    data = prepare(table, weights=None if sample_weight is None else np.concatenate(weights), **options)
-    to_chunk = partial(_transformed, header=data.header, transform=data.transform, coding=data.coding)
-    scaled = [dask.delayed(to_chunk)(*part) for part, _ in filled]
-    return data, PartitionedRows(scaled, sum(counts), sum(totals), any(missing) or data.missing)
+    header, lengths = header_of(_by_rows(X), [part for part, _ in parts])
+    table, weights = sample_of(parts, lengths, header)
+    data = prepare(table, weights=None if sample_weight is None else weights, **options)
+    parts = list(compress(parts, lengths))
+    count = dask.delayed(partial(_count, header=header, coding=data.coding))
+    rows, totals, missing, counts = zip(*dask.compute(*(count(*part) for part in parts)), strict=True)
+    if data.coding:
+        whole = Counts._make(map(sum, zip(*filter(None, counts), strict=True)))
+        coding = data.coding.with_counts(whole)
+        data = replace(data, coding=coding, limits=coding.limits(data.transform))
+    to_chunk = dask.delayed(partial(_transformed, header=header, transform=data.transform, coding=data.coding))
+    scaled = [to_chunk(*part) for part in compress(parts, rows)]
+    return data, PartitionedRows(scaled, sum(rows), sum(totals), any(missing) or data.missing)
 
 
 def _unless_empty(function: Callable[[Any], np.ndarray], empty: np.ndarray, part: Any) -> np.ndarray:

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_integer, check_number, generator
 from bayesmix.core.display import joined, listed
-from bayesmix.core.notices import quietly, warn
+from bayesmix.core.notices import warn
+from bayesmix.data.filling import filled_frame
 from bayesmix.data.labels import Header, Naming
 from bayesmix.data.tables import as_pandas, is_dask, read_table, with_labels
 from bayesmix.data.weights import read_weights
@@ -273,7 +274,9 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         if labels is not None and not self.header_.groups:
             raise ValueError("This fit was made without labels, so it has no cluster of any name. Leave labels out.")
-        return with_labels(self.header_.frame(*self.read_rows(X)) if X is None and labels is not None else X, labels)
+        if X is None and labels is not None:
+            X = self.header_.frame(*self.read_rows(None))
+        return with_labels(X, labels, self.header_.groups)
 
     def predict_proba(self, X: Any = None, *, labels: Any = None) -> np.ndarray:
         """Membership probabilities (n, K), given each row's observed cells and any known `labels`.
@@ -291,7 +294,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> np.ndarray:
         """Fit, and return each row's most probable cluster, (n,)."""
         predictor = Predictor(self.fit(X, y, **fit_options).clusters(), self.n_jobs)
-        return self._on_rows(predictor.labels, with_labels(X, fit_options.get("labels")))
+        return self._on_rows(predictor.labels, self.labelled(X, fit_options.get("labels")))
 
     def average_memberships(self, X: Any = None, sample_weight: Any = None) -> pd.DataFrame:
         """For the rows that are assigned to each cluster, their mean probability of each cluster."""
@@ -369,23 +372,18 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     def impute(self, X: Any = None) -> Any:
         """`X` with each missing number at its mean given the row's other cells, and each category at its likeliest.
 
-        A DataFrame keeps all else as it is.
+        A censored cell of the row counts by what it says: that its value lies beyond the limit. A DataFrame keeps its
+        observed cells and its types, except that a column of whole numbers with a missing cell becomes floats.
         """
-        values, header = self._on_rows(self._imputer().impute, X), self.header_
-        if not isinstance(frame := as_pandas(X), pd.DataFrame):
-            return (
-                header.frame(values).to_numpy() if header.order and not is_dask(X) else values[:, : self.n_features_in_]
-            )
-        with quietly():  # Any new level has been warned of.
-            absent, frame = pd.DataFrame(np.isnan(self.read_rows(X)[0]), columns=header.coded), frame.copy()
-        filled = header._replace(naming=Naming.NAMES).frame(values, frame.index)
-        for position, name in zip(header.positions(frame) or range(frame.shape[1]), header.columns, strict=False):
-            if absent[name].any():
-                own, column = frame.iloc[:, position], filled[name]
-                if name in header.categories and not isinstance(own.dtype, pd.CategoricalDtype):
-                    column = column.astype(column.cat.categories.dtype)
-                frame.isetitem(position, column.array)
-        return frame
+        check_is_fitted(self)
+        X, header, imputer = as_pandas(X), self.header_, self._imputer()
+        if isinstance(X, pd.DataFrame):
+            values = self.read_rows(X)[0]
+            return filled_frame(X, header, values, imputer.impute(values))
+        if not header.categories or is_dask(X):
+            return self._on_rows(imputer.impute, X)[:, : self.n_features_in_]
+        frame = header.frame(*self.read_rows(None)) if X is None else pd.DataFrame(X)
+        return MixtureEstimator.impute(self, frame).to_numpy()[:, : self.n_features_in_]
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
         """Independent rows from the fit, and their components (n,). By default the fit's own seed is used.

@@ -6,48 +6,101 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.core.arguments import tails
-from bayesmix.mixture.missing import conditionals
+from bayesmix.data.coding import chunk_of
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.simulation import draw_components, draw_levels
+from bayesmix.mixture.truncation import Censored, given_drawn_limits, truncated_centres
 
 
 class _Conditional(NamedTuple):
-    """The m cells that some rows' continuous part lacks, as a mixture given their other cells."""
+    """The m cells that some rows' continuous part lacks, as a mixture given their observed cells.
+
+    All is in the kernel's units, and G counts the components other than noise.
+
+    Attributes
+    ----------
+    rows : (rows,) array
+    gaps : (d,) array
+        Which cells they lack.
+    shares : (draws, components, rows) array
+        The memberships, which also allow for any censored cells.
+    centres : (draws, G, rows, m) array
+    covariances : (draws, G, m, m) array
+    offsets : (draws, G, rows, d) array
+        The rows, filled with those centres, less the components' means.
+    censored : Censored
+        Those of the m cells that are.
+    """
 
     rows: np.ndarray
-    gaps: np.ndarray  # (d,) Which cells they lack.
-    shares: np.ndarray  # (draws, components, rows)
-    centres: np.ndarray  # (draws, components, rows, m)
-    deviations: np.ndarray  # (draws, Gaussian components, m)
-    offsets: np.ndarray  # (draws, Gaussian components, rows, d) The filled rows less the means, in the kernel's units.
+    gaps: np.ndarray
+    shares: np.ndarray
+    centres: np.ndarray
+    covariances: np.ndarray
+    offsets: np.ndarray
+    censored: Censored
+
+
+def _regression(factors: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How the m cells marked in `gaps` (d,) depend on the others, under precision factors (..., d, d) or (..., d, 1).
+
+    Returns the slopes (..., m, d - m) on the others' deviations from their means, and the covariances (..., m, m).
+    """
+    if factors.shape[-1] == 1:
+        own = factors[..., gaps, :]
+        return np.zeros((*own.shape[:-1], (~gaps).sum())), np.eye(gaps.sum()) / own**2
+    precisions = factors[..., gaps].mT @ factors
+    covariances = np.linalg.inv(precisions[..., gaps])
+    return -covariances @ precisions[..., ~gaps], covariances
 
 
 class Imputer(Predictor):
-    """A predictor of missing cells. A censored cell informs them through the row's memberships alone."""
+    """A predictor of missing cells."""
 
     def _conditionals(self, values: np.ndarray) -> Iterator[_Conditional]:
-        """The distribution of the missing cells given the others, for blocks of rows that lack the same ones."""
-        _, means, factors, diagonal, *_ = self._draws
-        transform, noise, numbers = self._transform, self.mixture.noise, self.continuous_part(values)
-        incomplete = np.flatnonzero(np.isnan(values[:, : means.shape[-1]]).any(axis=1))
-        patterns, pattern_of = np.unique(np.isnan(numbers[incomplete]), axis=0, return_inverse=True)
-        precisions = factors**2 if diagonal else factors.mT @ factors
-        for number, gaps in enumerate(patterns):
-            slopes, variances = conditionals(precisions, gaps)
-            deviations, members = np.sqrt(np.abs(variances)) * transform.scale[gaps], incomplete[pattern_of == number]
-            for rows in (members[block] for block in self._blocks(len(members), means[0].size)):
-                offsets = transform.forward(numbers[rows]) - means[:, :, None]
+        """The distribution of the unseen cells, for blocks of rows that have the same ones missing and censored."""
+        means, factors = self._draws.means, self._draws.factors
+        d = means.shape[-1]
+        incomplete = np.flatnonzero(np.isnan(values[:, :d]).any(axis=1))
+        chunk = chunk_of(values[incomplete], self._transform, self.mixture.coding)
+        patterns, pattern_of = np.unique(
+            np.vstack([np.isnan(chunk.columns), chunk.censored]).T, axis=0, return_inverse=True
+        )
+        for number, pattern in enumerate(patterns):
+            gaps = pattern[:d]
+            columns, sides, limits, _ = chunk.limits[pattern[d:]].T
+            censored = Censored(np.searchsorted(np.flatnonzero(gaps), columns), sides, limits)
+            slopes, covariances = _regression(factors, gaps)
+            members = np.flatnonzero(pattern_of == number)
+            numbers_a_row = means[0].size * (1 + len(sides))
+            for block in self._blocks(len(members), numbers_a_row):
+                rows = incomplete[members[block]]
+                offsets = chunk.columns[:, members[block]].T - means[:, :, None]
                 offsets[..., gaps] = offsets[..., ~gaps] @ slopes.mT
-                centres = transform.center[gaps] + transform.scale[gaps] * (means[:, :, None] + offsets)[..., gaps]
-                if noise:
-                    centres = np.insert(centres, means.shape[1], noise.center[gaps], axis=1)
-                yield _Conditional(rows, gaps, self.evaluate(values[rows], True)[1], centres, deviations, offsets)
+                centres = (means[:, :, None] + offsets)[..., gaps]
+                shares = self.evaluate(values[rows], True).responsibilities
+                yield _Conditional(rows, gaps, shares, centres, covariances, offsets, censored)
 
     def _undone(self, cells: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """Whole rows (..., d) in the user's units, of which the `gaps` are these transformed cells (..., m)."""
+        """Whole rows (..., d) in the user's units, of which the `gaps` are these cells (..., m) of the kernel's."""
         rows = np.zeros((*cells.shape[:-1], len(gaps)))
         rows[..., gaps] = cells
-        return self.mixture.powers.inverse(rows) if self.mixture.powers else rows
+        return self._transform.inverse(rows)
+
+    def _mean_cells(self, part: _Conditional) -> np.ndarray:
+        """The unseen cells' means (rows, m), given that they lie on no point mass."""
+        centres, coding = part.centres, self.mixture.coding
+        if len(part.censored.places):
+            centres = truncated_centres(centres, part.covariances[:, :, None], part.censored)
+        if noise := self.mixture.noise:
+            middle = self._transform.linear.forward(noise.center)[part.gaps]
+            centres = np.insert(centres, centres.shape[1], middle, axis=1)
+        off_mass = np.ones((*part.shares.shape[:2], len(part.gaps)))
+        if coding and coding.masses:
+            first_levels = coding.bounds[len(coding.header.categories) : -1]
+            off_mass[..., list(coding.masses)] = self.mixture.all_levels[..., first_levels]
+        weights = part.shares[..., None] * off_mass[:, :, None, part.gaps]
+        return (weights * centres).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)).clip(1e-300)
 
     def impute(self, values: np.ndarray) -> np.ndarray:
         """The rows with each missing number at its predictive mean, and each category at its most probable level.
@@ -55,16 +108,9 @@ class Imputer(Predictor):
         The continuous part's mean is taken before any powers are undone, and is kept within any floor and ceiling.
         """
         out, coding, d = np.full(values.shape, np.nan), self.mixture.coding, self.mixture.means.shape[-1]
-        levels, starts = self.mixture.all_levels, {}
-        if coding:
-            starts = dict(zip(coding.masses, coding.bounds[len(coding.header.categories) :], strict=False))
-        for rows, gaps, shares, centres, _, _ in self._conditionals(values):
-            off_heap = np.ones((*shares.shape[:2], d))
-            off_heap[..., list(starts)] = levels[..., list(starts.values())]
-            weights = shares[..., None] * off_heap[:, :, None, gaps]
-            out[rows, :d] = self._undone(
-                (weights * centres).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)).clip(1e-300), gaps
-            )
+        levels = self.mixture.all_levels
+        for conditional in self._conditionals(values):
+            out[conditional.rows, :d] = self._undone(self._mean_cells(conditional), conditional.gaps)
         if coding and len(rows := np.flatnonzero(np.isnan(values).any(axis=1))):
             chances = self.summarise(
                 values[rows], True, lambda terms: np.einsum("skr,skl->rl", terms.responsibilities, levels) / len(levels)
@@ -77,23 +123,35 @@ class Imputer(Predictor):
                 out[rows, j] = part[:, 0] * out[rows, j] + part[:, 1:] @ masses
         return np.where(np.isnan(values), out, values)
 
+    def _drawn_cells(self, part: _Conditional, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A value (draws, rows, m) of each unseen cell, from the components `labels` (draws, rows)."""
+        draw, row = np.arange(len(labels))[:, None], np.arange(labels.shape[1])
+        own = np.minimum(labels, part.centres.shape[1] - 1)  # Noise is drawn last.
+        centres = part.centres[draw, own, row]
+        variances = np.diagonal(part.covariances, axis1=2, axis2=3)[draw, own]
+        if len(part.censored.places):
+            centres, variances = given_drawn_limits(centres, part.covariances[draw, own], part.censored, rng)
+        if self.mixture.tails is not None:  # A row that is far out in its observed cells is so in the others too.
+            factors, degrees = self._draws.factors, self._draws.tail[draw]
+            whitened = part.offsets * factors.mT if self._draws.diagonal else part.offsets @ factors.mT
+            distances = np.square(whitened).sum(axis=-1)[draw, own, row]
+            squares = rng.chisquare(degrees + (~part.gaps).sum(), labels.shape)
+            variances = variances * ((degrees + distances) / squares)[..., None]
+        cells = centres + np.sqrt(np.abs(variances)) * rng.standard_normal(centres.shape)
+        if noise := self.mixture.noise:
+            anywhere = noise.center + noise.widths * rng.uniform(-0.5, 0.5, ((labels > own).sum(), len(noise.widths)))
+            cells[labels > own] = self._transform.linear.forward(anywhere)[:, part.gaps]
+        return cells
+
     def cell_bounds(self, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:
         """Equal-tailed bounds (2, rows, d) of the missing numbers, from one value in each draw."""
-        _, means, factors, diagonal, _, degrees, _ = self._draws
-        out, draw = np.zeros((2, len(values), d := means.shape[-1])), np.arange(self.mixture.n_draws)[:, None]
-        for rows, gaps, shares, centres, deviations, offsets in self._conditionals(values):
-            labels, place = draw_components(shares, rng), np.arange(len(rows))
-            own = np.minimum(labels, means.shape[1] - 1)
-            errors = deviations[draw, own] * rng.standard_normal((*labels.shape, gaps.sum()))
-            if self.mixture.tails is not None:  # A row that is far out in its observed cells is so in the others too.
-                distances = np.square(offsets * factors.mT if diagonal else offsets @ factors.mT).sum(axis=-1)
-                squares = rng.chisquare(degrees[draw] + (~gaps).sum(), labels.shape)
-                errors *= np.sqrt((degrees[draw] + distances[draw, own, place]) / squares)[..., None]
-            if noise := self.mixture.noise:
-                errors[labels > own] = noise.widths[gaps] * rng.uniform(-0.5, 0.5, errors[labels > own].shape)
-            cells = self._undone(centres[draw, labels, place] + errors, gaps).reshape(-1, d)
+        d, draw = self.mixture.means.shape[-1], np.arange(self.mixture.n_draws)[:, None]
+        out = np.zeros((2, len(values), d))
+        for part in self._conditionals(values):
+            labels = draw_components(part.shares, rng)
+            cells = self._undone(self._drawn_cells(part, labels, rng), part.gaps).reshape(-1, d)
             if coding := self.mixture.coding:
                 chances = self.mixture.all_levels[draw, labels].reshape(len(cells), -1)
                 cells = coding.join(cells, draw_levels(chances, coding.bounds, rng))[:, :d]
-            out[:, rows] = np.quantile(cells.reshape(*labels.shape, d), tails(ci_prob), axis=0)
+            out[:, part.rows] = np.quantile(cells.reshape(*labels.shape, d), tails(ci_prob), axis=0)
         return out

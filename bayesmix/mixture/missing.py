@@ -296,16 +296,3 @@ def add_conditional_covariances(
                     _add_to(added, max(i, j) * d + min(i, j), lane, mass, moved)
                     for b in range(a + 1):
                         _add_to(added, i * d + cells[row, b], lane, mass * moved, load_short(work, b, 0))
-
-
-def conditionals(precisions: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How m missing cells, marked in `gaps` (d,), depend on the others under each of the `precisions` (..., d, d).
-
-    Returns the slopes (..., m, d - m) on the others' deviations from their means, and the variances (..., m).
-    Diagonal precisions may be (..., d, 1).
-    """
-    own = precisions[..., gaps, :]
-    if own.shape[-1] == 1:
-        return np.zeros((*own.shape[:-1], (~gaps).sum())), 1 / own[..., 0]
-    covariances = np.linalg.inv(own[..., gaps])
-    return -covariances @ own[..., ~gaps], np.diagonal(covariances, axis1=-2, axis2=-1)

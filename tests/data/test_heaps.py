@@ -76,7 +76,7 @@ def test_codes_beside_ratings_and_among_few_rows():
 
 def test_one_repeated_or_heavy_row_is_no_heap_unless_of_zeros():
     X = np.random.default_rng(0).gamma(3, size=(200, 2))
-    assert not found(X[[*range(200), *[0] * 60]]) and not found(X[:, 0], weights=[5000] + [1] * 199)
+    assert not found(X[[*range(200), *[0] * 60]]) and not found(X, weights=[5000] + [1] * 199)
     assert found(np.r_[X, np.zeros((60, 2))]) == [(0, 0, "mass"), (1, 0, "mass")]
 
 
@@ -85,6 +85,50 @@ def test_frequencies_count_as_repeated_rows():
     X = np.c_[rng.normal(50, 10, 3000).round().clip(max=58), rng.integers(0, 3, 3000)]
     rows, counts = np.unique(X, axis=0, return_counts=True)
     assert found(rows, weights=counts) == found(X) == [(0, 58, "ceiling")]
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_weights_of_one_and_a_table_of_counts_keep_ceilings(columns):
+    cells = np.random.default_rng(0).multivariate_normal([80, 85], [[100, 90], [90, 100]], 800)
+    X = cells[:, :columns].round(1).clip(max=90)
+    rows, counts = np.unique(X, axis=0, return_counts=True)
+    expected = [(j, 90, "ceiling") for j in range(columns)]
+    assert found(X) == found(X, weights=np.ones(800)) == found(rows, weights=counts) == expected
+
+
+@pytest.mark.parametrize("other", ["missing", "coded", "rating", "floor"])
+def test_rows_at_a_ceiling_are_no_copies_of_one_record(other):
+    z = np.random.default_rng(0).normal(size=600)
+    x = (80 + 10 * z).round(1).clip(max=90)
+    beside = {
+        "missing": np.where(x == 90, np.nan, z),
+        "coded": np.where(x == 90, -999, z),
+        "rating": np.where(np.arange(600) < 5, 5, np.digitize(z, [-1, -0.5, 0]) + 1),
+        "floor": (30 - 10 * z).round(1).clip(20),
+    }
+    assert (0, 90, "ceiling") in found(np.c_[x, beside[other]])
+
+
+def test_a_rare_code_is_found_among_many_rows_in_any_order():
+    rng = np.random.default_rng(0)
+    x = np.r_[[-999] * 3, rng.normal(size=200_000)]
+    assert all(found(rng.permutation(x)) == [(0, -999, "missing")] for _ in range(5))
+
+
+@pytest.mark.filterwarnings("ignore:In columns? '")
+@pytest.mark.parametrize("stated", [True, False])
+@pytest.mark.parametrize(("fitted", "new"), [("float32", "float64"), ("float64", "float32")])
+def test_a_heap_is_the_same_value_in_single_and_double_precision(fitted, new, stated):
+    x = np.r_[[-99.9] * 5, np.random.default_rng(0).normal(80, 5, 400).round(1).clip(max=85.3)]
+    heaps = {0: {-99.9: "missing", 85.3: "ceiling"}} if stated else True
+    fit = bm.GaussianMixture(heaps=heaps).fit(x.astype(fitted))
+    assert fit.heaps_["rows"].tolist() == [5, (x == 85.3).sum()] and "the value -99.9 lies" in fit.heap_lines()[0]
+    np.testing.assert_allclose(fit.score_samples(x.astype(new)), fit.score_samples(x.astype(fitted)), atol=1e-4)
+
+
+def test_a_stated_code_with_more_digits_than_single_precision_holds():
+    x = np.r_[[99999999] * 2, np.random.default_rng(0).normal(size=50)].astype("float32")
+    assert found(x, {0: {99999999: "missing"}}) == [(0, 1e8, "missing")]
 
 
 def test_stated_heaps_replace_the_search():

@@ -158,3 +158,23 @@ def test_a_fit_survives_a_killed_worker(client, tmp_path, rows, parts):
     assert spread.converged_
     assert_allclose(spread.log_likelihood_, local.log_likelihood_, rtol=1e-10)
     assert_allclose(spread.covariances_, local.covariances_, atol=1e-7)
+
+
+def described(fit):
+    coding = fit.mixture_.coding
+    return fit.header_, fit.n_samples_, coding.heaps, coding.shares.tolist(), coding.censored_shares.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:In columns? '")
+@pytest.mark.parametrize("n", [600, 120_000])
+def test_columns_heaps_and_levels_are_those_found_in_memory(n):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(size=n).clip(max=1.5), "b": rng.normal(size=n)})
+    X["children"] = np.r_[rng.choice(["none", "1"], n // 2, p=[0.95, 0.05]), rng.choice(["1", "2", "3+"], n // 2)]
+    X["size"] = pd.Categorical(np.sort(rng.choice(["small", "medium", "large"], n)), ["small", "medium", "large"])
+    X.loc[rng.choice(n, 3, replace=False), "b"] = -50
+    X.iloc[::100] = [-999, -999, None, None]
+    lazy = dd.concat([dd.from_pandas(part, 1) for part in (X[:10], X[10 : n // 2], X[n // 2 :])])
+    fits = [GaussianMixture(1, "VVI", noise=True).fit(rows) for rows in (X, lazy)]
+    assert len(fits[0].heaps_) == 4 and described(fits[1]) == described(fits[0])
+    assert fits[1].bic() == pytest.approx(fits[0].bic(), abs=1e-3) and fits[1].was_fitted_to(X)

@@ -11,7 +11,6 @@ from bayesmix.data.chunk import Chunk
 from bayesmix.jit.simd import exp
 from bayesmix.mixture import linalg
 from bayesmix.mixture.kernel import accumulate, kernel_pass
-from bayesmix.mixture.missing import conditionals
 from bayesmix.mixture.records import NO_OFFSETS, Factored, RowTerms, noise_offsets
 
 NONE = np.zeros(0)
@@ -72,11 +71,6 @@ def test_statistics_match_scipy(n, d, k, diagonal, missing, plain):
     if diagonal:
         narrow = mixture._replace(factors=np.diagonal(factors, axis1=1, axis2=2)[..., None].copy())
         assert_allclose(accumulate(rows, narrow, offsets).scatters * np.eye(d), found.scatters)
-    if plain:
-        gaps = np.isnan(X[-1])
-        slopes, variances = conditionals(np.linalg.inv(covariances[0]), gaps)
-        assert_allclose(means[0, gaps] + slopes @ (X[-1] - means[0])[~gaps], filled[0, -1, gaps], atol=1e-10)
-        assert_allclose(variances, np.diag(spread[0, -1])[gaps], atol=1e-10)
 
 
 def statistics(X, log_weights, means, factors):
