@@ -8,12 +8,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 
 from bayesmix.data.tables import read_table
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import draw_components, simulate
 from bayesmix.pymc.laws import Law
 from bayesmix.pymc.likelihood import log_densities
+
+_SHAPES = (
+    "For n rows of d columns and K components, weights must be (K,) or (n, K), means (K, d), and covariances "
+    "(K, d, d) or (d, d)"
+)
 
 
 def log_of(weights: Any) -> Any:
@@ -28,6 +34,9 @@ class MixtureLaw(Law):
 
     def mixture(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, *more: np.ndarray) -> Mixture:
         """Draws of the parameters as a `Mixture`. Weights that vary by row are averaged."""
+        if means.shape[1:2] != weights.shape[-1:] or covariances.shape[1:] != (*means.shape[1:], means.shape[-1]):
+            shapes = ", ".join(str(own.shape[1:]) for own in (weights, means, covariances))
+            raise ValueError(f"{_SHAPES}; got {shapes}.")
         weights = weights.mean(axis=tuple(range(1, weights.ndim - 1)))
         return Mixture(weights, means, covariances, np.ones(weights.shape, np.int64))
 
@@ -35,6 +44,8 @@ class MixtureLaw(Law):
         return weights @ means
 
     def logp(self, value: Any, weights: Any, means: Any, covariances: Any, *more: Any) -> Any:
+        # The kernel would take a weight that has no mean for that of noise.
+        means = CheckAndRaise(ValueError, _SHAPES)(means, pt.eq(weights.shape[-1], means.shape[0]))
         rows, batch = value, None
         if value.ndim != 2 or weights.ndim > 2:
             batch = tuple(pt.broadcast_shape(value[..., 0], weights[..., 0]))
@@ -68,10 +79,7 @@ def _check_shapes(weights: Any, means: Any, covariances: Any, rows: Sequence[int
         if all(len(found - {None}) <= 1 for found in sizes):
             return
     raise ValueError(
-        "For n rows of d columns and K components, weights must be (K,) or (n, K), means (K, d), and covariances "
-        f"(K, d, d) or (d, d); got {', '.join(map(str, shapes))}"
-        + f", for rows {tuple(rows)}" * (rows[0] is not None)
-        + "."
+        f"{_SHAPES}; got {', '.join(map(str, shapes))}" + f", for rows {tuple(rows)}" * (rows[0] is not None) + "."
     )
 
 

@@ -72,6 +72,25 @@ def rows_of(model: pm.Model) -> np.ndarray:
     return np.array(model.rvs_to_values[observed_mixture(model)].eval(mode=INTERPRETED), dtype=float)
 
 
+def _with_labels(logp: Any, labels: Any) -> Any:
+    """The observed mixture's log density, with its rows held to `labels`.
+
+    Its parameters may themselves come from the densities of other mixtures, on other rows. Its own node is the one
+    that feeds no other.
+    """
+
+    def nodes_behind(variables: list[Any]) -> set[Any]:
+        return {own.owner for own in ancestors(variables) if own.owner and isinstance(own.owner.op, MixtureTerms)}
+
+    nodes = nodes_behind([logp])
+    replacements = {}
+    feeding = nodes_behind([own for node in nodes for own in node.inputs])
+    for node in nodes - feeding:
+        inputs = [labels if place == LABELS else own for place, own in enumerate(node.inputs)]
+        replacements[node.outputs[0]] = node.op(*inputs)[0]
+    return graph_replace(logp, replacements)
+
+
 class FlatModel:
     """The model's log density with its gradient, compiled once.
 
@@ -103,12 +122,10 @@ class FlatModel:
         self._outputs = pm.compile([vector], graph_replace(outputs, pieces, strict=False), mode=INTERPRETED)
         self.count = len(self._outputs(self.start)[len(self.names) + 1])
 
-        self._labels, logp = pytensor.shared(NO_LABELS), graph_replace(model.logp(), pieces, strict=False)
-        for node in {own.owner for own in ancestors([logp]) if own.owner and isinstance(own.owner.op, MixtureTerms)}:
-            if vector not in set(ancestors(node.inputs[:1])):
-                inputs = [self._labels if place == LABELS else own for place, own in enumerate(node.inputs)]
-                logp = graph_replace(logp, {node.outputs[0]: node.op(*inputs)[0]})
-        logp = rewrite_pregrad(logp)
+        self._labels = pytensor.shared(NO_LABELS)
+        others = [term for term in (*model.basic_RVs, *model.potentials) if term is not self.observed]
+        logp = _with_labels(model.logp(self.observed), self._labels) + model.logp(others)
+        logp = rewrite_pregrad(graph_replace(logp, pieces, strict=False))
         self._density = pm.compile([vector], [logp, pt.grad(logp, vector)], trust_input=True)
         self(self.start)
 

@@ -36,6 +36,13 @@ def _terms(
     (d, n), (lines, width), gaussians = columns.shape, offsets.shape, len(means)
     if means.shape[1] != d or covariances.shape != (gaussians, d, d) or lines < gaussians or width not in (1, n):
         raise ValueError("A mixture of rows (n, d) takes weights (K,) or (n, K), means (K, d), covariances (K, d, d).")
+    if gaussians == 0 or len(row_weights) != n or len(labels) not in (0, n) or len(rounding) not in (0, d):
+        raise ValueError("A mixture needs a component, and any row weights, labels or rounding must match its rows.")
+    if len(censored) != len(limits) or (len(censored) and censored.shape[1] != n):
+        raise ValueError("The censored cells of a mixture must match its rows and its limits.")
+    for label in labels:
+        if not -1 <= label < lines:
+            raise ValueError("A row's label must be one of the mixture's components.")
     factors, missing = np.zeros(covariances.shape), False
     for k in range(gaussians):
         symmetric = times(0.5, covariances[k])

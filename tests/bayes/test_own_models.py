@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bayesmix as bm
 from bayesmix.bayes.ops import INTERPRETED
+from bayesmix.pymc.flat import FlatModel
 from bayesmix.pymc.likelihood import MixtureTerms
 
 MEANS, COVARIANCES = (
@@ -144,3 +145,35 @@ def test_a_model_without_one_mixture_is_refused():
         pm.Normal("x", pm.Normal("mu"), observed=[0.0])
     with pytest.raises(ValueError, match="exactly one observed"):
         bm.pymc.sample(model)
+
+
+@pytest.mark.parametrize("place", ["potential", "parameter"])
+def test_labels_hold_only_the_observed_rows(place):
+    rng = np.random.default_rng(0)
+    rows, others, labels = rng.normal(size=(12, 1)), rng.normal(size=(500, 1)), np.arange(12) % 3
+    with pm.Model() as model:
+        means = pm.Normal("means", 0, 5, shape=(3, 1))
+        score = pm.logp(bm.pymc.GaussianMixture.dist(np.full(2, 0.5), means[:2], np.eye(1)), others).mean()
+        shifted = means + score if place == "parameter" else means
+        bm.pymc.GaussianMixture("x", np.full(3, 1 / 3), shifted, np.eye(1), observed=rows)
+        if place == "potential":
+            pm.Potential("earlier", score)
+    flat, point = FlatModel(model), np.array([-1.0, 0.5, 2.0])
+    score = np.log(stats.norm.pdf(others, point[:2]).mean(axis=1)).mean()
+    shift, added = (score, 0) if place == "parameter" else (0, score)
+    expected = (stats.norm.logpdf(rows[:, 0], point[labels] + shift) - np.log(3)).sum() + added
+    with flat.given(labels):
+        assert flat(point)[0] == pytest.approx(expected + stats.norm.logpdf(point, 0, 5).sum())
+    for wrong in (labels[:5], labels + 1):
+        with flat.given(wrong), pytest.raises(ValueError, match="label"):
+            flat(point)
+
+
+@pytest.mark.parametrize("shapes", [(3, 2, 2), (2, 3, 3), (2, 2, 3)])
+def test_shapes_that_show_only_at_run_time_are_refused(shapes):
+    symbols = pt.dvector(), pt.dmatrix(), pt.dtensor3()
+    values = np.full(shapes[0], 1 / shapes[0]), np.zeros((shapes[1], 2)), np.tile(np.eye(2), (shapes[2], 1, 1))
+    mixture = bm.pymc.GaussianMixture.dist(*symbols)
+    for graph in (pm.logp(mixture, np.zeros((4, 2))), mixture):
+        with pytest.raises(ValueError, match="weights"):
+            graph.eval(dict(zip(symbols, values, strict=True)), mode="FAST_COMPILE")
