@@ -19,10 +19,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for, unwrapped
+from bayesmix.comparison.unseen import predictive_log_densities, split_constant
 from bayesmix.core.arguments import check_integer, generator
 from bayesmix.core.display import counted
 from bayesmix.core.isolation import isolated
-from bayesmix.core.notices import warn
+from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.coding import stated_heaps
 from bayesmix.data.tables import as_frame, read_table, with_labels
@@ -147,11 +148,22 @@ class CrossValidation:
         )
 
 
+def _held_out(estimator: Any, training: pd.DataFrame, held: pd.DataFrame) -> np.ndarray:
+    """Fit the estimator to the `training` rows, and return the log densities of those `held` out."""
+    if not is_mixture(estimator):
+        return estimator.fit(training).score_samples(held)
+    constant, log_probabilities = split_constant(training, held)
+    estimator.fit(training.drop(columns=constant))
+    return predictive_log_densities(estimator, held.drop(columns=constant)) + log_probabilities
+
+
 @isolated
 def kfold(
     fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True, *, labels: Any = None
 ) -> CrossValidation:
     """Refit a mixture without each fold of the rows, and add up the log densities of the rows held out.
+
+    A level, point mass or label that a refit has not met gets the probability of Laplace's rule of succession.
 
     Parameters
     ----------
@@ -177,7 +189,14 @@ def kfold(
         settings = {"heaps": stated_heaps(model.mixture_.coding)}  # Other heaps would put the folds on other scales.
         settings |= {"n_components": model.n_clusters_} if model.method == "em" else {}
     elif is_mixture(model):
-        values, table = (read := read_table(frame)).values, read.frame()
+        if model.method == "bayes":
+            coding = model.resolve_priors(frame).coding
+        else:
+            with quietly():
+                coding = clone(model).fit(frame).mixture_.coding
+        read = read_table(frame)
+        table = read.header.frame(values := coding.without_codes(read.values) if coding else read.values)
+        settings = {"heaps": stated_heaps(coding)}
     else:
         values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
         table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))
@@ -191,11 +210,9 @@ def kfold(
         for fold, seed in enumerate(rng.integers(2**31, size=folds).tolist()):
             if (held := fold_of == fold).any():
                 with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
-                    refit = clone(template).set_params(random_state=seed).fit(table[~held & (fold_of >= 0)])
-                    pointwise[held], unconverged = (
-                        refit.score_samples(table[held]),
-                        unconverged + (not refit.converged_),
-                    )
+                    refit = clone(template).set_params(random_state=seed)
+                    pointwise[held] = _held_out(refit, table[~held & (fold_of >= 0)], table[held])
+                unconverged += not refit.converged_
             advance()
     if unconverged:
         warn(f"{unconverged} of {folds} refits did not converge.", ConvergenceWarning)

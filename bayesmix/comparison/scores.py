@@ -9,6 +9,7 @@ import pandas as pd
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for
 from bayesmix.comparison.predictive import has_density, kfold, pointwise_loo, total_and_error, values_for
+from bayesmix.comparison.unseen import predictive_log_densities
 from bayesmix.core.display import listed
 from bayesmix.core.notices import warn
 
@@ -52,7 +53,8 @@ def _add_kfold(line: _Line, model: Any, frame: pd.DataFrame, folds: int, seed: i
 def _score(model: Any, frame: pd.DataFrame, loo: bool, folds: int | None, seed: int, progress: bool) -> _Line:
     line, values = _Line(), values_for(model, frame)
     if is_mixture(model) and not model.was_fitted_to(frame):  # scikit-learn keeps nothing to tell it by.
-        terms = np.where(np.isnan(values).all(axis=1), np.nan, model.score_samples(frame))
+        terms = predictive_log_densities(model, frame)
+        terms[np.isnan(values).all(axis=1) & np.isclose(terms, 0)] = np.nan  # These rows have no cell.
         line.pointwise["new"], line.figures["log_density"] = terms, total_and_error(terms)[0]
         line.notes.append(
             "It was fitted to other rows, or with weights, so it has the log density of X in place of LOO, k-fold and "
@@ -87,6 +89,9 @@ def _differences(lines: dict[str, _Line], models: dict[str, Any]) -> list[str]:
     named = {frozenset(models[name].feature_names_in_) for name in scored if hasattr(models[name], "feature_names_in_")}
     if len(named) > 1 or len({models[name].n_features_in_ for name in scored}) > 1:
         return ["The fits use different columns, so their densities cannot be compared."]
+    categories = {frozenset(models[name].header_.categories if is_mixture(models[name]) else ()) for name in scored}
+    if len(categories) > 1:
+        return ["The fits treat different columns as categories, so their densities cannot be compared."]
     heaps = {
         repr(getattr(models[name], "heaps_", pd.DataFrame(columns=_HEAPS))[_HEAPS].values.tolist()) for name in scored
     }
