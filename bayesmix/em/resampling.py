@@ -44,6 +44,8 @@ class Bootstrap:
         How many replicates failed, by reason.
     rows : DataFrame
         The fitted rows.
+    sample_weight : (n,) array or None
+        What each of them counts for, if the fit was weighted.
     """
 
     fit: GaussianMixture
@@ -51,6 +53,7 @@ class Bootstrap:
     jaccard: np.ndarray
     failures: dict[str, int]
     rows: pd.DataFrame
+    sample_weight: np.ndarray | None = None
 
     @property
     def n_failed(self) -> int:
@@ -257,7 +260,8 @@ def bootstrap(
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
     replicates, jaccard = zip(*results, strict=True)
-    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, fit.header_.frame(np.array(values), index))
+    rows = fit.header_.frame(np.array(values), index)
+    return Bootstrap(fit, list(replicates), np.array(jaccard), failures, rows, weights if fit.weight_type_ else None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -313,6 +317,9 @@ def bootstrap_lrt(
 
     Each test simulates data from the smaller mixture, with the same missing cells, and fits both mixtures to them just
     as to `X`. `options` go to `GaussianMixture`. Weights must be whole frequencies.
+
+    If so many replicates fail that no p-value could reach `level`, as many again are drawn. If those do not suffice,
+    this raises an error, since the test would accept whatever the data.
     """
     if check_components(max_components) < 2:
         raise ValueError("max_components must be at least 2.")
@@ -336,8 +343,19 @@ def bootstrap_lrt(
         statistic = max(2 * (alternative.log_likelihood_ - null.log_likelihood_), 0.0)
         task = partial(_simulate, null, templates[k - 1 : k + 1], absent)
         ratios, failures = _replicate(task, n_replicates, f"{k} against {k + 1}", rng, n_jobs, progress)
+        n_failed = sum(failures.values())
+        if 1 / (1 + len(ratios)) > level:  # No p-value could reject, so the replicates that failed are replaced.
+            more, failures = _replicate(task, n_replicates, f"{k} against {k + 1}", rng, n_jobs, progress)
+            ratios += more
+            n_failed += sum(failures.values())
+        if 1 / (1 + len(ratios)) > level:
+            raise ValueError(
+                f"Only {len(ratios)} of {len(ratios) + n_failed} replicates of {k} against {k + 1} components could be "
+                f"fitted, too few for any p-value to reach level={level}. The others failed most often because "
+                f"{next(iter(failures))}. Raise n_replicates, or use a simpler covariance_type."
+            )
         p_value = (1 + sum(ratio >= statistic for ratio in ratios)) / (1 + len(ratios))
-        records.append((k, k + 1, statistic, p_value, len(ratios), sum(failures.values())))
+        records.append((k, k + 1, statistic, p_value, len(ratios), n_failed))
         if p_value > level:
             reason = f"{k + 1} do not fit better at level {level:g}"
             break

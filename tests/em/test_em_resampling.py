@@ -1,11 +1,14 @@
 """The bootstrap, against closed-form standard errors and data with known answers."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from bayesmix import GaussianMixture, bootstrap, bootstrap_lrt
+from bayesmix.em import resampling
 
 
 def test_standard_errors_of_separate_groups(spheres):
@@ -62,3 +65,17 @@ def test_the_ratio_test_keeps_its_level():
     samples = np.random.default_rng(0).normal(size=(200, 100))
     tests = [bootstrap_lrt(x, "E", 2, 19, level=0.2, random_state=i, n_init=2) for i, x in enumerate(samples)]
     assert abs(np.mean([test.n_components == 2 for test in tests]) - 0.2) < 3 * np.sqrt(0.2 * 0.8 / 200)
+
+
+def test_a_ratio_test_never_accepts_for_want_of_replicates(monkeypatch):
+    rows, simulate = np.random.default_rng(0).normal(size=100) + np.resize([0, 8], 100), resampling._simulate
+
+    def with_failures(pattern):
+        fails = itertools.cycle(pattern)
+        monkeypatch.setattr(resampling, "_simulate", lambda *given: "it failed" if next(fails) else simulate(*given))
+        return bootstrap_lrt(rows, max_components=2, n_replicates=19, random_state=0, n_jobs=1)
+
+    result = with_failures([True] + [False] * 18)
+    assert result.n_components == 2 and result.table[["n_replicates", "n_failed"]].values.tolist() == [[36, 2]]
+    with pytest.raises(ValueError, match="too few for any p-value"), pytest.warns(UserWarning, match="it failed"):
+        with_failures([True, True, False])
