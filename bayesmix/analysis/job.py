@@ -1,6 +1,5 @@
 """`analyze`: from a table to both fits, with one numbering of their clusters."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
@@ -14,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.analysis.choices import following, search_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.comparison.clusterings import read_known, shared_rows
+from bayesmix.core import deadline
 from bayesmix.core.arguments import INFERENCES, check_choice, check_number, seed_of, worker_count
 from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas, with_labels
@@ -85,7 +85,8 @@ def analyze(
         The clusters' form, as for `GaussianMixture`, in both fits. A staged search chooses each that is "auto", and
         leaves plain Gaussian clusters only for a clear lead. With one count and one structure, "auto" is plain.
     time_limit : float, optional
-        Seconds for the whole job. The search tries no new form after a third of them, and sampling stops at their end.
+        Seconds for the whole job, of which the search may take half if a Bayesian fit follows. A fit that is cut short
+        says so, and does not count as converged.
     em_components, em_structures, criterion, em_prior, em_max_iter, sample_weight, weight_type
         The search's `n_components`, `covariance_types`, `criterion`, `prior`, `max_iter` and weights; see
         `select`. Weights need ``inference="em"``.
@@ -100,9 +101,10 @@ def analyze(
         ``n_components`` follows the search's count where 10 would cut that off, or where all components are to be used,
         and the structure is a lean one where VVV would have more than two parameters for each row.
     """
-    X, own, began = as_pandas(X), dict(spelling or {}), time.monotonic()
+    X, own = as_pandas(X), dict(spelling or {})
     spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
     with _stage(own):
+        whole_job = deadline.time_limit(time_limit)
         ci_prob, seed = check_number("ci_prob", ci_prob, 0, 1), seed_of(random_state)
         shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress, "heaps": heaps}
         X = with_labels(X, labels)
@@ -118,13 +120,11 @@ def analyze(
                 "sensitivity=True is of the posterior of the count, so it needs a Bayesian fit that infers one."
             )
         read_known(known, X)
-        limit = None if time_limit is None else check_number("time_limit", time_limit)
-    with _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1) as meanwhile:
-        with _stage(spellings["em"]):
+    with whole_job, _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1) as meanwhile:
+        with _stage(spellings["em"]), deadline.share_of_time(1 if bayes is None else 0.5):
             shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
             shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
-            shared |= {"staged": True, "time_limit": limit and limit / 3}
-            search = select(X, criterion=criterion, sample_weight=sample_weight, **shared)
+            search = select(X, criterion=criterion, sample_weight=sample_weight, staged=True, **shared)
         analysis = Analysis(
             X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings, (), outcomes, covariates
         )
@@ -137,14 +137,15 @@ def analyze(
         with _stage(own):
             meanwhile()
             changes, reasons = following(search, bayes, options)
-            left = limit and max(began + limit - time.monotonic(), 1e-3)
-            bayes.set_params(time_limit=left, **changes).fit(X)
+            bayes.set_params(**changes).fit(X)
             analysis = replace(analysis, sensitivity=bayes.sensitivity(X) if sensitivity else None)
     em, bayes = _numbered_alike(search.best, bayes)
     analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
     if not bayes.converged_:
         problems = analysis.worded("bayes", bayes.diagnose().problems)
         warn(" ".join(["The Bayesian fit did not converge.", *problems]), ConvergenceWarning)
+    if analysis.sensitivity is not None and (note := analysis.sensitivity.attrs.get("cut_short")):
+        warn(respelled(note, own), ConvergenceWarning)
     return analysis
 
 

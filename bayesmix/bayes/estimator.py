@@ -4,7 +4,6 @@ PyMC is imported only where a model is built, so that a loaded fit predicts with
 """
 
 import json
-import math
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,7 +18,7 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.before_fitting import prior_predictive, prior_sizes
-from bayesmix.bayes.draws import tree_of
+from bayesmix.bayes.draws import Run, tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
 from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
@@ -35,6 +34,7 @@ from bayesmix.core.arguments import (
     json_value,
     worker_count,
 )
+from bayesmix.core.deadline import Deadline, out_of_time, share_of_time, time_limit
 from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import quietly, warn
 from bayesmix.data.powers import Powers
@@ -57,6 +57,12 @@ TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.
 def default_draws(chains: int, components: int, size: int) -> int:
     """The draws kept from each chain: 1,000, or in wide tables as many as hold 0.6 GB at this `size` a component."""
     return int(np.clip(6e8 / (8 * chains * components * size) // 10 * 10, 100, 1000))
+
+
+def _with_energies(tree: xr.DataTree, run: Run) -> xr.DataTree:
+    """The tree with the energies of the run's own NUTS transitions, and NaN in the draws that had none."""
+    tree["sample_stats"]["energy"] = xr.Variable(("chain", "draw"), run.stats["energy"])
+    return tree
 
 
 class BayesianGaussianMixture(FittedPosterior):
@@ -106,7 +112,7 @@ class BayesianGaussianMixture(FittedPosterior):
     batch_size : int, optional
         Rows in an ADVI minibatch. By default minibatches of 2,048 are used above 20,000 rows.
     time_limit : float, optional
-        Seconds after which sampling stops, with fewer draws. The diagnostics then judge what there is.
+        Seconds for a call of `fit` or `sensitivity`. A fit that is cut short does not count as converged.
     random_state : int, Generator or RandomState, optional
     n_jobs : int, optional
         Threads for chains and predictions, as in scikit-learn. The result does not depend on it.
@@ -240,7 +246,7 @@ class BayesianGaussianMixture(FittedPosterior):
         """The powers of EM's best fit of this structure. Its seed is fixed, so that the priors do not vary."""
         rows, options = table.frame(), form._asdict() | {"heaps": self.heaps}
         counts = count or (self.n_components and range(1, min(self.n_components, TRUNCATIONS[0]) + 1))
-        with quietly():
+        with quietly(), share_of_time(0.3):
             search = select(rows, counts, code, random_state=0, n_jobs=self.n_jobs, progress=self.progress, **options)
         return search.best.mixture_.powers
 
@@ -251,7 +257,7 @@ class BayesianGaussianMixture(FittedPosterior):
         priors: Priors,
         changed: Any,
         rng: np.random.Generator,
-        deadline: float,
+        limit: Deadline,
         is_last: bool,
     ) -> tuple[xr.DataTree, Diagnosis]:
         """The posterior under these priors, or of a `changed` model. See `until_converged` for `is_last`."""
@@ -264,7 +270,7 @@ class BayesianGaussianMixture(FittedPosterior):
             f"A posterior of {chains * draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
-        options: dict[str, Any] = {"draws": draws, "rng": rng, "deadline": deadline}
+        options: dict[str, Any] = {"draws": draws, "rng": rng}
         diagnose = partial(diagnosis_of, priors=priors)
         if self.inference == "nuts":
             options |= {name: getattr(self, name) for name in ("chains", "tune", "target_accept", "progress")}
@@ -278,7 +284,7 @@ class BayesianGaussianMixture(FittedPosterior):
             from bayesmix.bayes.inference.nuts import sample_nuts
 
             runs = sample_nuts(priors, data, workers=worker_count(self.n_jobs), nuts_every=self.nuts_every, **options)
-            trees = (tree_of(priors, run, values, table.labels) for run in runs)
+            trees = (_with_energies(tree_of(priors, run, values, table.labels), run) for run in runs)
         else:
             from bayesmix.bayes.inference.variational import fit_advi
 
@@ -291,7 +297,7 @@ class BayesianGaussianMixture(FittedPosterior):
                 **options,
             )
             trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
-        return until_converged(trees, diagnose, self.max_extensions, deadline, is_last)
+        return until_converged(trees, diagnose, self.max_extensions, limit, is_last)
 
     @isolated
     def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None) -> Self:
@@ -302,27 +308,34 @@ class BayesianGaussianMixture(FittedPosterior):
         """
         self._forget()
         check_no_response(X, y)
-        began, (table, data, priors), changed = time.monotonic(), self._resolve(with_labels(as_pandas(X), labels)), None
+        with time_limit(self.time_limit) as limit:
+            return self._fit(with_labels(as_pandas(X), labels), model, limit)
+
+    def _fit(self, X: Any, model: "pm.Model | None", limit: Deadline) -> Self:
+        began, (table, data, priors), changed = time.monotonic(), self._resolve(X), None
         if model is not None:
             from bayesmix.bayes.changed import checked_model
 
             changed = checked_model(model, priors, table)
-        rng, deadline = generator(self.random_state), began + (self.time_limit or math.inf)
+        rng = generator(self.random_state)
         for note in data.coding.heap_notes() if data.coding else ():
             warn(note)
         higher = [count for count in TRUNCATIONS if count > priors.n_components]
         higher *= self.n_components is None and priors.weights != "dirichlet_distribution"
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
-            tree, diagnosis = self._sample(table, data, priors, changed, rng, deadline, not higher)
+            tree, diagnosis = self._sample(table, data, priors, changed, rng, limit, not higher)
             for count in higher:
-                if not diagnosis.truncated or (now := time.monotonic()) + (now - began) > deadline:
+                if not diagnosis.truncated or out_of_time(needed=time.monotonic() - began):
                     break
                 wider = replace(priors, n_components=count)
                 with suppress(MemoryError):  # The fit that was cut off then stands, and says so.
-                    tree, diagnosis = self._sample(table, data, wider, None, rng, deadline, count == higher[-1])
+                    tree, diagnosis = self._sample(table, data, wider, None, rng, limit, count == higher[-1])
                     priors = wider
+        if limit.cut_short and not tree.attrs["out_of_time"]:  # There was no time for more components.
+            diagnosis.mark_out_of_time()
         tree.attrs.update(
+            out_of_time=int(limit.cut_short),
             priors=json.dumps(priors.to_dict()),
             options=json.dumps(self.get_params(), default=json_value),
             named=int(data.header.naming),
@@ -396,6 +409,9 @@ class BayesianGaussianMixture(FittedPosterior):
         Returns a line for each fit, with a column per count and ``converged``. With no list given, all three priors are
         varied. Where more than one is, the lines are labelled by ``prior`` and ``value``.
 
+        A ``time_limit`` is for all the fits together. If it is reached, the column ``refit`` says which of them were
+        "finished", "cut short" or "not run".
+
         Parameters
         ----------
         concentrations, mean_precisions : numbers or (shape, rate) pairs, optional
@@ -406,5 +422,6 @@ class BayesianGaussianMixture(FittedPosterior):
         """
         self.check_refittable("sensitivity")
         X = with_labels(as_pandas(X), labels)
-        table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
+        with time_limit(self.time_limit):
+            table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
         return flagged(table, self.inference != "nuts")

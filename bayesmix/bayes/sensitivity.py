@@ -5,9 +5,12 @@ from typing import Any
 
 import pandas as pd
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.priors import Gamma, Priors, robust_moments
 from bayesmix.core.arguments import check_number
+from bayesmix.core.deadline import out_of_time, time_limit
+from bayesmix.core.notices import warn
 from bayesmix.data.prepare import Data
 
 
@@ -36,15 +39,33 @@ def sensitivity_table(
         (name, value) for name, values in zip(changes, lists, strict=True) if values is not None for value in values
     ]
     fixed = priors.form["transform"]  # The powers need not be learnt again.
-    lines, converged = [], []
+    lines, converged, progress = [], [], []
     for name, value in cases:
-        fit = clone(estimator).set_params(transform=fixed, **changes[name](value)).fit(X)
-        lines.append(fit.n_clusters_proba_)
-        converged.append(fit.converged_)
+        refit = clone(estimator).set_params(transform=fixed, **changes[name](value))
+        if out_of_time():
+            lines.append(pd.Series(dtype=float))
+            converged.append(False)
+            progress.append("not run")
+            continue
+        with time_limit(None) as limit:
+            refit.fit(X)
+        lines.append(refit.n_clusters_proba_)
+        converged.append(refit.converged_)
+        progress.append("cut short" if limit.cut_short else "finished")
     names, values = [name for name, _ in cases], pd.Index([value for _, value in cases], tupleize_cols=False)
     index = (
         values.rename(names[0])
         if len(set(names)) == 1
         else pd.MultiIndex.from_arrays([names, values], names=["prior", "value"])
     )
-    return pd.DataFrame(lines, index).sort_index(axis=1).fillna(0.0).assign(converged=converged)
+    table = pd.DataFrame(lines, index).sort_index(axis=1).fillna(0.0)
+    table.loc[[state == "not run" for state in progress]] = float("nan")
+    table = table.assign(converged=converged)
+    if unfinished := len(cases) - progress.count("finished"):
+        table = table.assign(refit=progress)
+        table.attrs["cut_short"] = (
+            f"The time limit left {unfinished} of the {len(cases)} refits under other priors unfinished. "
+            "Raise time_limit."
+        )
+        warn(table.attrs["cut_short"], ConvergenceWarning)
+    return table

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_integer
+from bayesmix.core.deadline import share_of_time, time_limit
 from bayesmix.core.display import Printed, Section, listed
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly, warn
@@ -66,7 +67,8 @@ def compare_structures(
         Rank by k-fold cross-validation, at the price of this many more fits of each structure, and not by PSIS-LOO.
     progress : bool
     **options
-        Arguments of `BayesianGaussianMixture`, such as ``random_state`` or ``inference``.
+        Arguments of `BayesianGaussianMixture`, such as ``random_state`` or ``inference``. A ``time_limit`` is for all
+        the fits together.
     """
     frame, types = as_frame(X), [covariance_types] if isinstance(covariance_types, str) else covariance_types
     d = len(read_table(frame).names)
@@ -85,13 +87,13 @@ def compare_structures(
             refusals[code] = str(error)
     if not fits:
         raise ValueError(refusals[codes[0]])
-    with progress_bar("Structures", len(fits), progress) as advance:
-        for fit in fits.values():
-            with quietly():  # Said once, below.
-                fit.fit(frame)
-            advance()
-
-    table, notes = predictive_table(fits, frame, folds=folds, refit_bayes=True, progress=progress)
+    with time_limit(options.get("time_limit")):
+        with share_of_time(1 / (1 + (folds or 0))), progress_bar("Structures", len(fits), progress) as advance:
+            for done, fit in enumerate(fits.values()):
+                with quietly(), share_of_time(1 / (len(fits) - done)):  # Its warnings are given once, below.
+                    fit.fit(frame)
+                advance()
+        table, notes = predictive_table(fits, frame, folds=folds, refit_bayes=True, progress=progress)
     table.insert(0, "n_clusters", pd.array([fit.n_clusters_ for fit in fits.values()]))
     table.insert(1, "probability", [fit.n_clusters_proba_.max() for fit in fits.values()])
     ranked = next((name for name in ("difference", "elpd_kfold", "elpd_loo") if name in table), None)

@@ -53,9 +53,8 @@ class Diagnosis:
         return not self.problems
 
     def mark_out_of_time(self) -> None:
-        """Say that the time limit was reached."""
-        self.notes.append("The time limit cut the fit short.")
-        self.problems += ["Raise time_limit, which cut the fit short."] * (not self.converged)
+        """Say that the time limit left work undone. Chains can agree on a wrong answer if their starts were cut."""
+        self.problems.insert(0, "The time limit cut the fit short. Raise time_limit.")
 
     def is_closing(self, earlier: "Diagnosis | None") -> bool:
         """Whether the chains are near each other, or clearly nearer than in an `earlier` run."""

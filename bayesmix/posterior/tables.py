@@ -17,8 +17,9 @@ class ApproximateFrame(NotedFrame):
 
 def flagged(table: pd.DataFrame, approximate: bool) -> pd.DataFrame:
     """A table that records whether it is approximate, and if so says it when shown."""
+    attrs = table.attrs | {"approximate": approximate}
     table = ApproximateFrame(table) if approximate else table
-    table.attrs["approximate"] = approximate
+    table.attrs = attrs
     return table
 
 

@@ -1,7 +1,5 @@
 """PyMC's NUTS on a user's model, from EM's partitions and in whitened coordinates."""
 
-import math
-import time
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -9,15 +7,16 @@ from typing import Any
 import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 
-from bayesmix.bayes.inference.nuts import STATS, Posterior, share_of_time
+from bayesmix.bayes.inference.nuts import STATS, Posterior
 from bayesmix.bayes.inference.target import Target
 from bayesmix.bayes.settings import builds_graph, own_settings
+from bayesmix.core.deadline import out_of_time, share_of_time
 from bayesmix.core.interrupts import check_interrupt
 from bayesmix.core.progress import progress_bar
 from bayesmix.pymc.flat import FlatModel
 from bayesmix.pymc.modes import find_modes, whitened
 
-_NAMES = {theirs: ours for theirs, (ours, _) in STATS.items()} | {"energy": "energy", "model_logp": "lp"}
+_NAMES = {theirs: ours for theirs, (ours, _) in STATS.items()} | {"model_logp": "lp"}
 
 
 class _Chain:
@@ -48,13 +47,11 @@ class _Chain:
 
 
 @own_settings
-def _run(
-    chains: list[_Chain], steps: int, transitions: int, tuning: bool, until: float, advance: Any
-) -> dict[str, np.ndarray]:
+def _run(chains: list[_Chain], steps: int, transitions: int, tuning: bool, advance: Any) -> dict[str, np.ndarray]:
     """Advance the chains in step, since a compiled graph serves one thread. The arrays are (chains, draws, ...)."""
     reports: list[list[dict[str, Any]]] = []
     with np.errstate(all="ignore"):
-        while len(reports) < steps and (len(reports) < 4 or time.monotonic() < until):
+        while len(reports) < steps and (len(reports) < 4 or not out_of_time()):
             reports.append([chain.step(transitions, tuning) for chain in chains])
             advance(len(chains))
     names = reports[0][0] if reports else ()
@@ -70,13 +67,12 @@ def sample_model(
     target_accept: float,
     progress: bool,
     rng: np.random.Generator,
-    deadline: float = math.inf,
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
     """Yield ever more thorough runs of a chain from each partition: vectors (chains * draws, size), and statistics.
 
     Each run makes three times as many transitions between draws, and after divergences takes smaller steps.
     """
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), share_of_time(0.4):
         modes = find_modes(flat, partitions, rng)
         chains = [
             _Chain(whitened(flat, mode), own) for (_, mode), own in zip(modes, rng.spawn(len(modes)), strict=True)
@@ -86,8 +82,9 @@ def sample_model(
         with progress_bar(title, len(chains) * (tune + draws), progress) as advance:
             for chain in chains:
                 chain.aim(target_accept)
-            _run(chains, tune, 1, True, share_of_time(deadline, 0.4), advance)
-            stats = _run(chains, draws, 3**extension, False, deadline, advance)
+            with share_of_time(0.4):
+                _run(chains, tune, 1, True, advance)
+            stats = _run(chains, draws, 3**extension, False, advance)
         yield np.concatenate(stats.pop("vector")), {name: values.ravel() for name, values in stats.items()}
         if stats["diverging"].any():
             target_accept = 1 - (1 - target_accept) / 3

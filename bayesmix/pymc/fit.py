@@ -1,7 +1,5 @@
 """Fitting any PyMC model around a `GaussianMixture`: starts from EM, aligned clusters, memberships and a verdict."""
 
-import math
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.inference.starts import fixed_labels
 from bayesmix.bayes.tree import arrays_of, by_chain
+from bayesmix.core import deadline
 from bayesmix.core.arguments import check_integer, check_number, generator
 from bayesmix.core.isolation import isolated, one_blas_thread
 from bayesmix.core.notices import warn
@@ -143,7 +142,7 @@ def sample(
     settings = {"draws": (draws, 1), "tune": (tune, 0), "chains": (chains, 1), "max_extensions": (max_extensions, 0)}
     for name, (value, least) in settings.items():
         check_integer(name, value, least)
-    deadline = time.monotonic() + (math.inf if time_limit is None else check_number("time_limit", time_limit))
+    whole_fit = deadline.time_limit(time_limit)
     options: dict[str, Any] = {
         "target_accept": check_number("target_accept", target_accept, 0, 1),
         "progress": progress,
@@ -155,17 +154,15 @@ def sample(
     )
 
     def trees() -> Iterator[xr.DataTree]:
-        partitions = [
-            fixed_labels(read_table(flat.rows), _STRUCTURES, flat.count, rng, heaps=False) for _ in range(chains)
-        ]
-        for vectors, stats in sample_model(
-            flat, partitions, tune=tune, draws=draws, rng=rng, deadline=deadline, **options
-        ):
+        with deadline.share_of_time(0.3):
+            table = read_table(flat.rows)
+            partitions = [fixed_labels(table, _STRUCTURES, flat.count, rng, heaps=False) for _ in range(chains)]
+        for vectors, stats in sample_model(flat, partitions, tune=tune, draws=draws, rng=rng, **options):
             fits[:] = [ModelFit(flat, flat.draws(vectors), stats, chains)]
             yield fits[0].idata_
 
-    with one_blas_thread():
-        tree, diagnosis = until_converged(trees(), lambda _: fits[0].diagnose(), max_extensions, deadline)
+    with whole_fit as limit, one_blas_thread():
+        tree, diagnosis = until_converged(trees(), lambda _: fits[0].diagnose(), max_extensions, limit)
     if tree.attrs["out_of_time"]:
         diagnosis.mark_out_of_time()
     if not diagnosis.converged:

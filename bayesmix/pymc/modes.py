@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from bayesmix.bayes.inference.target import Target
+from bayesmix.core.deadline import out_of_time
 from bayesmix.pymc.flat import FlatModel
 
 type Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -75,7 +76,7 @@ def climb(flat: FlatModel, point: np.ndarray) -> tuple[float, np.ndarray]:
             depth, 0 * scales, jac=True, method="L-BFGS-B", options={"maxiter": 100, "gtol": 0.01}
         )
         gain, height, point = -found.fun - height, -found.fun, moved(found.x)
-        if not gain > 0.05:
+        if not gain > 0.05 or out_of_time():
             break
     return height, point
 
@@ -105,7 +106,7 @@ def _best_numbering(flat: FlatModel, labels: np.ndarray, start: np.ndarray) -> t
     while True:
         swaps = (dict(zip(pair, pair[::-1], strict=True)) for pair in combinations(best, 2))
         near = permutations(best) if flat.count <= 3 else (tuple(swap.get(k, k) for k in best) for swap in swaps)
-        rivals = {numbers: tried(numbers) for numbers in near if numbers not in seen}
+        rivals = {numbers: tried(numbers) for numbers in near if numbers not in seen and not out_of_time()}
         seen |= set(rivals)
         rival = max(rivals, key=lambda numbers: rivals[numbers][0], default=None)
         if rival is None or rivals[rival][0] < height + _CLEAR:

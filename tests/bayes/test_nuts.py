@@ -131,3 +131,19 @@ def test_a_ridge_between_overlapping_clusters_is_stretched_and_the_momenta_match
     assert np.abs(whitened.T @ whitened / 4000 - np.eye(len(free))).max() < 4.5 * (2 / 4000) ** 0.5
     assert chain.metric.energy(momenta[0]) == pytest.approx(whitened[0] @ whitened[0] / 2)
     assert chain.metric.velocity_energy(momenta[0], 0 * momenta[0]) == pytest.approx(whitened[0] @ whitened[0] / 2)
+
+
+@pytest.mark.filterwarnings("ignore:The Bayesian fit did not")
+def test_only_a_transition_has_an_energy(monkeypatch):
+    reported, step = [], Chain.nuts_step
+
+    def recording(chain):
+        if (report := step(chain)) and not chain.nuts.tune:
+            reported.append(report["energy"])
+        return report
+
+    monkeypatch.setattr(Chain, "nuts_step", recording)
+    options = {"draws": 40, "tune": 20, "chains": 1, "nuts_every": 4, "random_state": 0}
+    fit = BayesianGaussianMixture(3, **options).fit(np.random.default_rng(0).normal(size=(60, 2)))
+    energy, steps = (fit.idata_["sample_stats"][name].to_numpy() for name in ("energy", "n_steps"))
+    assert energy[steps > 0].tolist() == reported and len(reported) == 10 and np.isnan(energy[steps == 0]).all()

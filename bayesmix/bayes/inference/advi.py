@@ -6,7 +6,6 @@ suits every parameter, and the mean-field family is hurt neither by correlated c
 """
 
 import math
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -21,6 +20,7 @@ from bayesmix.bayes.inference.target import Target
 from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.arguments import check_memory
+from bayesmix.core.deadline import out_of_time
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
 _PLATEAUS = 2
@@ -86,9 +86,7 @@ def _factor(spread: np.ndarray, size: int, full_rank: bool) -> Any:
 
 
 @own_settings
-def optimise(
-    target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator, deadline: float = math.inf
-) -> Approximation:
+def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Generator) -> Approximation:
     """Run Adam until the ELBO has stopped rising at two successively smaller step sizes, or a component empties.
 
     The iterates of a window are averaged, and the ELBO of that average is estimated from all rows with the same random
@@ -104,7 +102,10 @@ def optimise(
     while True:
         window = min(round(_WINDOW * (0.1 / rate.get_value()) ** 0.6), max_iter - steps[-1])
         totals = [np.zeros_like(parameter.get_value()) for parameter in parameters]
-        for _ in range(window):
+        for made in range(window):
+            if made and out_of_time():
+                window = made
+                break
             step()
             for total, parameter in zip(totals, parameters, strict=True):
                 total += parameter.get_value(borrow=True)
@@ -120,6 +121,5 @@ def optimise(
         before = ratios
         steps.append(steps[-1] + window)
         path.append(float(ratios.mean()))
-        spent = steps[-1] >= max_iter or time.monotonic() > deadline
-        if plateaus == _PLATEAUS or spent or not target.goes_on_from(fit.mean):
+        if plateaus == _PLATEAUS or steps[-1] >= max_iter or not target.goes_on_from(fit.mean) or out_of_time():
             return fit._replace(steps=steps[1:], path=path, settled=plateaus == _PLATEAUS)

@@ -10,7 +10,6 @@ hyperparameters are too far from normal to be proposed. They keep their standard
 """
 
 import math
-import time
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -30,6 +29,7 @@ from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.bayes.jump.mode_jump import log_placing, place
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
+from bayesmix.core.deadline import out_of_time
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.jit.compiled import Floats, Integers, compiled
@@ -207,9 +207,7 @@ class Darts(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def find_darts(
-    prior: ScaledPrior, data: Data, tables: Sequence[np.ndarray], rng: np.random.Generator, until: float = math.inf
-) -> Darts | None:
+def find_darts(prior: ScaledPrior, data: Data, tables: Sequence[np.ndarray], rng: np.random.Generator) -> Darts | None:
     """The distinct modes near some memberships (n, count), with up to two clusters more than the best one.
 
     A cluster with fewer rows than parameters is too far from normal. Slots with names or priors of their own get none.
@@ -217,7 +215,7 @@ def find_darts(
     darts, most = Darts(prior, layout := layout_of(prior), data.chunk, [], np.zeros(0)), prior.slots
     for table in [] if prior.named or len(prior.mean) > 1 else sorted(tables, key=lambda table: table.shape[1]):
         size = table.shape[1] * layout.block + layout.hyper - layout.shared
-        if table.shape[1] > most or size > MOST_PARAMETERS or time.monotonic() > until:
+        if table.shape[1] > most or size > MOST_PARAMETERS or out_of_time():
             break
         if table.sum(axis=0).min() < layout.block:
             continue

@@ -4,8 +4,6 @@ Threads work alike in scripts, notebooks and spawned processes, and share the da
 the GIL. Each chain has its own random stream, so a seed gives the same draws for any number of workers.
 """
 
-import math
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, product
@@ -29,6 +27,7 @@ from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.settings import builds_graph, own_settings
+from bayesmix.core.deadline import is_limited, keeping_deadline, out_of_time, share_of_time
 from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.chunk import Chunk
@@ -44,6 +43,7 @@ _CLEAR_LEAD = 10.0  # In log-likelihood.
 # Our name for each of PyMC's statistics, and its value in a draw that has no transition.
 STATS = {
     "diverging": ("diverging", False),
+    "energy": ("energy", np.nan),
     "mean_tree_accept": ("acceptance_rate", np.nan),
     "step_size_bar": ("step_size", np.nan),
     "tree_size": ("n_steps", 0),
@@ -179,26 +179,19 @@ def _joined(runs: list[Run], join: Callable[[list[np.ndarray]], np.ndarray]) -> 
     return Run(join([run.vectors for run in runs]), join([run.sizes for run in runs]), stats)
 
 
-def run_chains(
-    chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object], until: float = math.inf
-) -> Run:
+def run_chains(chains: list[Chain], phase: Phase, workers: int, advance: Callable[[int], object]) -> Run:
     """Advance every chain and stack their draws. Ctrl-C stops all of them.
 
-    With a time to stop at they go in step, a few strides at a time, which changes no draw.
+    Under a time limit they go in step, a few strides at a time, which changes no draw.
     """
-    size, parts = max(phase.steps, 1) if until == math.inf else phase.effort.period, []
+    size, parts = phase.effort.period if is_limited() else max(phase.steps, 1), []
     with threads(workers) as mapper:
         for first in range(0, max(phase.steps, 1), size):
             part = phase._replace(steps=min(size, phase.steps - first))
             parts.append(_joined(list(mapper(partial(Chain.run, phase=part, advance=advance), chains)), np.stack))
-            if time.monotonic() > until:
+            if first + size < phase.steps and out_of_time():
                 break
     return _joined(parts, np.hstack) if len(parts) > 1 else parts[0]
-
-
-def share_of_time(deadline: float, share: float) -> float:
-    """The time at which this share of what is left until the deadline has passed."""
-    return (now := time.monotonic()) + share * (deadline - now)
 
 
 def sample_nuts(
@@ -212,14 +205,12 @@ def sample_nuts(
     workers: int,
     progress: bool,
     rng: np.random.Generator,
-    deadline: float = math.inf,
     nuts_every: int | None = None,
 ) -> Iterator[Run]:
     """Yield ever more thorough runs of the same chains, for as long as the caller asks for another.
 
     Each run treats those before it as warm-up, and makes three times as many moves between draws. After
-    divergences it also takes smaller steps. Each phase is cut short as need be to end by the `deadline`, which is a
-    reading of `time.monotonic`.
+    divergences it also takes smaller steps. Under a time limit, each phase has a share of the time that is left.
     """
     prior, (d, n), code = priors.record(), data.columns.shape, priors.covariance_type
     inferred, modes, shift = priors.weights != "dirichlet_distribution", modes_of([]), data.log_jacobian
@@ -228,8 +219,9 @@ def sample_nuts(
         return draw_start(prior, data, chain_labels(priors, data, number, chains, stream), stream)
 
     streams = rng.spawn(chains)
-    with threads(workers if n > SMALL else 1) as mapper:  # The first one compiles, here where Ctrl-C is heard.
-        starts = [start(0, streams[0]), *mapper(lambda pair: start(*pair), [*enumerate(streams)][1:])]
+    with share_of_time(0.3), threads(workers if n > SMALL else 1) as mapper:
+        starts = [start(0, streams[0])]  # This compiles, here where Ctrl-C is heard.
+        starts += keeping_deadline(mapper)(lambda pair: start(*pair), [*enumerate(streams)][1:])
     # On small data NUTS is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
     shared = Posterior.of(prior, data.chunk) if n * (d + len(data.codes)) * prior.slots < _SHARED_CELLS else None
     started = [
@@ -238,8 +230,9 @@ def sample_nuts(
     ]
     # Among many rows, a split seldom lands on a small cluster inside a large one, so EM suggests what it finds.
     suggested, effort = [], Effort.exploring(n, inferred)
-    if n > SMALL and inferred:
-        suggested = em_memberships(data.table, [code], range(1, prior.slots + 1), 3, rng, workers, **priors.form)
+    if n > SMALL and inferred and not out_of_time():
+        with share_of_time(0.3):
+            suggested = em_memberships(data.table, [code], range(1, prior.slots + 1), 3, rng, workers, **priors.form)
     for extension in count():
         # The chains first explore alone, by jumps. They then tune NUTS, with the modes that any of them has found.
         alone, together = 0 if extension else tune - 2 * tune // 5, 2 * tune // 5
@@ -247,27 +240,30 @@ def sample_nuts(
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             go, run = partial(run_chains, started, workers=workers, advance=advance), None
             if alone:
-                run = go(Phase(alone, effort, modes, "off"), until=share_of_time(deadline, 0.2))
+                with share_of_time(0.3):
+                    run = go(Phase(alone, effort, modes, "off"))
                 modes = find_modes(priors, run, data, suggested[:1])
                 best = run.stats["total_log_likelihood"][:, run.sizes.shape[1] // 2 :].max(axis=1)
                 for table, (chain, held) in product(suggested[:1], zip(started, best, strict=True)):
                     _catch_up(chain, table, data, code, held)
             stride = effort.stride if extension else Effort.after(run, n, inferred, nuts_every).stride
             darts, counts = None, {int((chain.sizes > n / 100).sum()) for chain in started}
-            if n > SMALL and (stride < _SLOW or len(counts) > 1 or len(suggested) > 1):
+            if n > SMALL and (stride < _SLOW or len(counts) > 1 or len(suggested) > 1) and not out_of_time():
                 # The chains take up each other's modes, and then show how slowly Gibbs steps move there.
-                darts = find_darts(prior, data, modes.tables + suggested, rng, until := share_of_time(deadline, 0.1))
-                settle = partial(go, advance=lambda _: None, until=until)
-                settle(Phase(together // 5, effort._replace(stride=1), modes, "off", darts))
-                run = settle(Phase(together // 2, effort, modes, "off"))
+                with share_of_time(0.3):
+                    darts = find_darts(prior, data, modes.tables + suggested, rng)
+                    settle = partial(go, advance=lambda _: None)
+                    settle(Phase(together // 5, effort._replace(stride=1), modes, "off", darts))
+                    run = settle(Phase(together // 2, effort, modes, "off"))
                 stride = min(stride, Effort.after(run, n, inferred, nuts_every).stride)
             for chain in started:
-                chain.refit(ridges=n > SMALL and stride < _SLOW)
-            run = go(Phase(together, effort.tuning(stride), modes, "tuning", darts), until=share_of_time(deadline, 0.2))
+                chain.refit(ridges=n > SMALL and stride < _SLOW and not out_of_time())
+            with share_of_time(0.3):
+                run = go(Phase(together, effort.tuning(stride), modes, "tuning", darts))
             darts = darts if darts and (extension or darts.has_rivals) else None
             if not extension:  # Only a run without NUTS could show the need for it. The count is best judged now.
                 effort = Effort.after(run, n, inferred, nuts_every)._replace(stride=stride)
-            run = go(Phase(draws, effort, modes, "sampling", darts), until=deadline)
+            run = go(Phase(draws, effort, modes, "sampling", darts))
         run.stats["total_log_likelihood"] += shift
         run.stats["last_size"] = run.sizes[..., -1]
         yield run

@@ -20,12 +20,14 @@ from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_
 from bayesmix.bayes.inference.target import EMPTIED, MixtureTarget
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
+from bayesmix.core.deadline import out_of_time, share_of_time
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.prepare import Data
 
 LARGE = 20_000  # Above this many rows, steps use minibatches and cluster sizes are drawn from the weights.
 _BATCH = 2048
 _MANY = 2000  # Above this many rows, fewer draws judge a fit.
+_LATE_DRAWS = 100  # The draws of a fit that has run out of time.
 _BEHIND = 8.0  # Nats. A start that trails by more at its mode would get next to no draws.
 
 
@@ -128,6 +130,7 @@ def _optimise_leaders(
     """Optimise, in place, each start that could lead its count and come near the best, and sort them all.
 
     In many columns optimising gains a great deal. A start may hope for twice the most, by parameter, that any has.
+    At a deadline, the starts that were not optimised are dropped.
     """
     gain = 0.0
     while True:
@@ -136,6 +139,9 @@ def _optimise_leaders(
         for place, start in enumerate(starts):
             bar, size = max(starts[0].bound - _BEHIND, done.get(start.n_clusters, -math.inf)), len(start.fit.mean)
             if not start.fit.steps[-1] and start.bound + 2 * gain * size > bar:
+                if done and out_of_time():
+                    starts[:] = [start for start in starts if start.fit.steps[-1]]
+                    return
                 starts[place] = new = _judged(_optimised(start.fit, fitter, rng), draws, rng)
                 gain = max(gain, (new.bound - start.bound) / size if new.n_clusters == start.n_clusters else 0.0)
                 break
@@ -175,21 +181,20 @@ def fit_advi(
     workers: int,
     progress: bool,
     rng: np.random.Generator,
-    deadline: float,
 ) -> tuple[Run, xr.Dataset]:
     """Fit from several partitions, and draw from the best fit of each count in proportion to its evidence bound.
 
     Returns one chain of independent draws, and a record of every start.
     """
     prior, n = priors.record(), data.columns.shape[1]
-    batch, candidates, starts = (
-        batch_size or (n if n <= LARGE else _BATCH),
-        candidate_labels(priors, data, rng, workers),
-        [],
-    )
-    fitter = partial(optimise, full_rank=full_rank, max_iter=max_iter, rng=rng, deadline=deadline)
+    batch, starts = batch_size or (n if n <= LARGE else _BATCH), list[Start]()
+    with share_of_time(0.4):
+        candidates = candidate_labels(priors, data, rng, workers)
+    fitter = partial(optimise, full_rank=full_rank, max_iter=max_iter, rng=rng)
     with progress_bar("ADVI starts", len(candidates) + 1, progress) as advance, np.errstate(all="ignore"):
         for labels in candidates:
+            if starts and out_of_time():
+                break
             starts.append(_judged(_at_mode(prior, data, labels, batch, rng), 32 if n <= LARGE else 8, rng))
             advance()
         _optimise_leaders(starts, fitter, 1000 if n <= _MANY else 100, rng)
@@ -204,6 +209,8 @@ def fit_advi(
             -np.inf,
         )
     )
+    if draws > _LATE_DRAWS and out_of_time():
+        draws = _LATE_DRAWS
     completed = [
         _complete(prior, data, start, point, rng)
         for start, count in zip(starts, rng.multinomial(draws, shares), strict=True)

@@ -118,14 +118,12 @@ def run_races(
     return done
 
 
-def _final(problem: Problem, cell: Cell, tolerance: float) -> Race:
+def _final(problem: Problem, cell: Cell, tolerance: float, max_iter: int) -> Race:
     """A race on all rows that goes on from the cell's best solutions."""
     model = problem.model(cell.structure, cell.k, cell.mode, problem.rows)
     solutions = cell.solutions
     starts, axes = np.array([s.moments for s in solutions]), np.array([s.axes for s in solutions])
-    return Race(
-        launch(starts, model, axes), model, problem.offsets(cell.k), tolerance, problem.max_iter, heats=[(7, 1)]
-    )
+    return Race(launch(starts, model, axes), model, problem.offsets(cell.k), tolerance, max_iter, heats=[(7, 1)])
 
 
 def finish(
@@ -135,12 +133,15 @@ def finish(
     mapper: Mapper,
     n_jobs: int | None,
     advance: Callable[[], object] = lambda: None,
+    most_passes: int | None = None,
 ) -> list[Cell]:
-    """The cells, taken from their best solutions to convergence on all rows."""
+    """The cells, taken from their best solutions to convergence on all rows, or as far as `most_passes` go."""
+    max_iter = min(problem.max_iter, most_passes or problem.max_iter)
     finished: list[Cell] = []
     size = max(2**28 // (3 * problem.run_bytes(max((cell.k for cell in cells), default=1))), 1)
     for group in batched(cells, size):
-        races = run_races(problem, [_final(problem, cell, tolerance) for cell in group], mapper, n_jobs, advance)
+        races = [_final(problem, cell, tolerance, max_iter) for cell in group]
+        races = run_races(problem, races, mapper, n_jobs, advance)
         for cell, race in zip(group, races, strict=True):
             finished.append(replace(cell, solutions=race.solutions()[:1], thinnest=race.thinnest()))
     return finished

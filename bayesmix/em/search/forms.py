@@ -5,14 +5,15 @@ learns its own, since values that were learnt with a wrong count would favour it
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import worker_count
+from bayesmix.core.deadline import OutOfTime, check_deadline
 from bayesmix.core.parallel import Mapper
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.powers import shows_shape
@@ -37,6 +38,7 @@ _STRAY = 2.5  # Rows
 _PILOT_PASSES = 60
 _HANDICAP = 10  # What a pilot may lack of the full search.
 _MOST_GRIDS = 3
+NO_TIME = "the time limit left no room"
 
 
 class _RuledOut(ValueError):
@@ -175,7 +177,8 @@ class Searcher:
         """Search a form's whole grid, and again for as long as its leaders learn clearly better powers or tails."""
         grid, best = None if pilot else self._grid(form, form.transform, FIRST_TAIL), None
         if grid and grid.stages.problem.n_learnt:
-            pilot = self._pilot(form)
+            with suppress(OutOfTime):  # The grid then keeps its first powers and tails.
+                pilot = self._pilot(form)
         for _ in range(_MOST_GRIDS):
             if pilot:
                 grid = self._grid(form, pilot.mixture.powers, pilot.tail)
@@ -188,7 +191,10 @@ class Searcher:
             if not stages.problem.n_learnt:
                 break
             leaders = [cell for cell in sorted(grid.cells, key=stages.value)[:3] if cell.sound]
-            pilot = self._best([learn(stages.problem, cell, CLOSE) for cell in leaders])
+            try:
+                pilot = self._best([learn(stages.problem, cell, CLOSE) for cell in leaders])
+            except OutOfTime:
+                break
             if not pilot or pilot.criteria[self.criterion] > best.stages.value(best.leader) - 2 * pilot.margin:
                 break
         assert best is not None
@@ -199,7 +205,7 @@ class Searcher:
         first, *others = forms
         return [Outcome(first, self.in_full(first))] + [_tried(form, "grid", self.in_full, form) for form in others]
 
-    def staged(self, forms: Sequence[Form], deadline: float) -> list[Outcome]:
+    def staged(self, forms: Sequence[Form]) -> list[Outcome]:
         """Search the first form in full, pilot others one departure at a time, and search the best of them in full."""
         first, *waiting = forms
         outcomes = [current := Outcome(first, grid := self.in_full(first))]
@@ -219,10 +225,7 @@ class Searcher:
             with progress_bar("Trying other forms", len(near), self.progress) as advance:
                 for form in near:
                     start = current.pilot if form.transform == current.form.transform else None
-                    late = Outcome(form, failure="the time limit left no room") if time.monotonic() > deadline else None
-                    outcomes.append(
-                        late or _unless_swamped(_tried(form, "pilot", self._pilot, form, start, largest), first)
-                    )
+                    outcomes.append(_unless_swamped(_tried(form, "pilot", self._pilot, form, start, largest), first))
                     waiting.remove(form)
                     advance()
             if current is (current := min(outcomes, key=charged)):
@@ -237,7 +240,10 @@ class Searcher:
 def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -> Outcome:
     """The outcome of a search."""
     try:
+        check_deadline()
         return Outcome(form, **{part: search(*arguments)})
+    except OutOfTime:
+        return Outcome(form, failure=NO_TIME)
     except _RuledOut as error:
         return Outcome(form, failure=str(error))
 

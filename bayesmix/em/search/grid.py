@@ -2,14 +2,18 @@
 
 The work goes in rounds. Within a round the cells depend only on earlier rounds, so the result does not depend on the
 number of workers.
+
+At a deadline, the cells that have been fitted to all rows stand, and the others are left out.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
+from bayesmix.core.deadline import OutOfTime, check_deadline, is_limited, without_limit
 from bayesmix.core.parallel import Mapper
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell, compile_here, enter, finish, softened, with_results
@@ -20,9 +24,12 @@ ROUNDS = 3
 _HEATS, _LONG_HEATS = ((3, 2), (8, 1)), ((8, 4), (20, 1))
 _LEADERS, _EXTRA_ROUNDS = 5, 6
 _MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
+_FIRST_TRIED = ("VVV", "VVI", "EEE")  # These span the structures, and their M-steps are in closed form.
+_LATE_PASSES = 5  # Over all rows, for a search that would otherwise end with no model.
 
 
 def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray]) -> Cell:
+    check_deadline()
     cell, starts = entry
     race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
     race.heats, race.is_search = heats, True
@@ -53,6 +60,11 @@ def _neighbours(problem: Problem, cell: Cell, sources: list[Cell]) -> list[np.nd
     return starts + [packing.convert(peer.best.moments[None], cell.structure.diagonal) for peer in peers[:_PEERS]]
 
 
+def _urgency(cell: Cell) -> tuple[bool, int]:
+    """The order of work, in which a search that is cut short has seen every count of a few structures."""
+    return cell.structure.code not in _FIRST_TRIED, cell.k
+
+
 def _round(
     problem: Problem,
     cells: list[Cell],
@@ -63,13 +75,14 @@ def _round(
 ) -> list[Cell]:
     """Race the starts entered for some cells, which are replaced in `cells`. Returns those that clearly improved."""
     improved = []
-    results = mapper(partial(_contest, problem, heats), [(cells[number], starts) for number, starts in entries.items()])
-    for number, new in zip(entries, results, strict=True):
+    numbers = sorted(entries, key=lambda number: _urgency(cells[number]))
+    results = mapper(partial(_contest, problem, heats), [(cells[number], entries[number]) for number in numbers])
+    for number, new in zip(numbers, results, strict=True):
         old, cells[number] = cells[number], new
         if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.n):
-            improved.append(new)
+            improved.append(number)
         advance(1)
-    return improved
+    return [cells[number] for number in entries if number in improved]
 
 
 def _entries(problem: Problem, cells: list[Cell], numbers: Iterable[int], sources: list[Cell]) -> dict[int, np.ndarray]:
@@ -77,24 +90,22 @@ def _entries(problem: Problem, cells: list[Cell], numbers: Iterable[int], source
     return {number: np.concatenate(starts) for number, starts in found.items() if starts}
 
 
-def fit_grid(
+def _explore(
     problem: Problem,
     cells: list[Cell],
     criterion: Callable[[Cell], float],
     n_init: int,
     rng: np.random.Generator,
     mapper: Mapper,
-    n_jobs: int | None,
-    advance: Callable[[int], object] = lambda steps: None,
-    earlier: Sequence[Cell] = (),
-) -> list[Cell]:
-    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell.
-
-    Cells that were fitted `earlier` serve as neighbours.
-    """
-    counts = sorted({cell.k for cell in cells})
-    pool = {k: problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng) for k in counts}
-    cells, entries = list(cells), {number: pool[cell.k] for number, cell in enumerate(cells)}
+    advance: Callable[[int], object],
+    earlier: Sequence[Cell],
+) -> None:
+    """Run the rounds on the sample. The `cells` are replaced in their list, where they outlast a deadline."""
+    pool = {}
+    for k in sorted({cell.k for cell in cells}):
+        check_deadline()
+        pool[k] = problem.starts.make(k, n_init if k > 1 else 1, not problem.full, rng)
+    entries = {number: pool[cell.k] for number, cell in enumerate(cells)}
     compile_here(problem, cells[0], softened(problem, entries[0], cells[0].k))
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
@@ -110,12 +121,80 @@ def fit_grid(
         entries = _entries(problem, cells, leaders, improved)
         if not (improved := _round(problem, cells, entries, _LONG_HEATS, mapper, lambda steps: None)):
             break
-    open_cells = [] if problem.sample is problem.rows else [n for n, cell in enumerate(cells) if not cell.best.failed]
-    advance(len(cells) - len(open_cells))
-    finished = finish(problem, [cells[n] for n in open_cells], problem.tol, mapper, n_jobs, partial(advance, 1))
-    for number, cell in zip(open_cells, finished, strict=True):
-        cells[number] = cell
-    return cells
+
+
+def _doubling(numbers: list[int]) -> Iterator[list[int]]:
+    """The numbers in batches of 1, 2, 4 and so on."""
+    size = 1
+    while numbers:
+        yield numbers[:size]
+        numbers = numbers[size:]
+        size *= 2
+
+
+def _any_model(
+    problem: Problem,
+    cells: list[Cell],
+    criterion: Callable[[Cell], float],
+    rng: np.random.Generator,
+    mapper: Mapper,
+    n_jobs: int | None,
+) -> list[Cell]:
+    """The first sound fit to all rows, by the least work: the best cell of the sample, or else the simplest.
+
+    It is the last of the cells returned. Those before it have failed.
+    """
+    tried = []
+    for cell in sorted(cells, key=lambda cell: (criterion(cell), _urgency(cell))):
+        if not cell.solutions:
+            starts = problem.starts.make(cell.k, 1, not problem.full, rng)
+            compile_here(problem, cell, softened(problem, starts, cell.k))
+            cell = _contest(problem, _HEATS, (cell, starts))
+        if cell.sound and problem.sample is not problem.rows:
+            (cell,) = finish(problem, [cell], problem.tol, mapper, n_jobs, most_passes=_LATE_PASSES)
+        tried.append(cell)
+        if cell.sound:
+            break
+    return tried
+
+
+def fit_grid(
+    problem: Problem,
+    cells: list[Cell],
+    criterion: Callable[[Cell], float],
+    n_init: int,
+    rng: np.random.Generator,
+    mapper: Mapper,
+    n_jobs: int | None,
+    advance: Callable[[int], object] = lambda steps: None,
+    earlier: Sequence[Cell] = (),
+    needed: bool = False,
+) -> list[Cell]:
+    """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell.
+
+    Cells that were fitted `earlier` serve as neighbours. At a deadline this raises `OutOfTime`, unless a result is
+    `needed`. It then returns the cells that it has, and at least one.
+    """
+    cells, finished = list(cells), dict[int, Cell]()
+    is_sampled = problem.sample is not problem.rows
+    with suppress(OutOfTime):
+        _explore(problem, cells, criterion, n_init, rng, mapper, advance, earlier)
+        waiting = [number for number, cell in enumerate(cells) if is_sampled and not cell.best.failed]
+        advance(len(cells) - len(waiting))
+        # One pass over the rows serves a whole batch, but a deadline loses the whole batch. So the leaders go first.
+        batches = _doubling(sorted(waiting, key=lambda number: criterion(cells[number]))) if is_limited() else [waiting]
+        for batch in batches:
+            done = finish(problem, [cells[n] for n in batch], problem.tol, mapper, n_jobs, partial(advance, 1))
+            finished.update(zip(batch, done, strict=True))
+        return [finished.get(number, cell) for number, cell in enumerate(cells)]
+    if not needed:
+        raise OutOfTime
+    kept = [*finished.values()] if is_sampled else [cell for cell in cells if cell.solutions]
+    if any(cell.sound for cell in kept):
+        return kept
+    with without_limit():
+        others = [cell for number, cell in enumerate(cells) if number not in finished]
+        return [*finished.values(), *_any_model(problem, others, criterion, rng, mapper, n_jobs)]
 
 
 def probe(problem: Problem, cell: Cell, rng: np.random.Generator) -> Cell:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.core.deadline import check_deadline, is_limited
 from bayesmix.core.interrupts import check_interrupt
 from bayesmix.core.parallel import Mapper
 from bayesmix.em import loop
@@ -19,6 +20,7 @@ type Heats = Sequence[tuple[int, int]]
 _SLACK = 0.02  # A run this far below the bar after a heat, in log-likelihood a row, rarely catches up.
 _CHECKED, _PATIENCE = 20, 200  # Passes
 _WORK = 2e9  # Multiply-adds between two chances to stop for Ctrl-C.
+_TIMED_WORK = 2e8  # The same under a time limit.
 
 
 class Solution(NamedTuple):
@@ -140,17 +142,18 @@ class Race:
 
 
 def run_alone(race: Race, rows: Rows) -> Race:
-    """Run a race in compiled code, on this thread."""
+    """Run a race in compiled code, on this thread. Raises `OutOfTime` at the deadline."""
     assert rows.whole is not None
     runs, model, offsets = race.runs, race.model, race.offsets(rows.whole)
     d, n = rows.whole.columns.shape
     cost = model.components * (n + 30 * d) * (runs.shape[1] + 30) * (10 if rows.whole.missing else 1)
+    stride = int((_TIMED_WORK if is_limited() else _WORK) / cost)
     for chosen, passes in race.steps():
-        stride = int(_WORK / cost)
         for group in [chosen] if len(chosen) * passes <= stride else chosen[:, None]:
             limit = 0
             while limit < passes:
                 check_interrupt()
+                check_deadline()
                 limit = min(limit + max(stride, 1), passes)
                 loop.iterate(runs, group, model, race.tolerance, limit, rows.whole, offsets)
                 if limit < passes and runs.numbers[group[0], OUTCOME] != RUNNING:
@@ -163,6 +166,7 @@ def run_together(races: Sequence[Race], rows: Rows, mapper: Mapper, advance: Cal
     plans = [race.steps() for race in races]
     steps = [next(plan, None) for plan in plans]
     while any(steps):
+        check_deadline()
         active: list[tuple[Race, int, Factored]] = []
         for number, race in enumerate(races):
             while (step := steps[number]) and not (proposals := _proposals(race, *step)):

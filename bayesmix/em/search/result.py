@@ -18,11 +18,12 @@ from bayesmix.em.assessment import IDENTICAL, REASONS, SEPARATION, cell_criteria
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell
-from bayesmix.em.search.forms import Grid, Outcome, Searcher
+from bayesmix.em.search.forms import NO_TIME, Grid, Outcome, Searcher
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import resolve
 
 CRITERIA = ("bic", "icl", "aic", "sabic")
+CUT_SHORT = "cut short by the time limit"
 _COLUMNS = [
     "covariance_type",
     "n_components",
@@ -46,6 +47,7 @@ class Search:
     best : GaussianMixture
     table : DataFrame
         A row for each cell. A failed cell has NaN criteria and its reason in `status`; the others have "ok".
+        In a search that was cut short, the leading cell has its criteria even if it has not converged.
     criterion : str
     notes : list of str
         What the user should know of the search, beyond `best.notes_`.
@@ -53,6 +55,8 @@ class Search:
         A row for each form that was tried, with its best model, whether it was `chosen`, and its `status`.
     reason : str
         Why that form was chosen, if there were several.
+    cut_short : bool
+        Whether a time limit left any of the search undone. `best` then does not count as converged.
     """
 
     best: GaussianMixture
@@ -61,6 +65,7 @@ class Search:
     notes: list[str]
     forms: pd.DataFrame
     reason: str
+    cut_short: bool
     _fits: dict[tuple[Any, ...], Callable[[], GaussianMixture]]  # By the form's labels, the structure and the count
 
     def _lines(self, form: Form | None = None) -> pd.DataFrame:
@@ -97,11 +102,12 @@ class Search:
 
     def summary(self) -> Summary:
         """The choice in words, above the best three cells."""
-        failed, k = int((self.table["status"] != "ok").sum()), len(self.best.weights_)
+        tried, k = self.table[self.table["status"] != NO_TIME], len(self.best.weights_)
+        failed = int(tried[self.criterion].isna().sum())
         lines = [
             f"Best by {self.criterion.upper()} (lower is better): {self.best.structure_} with {k} "
             f"component{'s' * (k > 1)}",
-            f"{len(self.table)} models tried" + (f"; {failed} failed, see table['status']" if failed else ""),
+            f"{len(tried)} models tried" + (f"; {failed} failed, see table['status']" if failed else ""),
             *[self.reason] * bool(self.reason),
             *self.best.form_lines(),
             *([READINGS[self.best.weight_type_]] if self.best.weight_type_ else []),
@@ -120,7 +126,7 @@ class Search:
 
 
 def search_of(
-    outcomes: list[Outcome], searcher: Searcher, options: dict[str, Any], staged: bool, labelled: bool
+    outcomes: list[Outcome], searcher: Searcher, options: dict[str, Any], staged: bool, labelled: bool, cut_short: bool
 ) -> Search:
     """The table and the choice. The table names the forms if it is `labelled`."""
     criterion, first = searcher.criterion, outcomes[0]
@@ -129,7 +135,7 @@ def search_of(
         form, grid, pilot, failure = outcome
         line = form.labels | {"status": failure or "no model could be fitted"}
         if grid:
-            table, usable = _table_of(grid, searcher.counts, searcher.n_jobs)
+            table, usable = _table_of(grid, searcher.counts, searcher.n_jobs, cut_short)
             tables.append(table.assign(**form.labels) if labelled else table)
             build = partial(_estimator, copy(problem := grid.stages.problem), problem.survey, options | form._asdict())
             fits |= {(*form.labels.values(), c.structure.code, c.k): partial(build, c) for c in usable}
@@ -147,27 +153,44 @@ def search_of(
             f"No model could be fitted; most often {table['status'].mode()[0]}. {remote}".rstrip()
             + " Try fewer components, simpler covariance_types, prior='conjugate' or a higher max_iter."
         )
-    place = (forms[criterion] + forms["lead_asked"])[forms["status"] == "ok"].round(7).idxmin()
+    place = (forms[criterion] + forms["lead_asked"])[forms["status"].isin(["ok", CUT_SHORT])].round(7).idxmin()
     best, grid = fits[tuple(lines[place][name] for name in [*Form._fields, *_COLUMNS[:2]])](), outcomes[place].grid
     assert grid is not None
     data, leader = grid.stages.problem.data, grid.leader
     notes = [data.singular] if data.singular and data.singular in grid.refused.values() else []
-    if not leader.best.converged and grid.stages.value(leader) < best.criteria_[criterion] - 1e-6:
+    if cut_short:
+        _mark_cut_short(best, table)
+    elif not leader.best.converged and grid.stages.value(leader) < best.criteria_[criterion] - 1e-6:
         notes.append(
             f"EM did not converge for {leader.structure.code} with {leader.k} components, which would have won. "
             "Raise max_iter."
         )
     forms = forms.astype({"n_components": "Int64"}).assign(chosen=forms.index == place)
-    return Search(best, table, criterion, notes, forms, _reason(outcomes, forms, place, criterion), fits)
+    return Search(best, table, criterion, notes, forms, _reason(outcomes, forms, place, criterion), cut_short, fits)
 
 
-def _table_of(grid: Grid, counts: list[int], n_jobs: int | None) -> tuple[pd.DataFrame, list[Cell]]:
+def _mark_cut_short(best: GaussianMixture, table: pd.DataFrame) -> None:
+    """Say so in the chosen fit itself, which may be saved or shown without its search."""
+    tried = int((table["status"] != NO_TIME).sum())
+    note = (
+        f"The time limit cut the search short, after {tried} of {len(table)} models. A model, start or form that was "
+        "not tried may be better. Raise time_limit."
+    )
+    best.converged_, best.status_ = False, CUT_SHORT
+    best.notes_ = [note, *(own for own in best.notes_ if "max_iter" not in own)]
+
+
+def _table_of(grid: Grid, counts: list[int], n_jobs: int | None, cut_short: bool) -> tuple[pd.DataFrame, list[Cell]]:
     """A line for each cell that was asked for or added, and the cells that are usable."""
     fitted = {(cell.structure, cell.k): cell for cell in grid.cells}
     every = sorted({*counts, *(k for _, k in fitted)})
     cells = [fitted.get((s, k), Cell(s, k)) for s in grid.structures for k in every if k in counts or (s, k) in fitted]
     lines = [_record(grid.stages.problem, cell, grid.refused) for cell in cells]
-    usable = [place for place, line in enumerate(lines) if line["status"] == "ok"]
+    if cut_short and (leader := grid.leader).sound:
+        line = next(line for line, cell in zip(lines, cells, strict=True) if cell is leader)
+        if line["status"] != "ok":  # It is the best that there was time for.
+            line |= cell_criteria(grid.stages.problem, leader) | {"status": CUT_SHORT}
+    usable = [place for place, line in enumerate(lines) if line["status"] in ("ok", CUT_SHORT)]
     with threads(n_jobs if grid.stages.problem.rows.whole is None else 1) as mapper:
         for place, figures in zip(
             usable, separation(grid.stages.problem, [cells[i] for i in usable], mapper), strict=True
@@ -209,8 +232,10 @@ def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -
         "n_components": cell.k,
         "n_parameters": n_parameters(problem, cell),
     }
+    if not cell.solutions:
+        return record | {"status": refused.get((cell.structure.code, cell.k), NO_TIME)}
     if not cell.sound:
-        return record | {"status": refused.get((cell.structure.code, cell.k)) or REASONS[cell.best.verdict]}
+        return record | {"status": REASONS[cell.best.verdict]}
     record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
     if has_twins(problem, cell):
         return record | {"status": IDENTICAL}

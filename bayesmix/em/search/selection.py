@@ -1,14 +1,13 @@
 """`select`: fit every structure with every count of components, and choose by an information criterion."""
 
-import math
-import time
 from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
 import pandas as pd
 
-from bayesmix.core.arguments import check_choice, check_components, check_integer, check_number, generator, worker_count
+from bayesmix.core import deadline
+from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
@@ -62,7 +61,7 @@ def select(
         lead: 20 points of the criterion for another transform, and 10 for another family or for noise, or more if
         much is noise.
     time_limit : float, optional
-        The seconds after which a staged search starts on no other combination.
+        The seconds after which the search stops, with the best model so far. That does not count as converged.
     n_init : int
         Fresh starts for each cell, which also starts from the solutions of neighbouring cells.
     tol : float
@@ -84,10 +83,9 @@ def select(
     arguments = {"family": family, "transform": transform, "noise": noise}
     choices = product(*(as_list(name, value) for name, value in arguments.items()))
     forms = list({tuple((form := Form.of(*choice)).labels.values()): form for choice in choices}.values())
-    deadline = time.monotonic() + (math.inf if time_limit is None else check_number("time_limit", time_limit))
     most, rng = MOST_COUNTED if n_components is None else counts[-1], generator(random_state)
     options: dict[str, Any] = {"prior": prior, "tol": tol, "max_iter": max_iter}
-    with workers(n_jobs) as mapper:
+    with deadline.time_limit(time_limit) as limit, workers(n_jobs) as mapper:
         searcher = Searcher(
             X,
             sample_weight,
@@ -100,13 +98,14 @@ def select(
             n_init,
             options,
             rng,
-            mapper,
+            deadline.keeping_deadline(mapper),
             n_jobs,
             progress,
         )
-        outcomes = searcher.staged(forms, deadline) if staged else searcher.every(forms)
+        outcomes = searcher.staged(forms) if staged else searcher.every(forms)
     options = options | {"weight_type": weight_type, "heaps": heaps, "random_state": random_state, "n_jobs": n_jobs}
-    search = search_of(outcomes, searcher, options, staged, any(map(_is_list, arguments.values())))
+    labelled = any(map(_is_list, arguments.values()))
+    search = search_of(outcomes, searcher, options, staged, labelled, limit.cut_short)
     for note in search.notes + search.best.notes_:
         warn(note)
     if search.best.n_clusters_ == most > counts[0]:

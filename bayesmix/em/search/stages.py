@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesmix.core.arguments import worker_count
+from bayesmix.core.deadline import OutOfTime, check_deadline
 from bayesmix.core.parallel import Mapper
 from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.model import NEAR_EMPTY, SOUND
@@ -43,14 +45,22 @@ class Stages:
         return cell_criteria(self.problem, cell)[self.criterion] if cell.sound else np.inf
 
     def run(self, cells: list[Cell], advance: Callable[[int], object], start: np.ndarray | None = None) -> list[Cell]:
-        """Fit the cells, and others if the data call for them. Those of its count also try a packed `start`."""
-        cells = self._fit(cells, advance=advance)
-        if self.most > max(cell.k for cell in cells):
-            cells = self._widen(cells, self.most)
-        if start is not None:
-            rivals = [cell for cell in cells if cell.k == len(start) - self.problem.noisy]
-            cells = _with(cells, challenge(self.problem, rivals, start, 1e-3, self.mapper, self.n_jobs))
-        return self._confirm(self._seek_peaks(self._admit_blurred(cells)))
+        """Fit the cells, and others if the data call for them. Those of its count also try a packed `start`.
+
+        A deadline ends the stages, and the cells so far stand.
+        """
+        cells = self._fit(cells, advance=advance, needed=True)
+        with suppress(OutOfTime):
+            check_deadline()
+            if self.most > max(cell.k for cell in cells):
+                cells = self._widen(cells, self.most)
+            if start is not None:
+                rivals = [cell for cell in cells if cell.k == len(start) - self.problem.noisy]
+                cells = _with(cells, challenge(self.problem, rivals, start, 1e-3, self.mapper, self.n_jobs))
+            for stage in (self._admit_blurred, self._seek_peaks, self._confirm):
+                check_deadline()
+                cells = stage(cells)
+        return cells
 
     def sketch(self, cells: list[Cell], largest: float) -> list[Cell]:
         """The first three stages alone, with up to `largest` components."""
@@ -58,9 +68,13 @@ class Stages:
         return self._admit_blurred(self._widen(cells, most) if most > max(cell.k for cell in cells) else cells)
 
     def _fit(
-        self, cells: list[Cell], earlier: Sequence[Cell] = (), advance: Callable[[int], object] = lambda steps: None
+        self,
+        cells: list[Cell],
+        earlier: Sequence[Cell] = (),
+        advance: Callable[[int], object] = lambda steps: None,
+        needed: bool = False,
     ) -> list[Cell]:
-        arguments = self.value, self.n_init, self.rng, self.mapper, self.n_jobs, advance, earlier
+        arguments = self.value, self.n_init, self.rng, self.mapper, self.n_jobs, advance, earlier, needed
         return fit_grid(self.problem, cells, *arguments)
 
     def _widen(self, cells: list[Cell], most: int) -> list[Cell]:
@@ -84,7 +98,10 @@ class Stages:
             else:
                 break
             self.problem.check_memory(15 * worker_count(self.n_jobs), reach, len(cells))
-            cells = _with(cells, self._fit(new, cells))
+            try:
+                cells = _with(cells, self._fit(new, cells))
+            except OutOfTime:
+                break
         return cells
 
     def _probe(self, cells: list[Cell], structure: Structure, most: int) -> int:
