@@ -61,6 +61,8 @@ def criteria(search: Search, criterion: str | None = None, *, within: float | No
         canvas.notes.append(f"Values more than {within:,.4g} above the lowest are off the top.")
     if failed := int(search.table[name].isna().sum()):
         canvas.notes.append(f"{failed} of {len(search.table)} models could not be fitted.")
+    if search.cut_short:
+        canvas.notes.append("The time limit cut the search short.")
     title = f"Lowest {name.upper()}: {best['covariance_type']} with {counted(best['n_components'], 'component')}"
     return canvas.finish(title, legend=keys)
 

@@ -70,7 +70,14 @@ def _keys(numbers: Any, styles: Any, noise: bool, fit: Any = None) -> list[Line2
 
 
 def classification(
-    fit: Any, X: Any = None, columns: Columns = None, *, coverage: float = 0.9, like: Any = None, ax: Target = None
+    fit: Any,
+    X: Any = None,
+    columns: Columns = None,
+    *,
+    coverage: float = 0.9,
+    like: Any = None,
+    sample_weight: Any = None,
+    ax: Target = None,
 ) -> Figure:
     """The rows by their most probable cluster, with each cluster's ellipse.
 
@@ -88,9 +95,11 @@ def classification(
         The share of a cluster that its ellipse holds.
     like : estimator or Search, optional
         Another fit, whose colours the matching clusters take.
+    sample_weight : (n,) array, optional
+        The rows' weights, in proportion to which they are drawn.
     ax : Axes, Figure or SubFigure, optional
     """
-    scene, coverage = Scene.of(fit, X, columns), check_number("coverage", coverage, 0, 1)
+    scene, coverage = Scene.of(fit, X, columns, sample_weight=sample_weight), check_number("coverage", coverage, 0, 1)
     canvas, styles = scene.canvas(ax), scene.styles(like)
     of_rows = _styles_of_rows(scene, styles)
     for panel, x, y in scene.panels(canvas):
@@ -104,12 +113,14 @@ def classification(
     return canvas.finish(title, [scene.fit], _keys(range(len(styles)), styles, (of_rows == NOISE).any(), scene.fit))
 
 
-def uncertainty(fit: Any, X: Any = None, columns: Columns = None, *, like: Any = None, ax: Target = None) -> Figure:
+def uncertainty(
+    fit: Any, X: Any = None, columns: Columns = None, *, like: Any = None, sample_weight: Any = None, ax: Target = None
+) -> Figure:
     """Each row's uncertainty, which is one minus the probability of its own cluster: as size, or for one column height.
 
     The arguments are those of `classification`, but two columns are shown by default.
     """
-    scene = Scene.of(fit, X, columns, 2)
+    scene = Scene.of(fit, X, columns, 2, sample_weight=sample_weight)
     canvas, styles, doubt = scene.canvas(ax), scene.styles(like), 1 - scene.clustering.certainty
     of_rows, area = _styles_of_rows(scene, styles), _area(len(doubt), canvas.axes.size)
     for panel, x, y in scene.panels(canvas):

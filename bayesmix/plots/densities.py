@@ -61,13 +61,22 @@ def _regions(ax: Axes, scene: Scene, x: int, y: int) -> None:
     )
 
 
-def density(fit: Any, X: Any = None, columns: Columns = None, *, ci_prob: float = 0.95, ax: Target = None) -> Figure:
+def density(
+    fit: Any,
+    X: Any = None,
+    columns: Columns = None,
+    *,
+    ci_prob: float = 0.95,
+    sample_weight: Any = None,
+    ax: Target = None,
+) -> Figure:
     """The fitted density: a curve over one column's histogram, regions for two columns, and a matrix for more.
 
     A Bayesian density averages over draws of every count, and its curves have a pointwise credible band of
     probability `ci_prob`. The other arguments are those of `classification`.
     """
-    scene, ci_prob = Scene.of(fit, X, columns), check_number("ci_prob", ci_prob, 0, 1)
+    scene = Scene.of(fit, X, columns, sample_weight=sample_weight)
+    ci_prob = check_number("ci_prob", ci_prob, 0, 1)
     canvas, keys = scene.canvas(ax), []
     for panel, x, y in scene.panels(canvas):
         _curve(panel, scene, x, ci_prob) if y is None else _regions(panel, scene, x, y)
@@ -96,6 +105,7 @@ def predictive_check(
     ci_prob: float = 0.95,
     n_replicates: int = 200,
     random_state: Any = 0,
+    sample_weight: Any = None,
     ax: Target = None,
 ) -> Figure:
     """Each column's histogram against the range of histograms of tables simulated from the fit.
@@ -103,7 +113,8 @@ def predictive_check(
     A Bayesian fit simulates each table from another posterior draw, and EM all of them from its estimate. Up to 12
     columns are shown. The other arguments are those of `classification`.
     """
-    scene, ci_prob = Scene.of(fit, X, columns, MAX_CHOSEN), check_number("ci_prob", ci_prob, 0, 1)
+    scene = Scene.of(fit, X, columns, MAX_CHOSEN, sample_weight=sample_weight)
+    ci_prob = check_number("ci_prob", ci_prob, 0, 1)
     tables = _replicates(scene, check_integer("n_replicates", n_replicates, 2), generator(random_state))
     canvas = Canvas.wrapped(ax, len(scene.columns))
     for j, (x, panel) in enumerate(zip(scene.columns, canvas.axes.flat, strict=False)):

@@ -17,14 +17,34 @@ from bayesmix.study.steps import Measurement
 _MOST_COLUMNS, _MOST_LEVELS = 30, 60
 
 
-def _measured(fit: Any, X: Any) -> tuple[Any, np.ndarray | None, Mixture | None]:
-    """The estimator, with any rows and any draws of its clusters."""
+def _measured(fit: Any, X: Any, sample_weight: Any) -> tuple[Any, Measurement | None, Mixture | None]:
+    """The estimator, with any rows and any draws of its clusters. Rows that lack the fit's weights are of no use."""
     if not isinstance(fit, Measurement):
-        if X is None and fitted(fit).method == "em" and not isinstance(fit, Bootstrap):
-            return fitted(fit), None, None
-        fit = Measurement.of(fit, X, n_replicates=100)
+        model = fitted(fit)
+        lacks_weights = sample_weight is None and getattr(model, "weight_type_", None)
+        if isinstance(fit, Bootstrap):
+            if lacks_weights:
+                X, sample_weight = fit.rows, fit.sample_weight
+        elif model.method == "em" and (X is None or (lacks_weights and not model.was_fitted_to(X))):
+            return model, None, None
+        fit = Measurement.of(fit, X, sample_weight=sample_weight, n_replicates=100)
     draws = fit.fit.clusters().local() if fit.fit.method == "bayes" else fit.draws and Mixture.joined(fit.draws)
-    return fit.fit, fit.values, draws or None
+    return fit.fit, fit, draws or None
+
+
+def _moments(model: Any, measurement: Measurement | None, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation of some columns off their point masses, in the rows or else under the fit."""
+    if measurement is None:
+        values = predictive_rows(model.mixture_, 20_000, generator(0))[0]
+        weights = np.ones(len(values))
+    else:
+        values, weights = measurement.values, measurement.weights
+    for heap in model.heaps_.query("kind == 'mass'").itertuples():
+        values = np.where((np.array(model.header_.coded) == heap.column) & (values == heap.value), np.nan, values)
+    cells = np.ma.masked_invalid(values[:, columns])
+    centre = np.ma.average(cells, axis=0, weights=weights)
+    variance = np.ma.average((cells - centre) ** 2, axis=0, weights=weights)
+    return centre.filled(np.nan), np.sqrt(variance.filled(np.nan)).clip(1e-300)
 
 
 def _draw(canvas: Canvas, model: Any, points: np.ndarray, draws: Any, ci_prob: float, upright: bool) -> list[Any]:
@@ -41,12 +61,14 @@ def _draw(canvas: Canvas, model: Any, points: np.ndarray, draws: Any, ci_prob: f
         keys.append(key(f"{cluster_label(k, model)} ({model.weights_[k]:.0%})", **style))
     kind = "credible" if model.method == "bayes" else "bootstrap"
     canvas.notes[:0] = [f"With {level(ci_prob)} {kind} intervals."] * (draws is not None)
+    if draws is None and getattr(model, "weight_type_", None):
+        canvas.notes.append("The fit is weighted, so intervals need its rows with their sample_weight.")
     return keys
 
 
 def profile(
     fit: Any, X: Any = None, columns: Columns = None, *, standardize: bool = True, ci_prob: float = 0.95,
-    ax: Target = None,
+    sample_weight: Any = None, ax: Target = None,
 ) -> Figure:  # fmt: skip
     """Each cluster's centres across the numeric columns, with intervals. Without such columns, this is `levels`.
 
@@ -60,20 +82,19 @@ def profile(
     standardize : bool
         Whether to show the centres in standard deviations from each column's mean, or else in the columns' own units.
     ci_prob : float
+    sample_weight : (n,) array, optional
+        The weights that the fit was given. Without them a weighted fit has no intervals.
     ax : Axes, Figure or SubFigure, optional
     """
     check_number("ci_prob", ci_prob, 0, 1)
     if not (fit.fit if isinstance(fit, Measurement) else fitted(fit)).header_.names:
-        return levels(fit, X, ci_prob=ci_prob, ax=ax)
-    model, values, draws = _measured(fit, X)
+        return levels(fit, X, ci_prob=ci_prob, sample_weight=sample_weight, ax=ax)
+    model, measurement, draws = _measured(fit, X, sample_weight)
     names = model.header_.names
     chosen = separating_columns(model, _MOST_COLUMNS) if columns is None else positions_of(columns, names, len(names))
     centre, unit, canvas = np.zeros(1), np.ones(1), Canvas(ax, size=(max(7.0, 3 + 0.25 * len(chosen)), 4.2))
     if standardize:
-        values = predictive_rows(model.mixture_, 20_000, generator(0))[0] if values is None else values
-        for heap in model.heaps_.query("kind == 'mass'").itertuples():
-            values = np.where((np.array(model.header_.coded) == heap.column) & (values == heap.value), np.nan, values)
-        centre, unit = np.nanmean(values[:, chosen], axis=0), np.nanstd(values[:, chosen], axis=0).clip(1e-300)
+        centre, unit = _moments(model, measurement, chosen)
         canvas.ax.axhline(0, color=GREY, linewidth=0.6)
     points = model.means_[: model.n_clusters_, chosen] + 0 * model.clusters().measured().means[0][:, chosen]
     word = model.mixture_.words.get("mean", "mean")
@@ -92,13 +113,13 @@ def profile(
     return canvas.finish(f"Profiles: {model.describe()}", [model], keys)
 
 
-def levels(fit: Any, X: Any = None, *, ci_prob: float = 0.95, ax: Target = None) -> Figure:
+def levels(fit: Any, X: Any = None, *, ci_prob: float = 0.95, sample_weight: Any = None, ax: Target = None) -> Figure:
     """Each cluster's probability of each level of the categorical columns and of each point mass, with intervals.
 
     Of a column with two levels, only the second is shown. The arguments are those of `profile`.
     """
     check_number("ci_prob", ci_prob, 0, 1)
-    model, _, draws = _measured(fit, X)
+    model, _, draws = _measured(fit, X, sample_weight)
     if not len(table := model.level_probabilities_):
         raise ValueError("The fit has no categorical column and no point mass. See plots.profile.")
     bounds = model.mixture_.coding.bounds

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import NOISE, read_mixture
+from bayesmix.comparison.clusterings import NOISE, Clustering, read_mixture
 from bayesmix.comparison.confidence import counterparts
 from bayesmix.core.arguments import check_integer
 from bayesmix.core.display import counted, level
@@ -24,6 +24,27 @@ def most_uncertain(values: np.ndarray, certainty: np.ndarray, count: int) -> np.
     """The positions of the least certain rows that have an observed cell."""
     order = np.argsort(certainty, kind="stable")
     return order[~np.isnan(values).all(axis=1)[order]][:count]
+
+
+def _matching_probabilities(own: Clustering, other: Clustering, rows: np.ndarray) -> np.ndarray:
+    """Another fit's probability of each row's cluster, or NaN where the two fits do not divide the rows alike.
+
+    The other's clusters count together where they split one of this fit's. Where they merge it with a neighbour, they
+    give it no probability. Nor do they where they put the row in a cluster that this fit lacks, such as one that lies
+    between two of its own: the little that is left would read as a verdict against the row's cluster.
+    """
+    assert other.probabilities is not None
+    # A last line and a last column stand for noise, where the label -1 finds them.
+    parts = np.pad(counterparts(own, other), (0, 1))
+    lacks_noise = other.probabilities.shape[1] == len(other.names)
+    parts[NOISE, NOISE] = not lacks_noise and (own.labels == NOISE).any()
+    probabilities = np.pad(other.probabilities[rows], ((0, 0), (0, int(lacks_noise))))
+    is_shared = parts.sum(axis=0) > 1
+    is_matched = parts.any(axis=1) & ~(parts & is_shared).any(axis=1)
+    is_paired = parts[is_matched & (parts.sum(axis=1) == 1)].any(axis=0)
+    ours, theirs = own.labels[rows], other.labels[rows]
+    is_comparable = is_matched[ours] & (parts[ours, theirs] | is_paired[theirs])
+    return np.where(is_comparable, (probabilities * parts[ours]).sum(axis=1), np.nan)
 
 
 def membership(
@@ -61,17 +82,11 @@ def membership(
         keys.append(key("noise" if k == NOISE else f"cluster {k}", **style))
     if em is not None:
         fits.append(fitted(em, GaussianMixture))
-        other = read_mixture(fits[1], scene.table)
-        assert other.probabilities is not None
-        # EM's clusters count together where they split this fit's. Where EM merges it with another, it has no mark.
-        parts = counterparts(other, own).T
-        parts = np.vstack([parts & (parts.sum(axis=0) == 1), np.zeros(len(other.names), bool)])[labels]
-        marks = np.where(parts.any(axis=1), (other.probabilities[rows, : len(other.names)] * parts).sum(axis=1), np.nan)
+        marks = _matching_probabilities(own, read_mixture(fits[1], scene.table), rows)
         keys += canvas.ax.plot(marks, places, "|", color=INK, markersize=9, markeredgewidth=1.5, label="EM")
         keys[-1].set_clip_on(False)
-        canvas.notes += ["Rows without a mark are in a cluster that EM does not tell apart."] * bool(
-            np.isnan(marks).any()
-        )
+        if np.isnan(marks).any():
+            canvas.notes.append("Rows without a mark lie where EM's clusters do not match these.")
     canvas.ax.set_yticks(places, [literal(label, 24) for label in scene.index[rows]], fontsize="small")
     kind = "bootstrap" if isinstance(fit, Bootstrap) else "credible"
     canvas.ax.set_xlabel(f"probability of the row's cluster, with {level(ci_prob)} {kind} interval")

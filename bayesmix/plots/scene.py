@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.comparison.clusterings import Clustering, is_mixture, match, read_mixture, unwrapped
 from bayesmix.core.display import counted, listed
-from bayesmix.data.tables import as_frame
+from bayesmix.data.tables import as_frame, as_pandas
+from bayesmix.data.weights import read_weighting
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.plots.canvas import SINGLE, Canvas, Target, axis_label
 
@@ -38,6 +39,16 @@ def fitted(fit: Any, kind: type | None = None) -> Any:
 def some_rows(n: int, most: int) -> np.ndarray:
     """The positions of all rows, or of the same random sample on every call."""
     return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
+
+
+def rows_by_weight(weights: np.ndarray, most: int) -> np.ndarray:
+    """The positions of up to `most` rows, each about as often as its weight says.
+
+    Systematic sampling gives each row exactly its copies when whole weights sum to at most that many.
+    """
+    total = weights.sum()
+    count = int(np.clip(round(total), min(np.count_nonzero(weights), most), most))
+    return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * total / count)
 
 
 def separating_columns(fit: MixtureEstimator, count: int) -> list[int]:
@@ -114,13 +125,28 @@ class Scene:
 
     @classmethod
     def of(
-        cls, fit: Any, X: Any, columns: Columns = None, most_columns: int = MAX_MATRIX, most_rows: int = MAX_POINTS
+        cls,
+        fit: Any,
+        X: Any,
+        columns: Columns = None,
+        most_columns: int = MAX_MATRIX,
+        most_rows: int = MAX_POINTS,
+        sample_weight: Any = None,
     ) -> "Scene":
-        """By default the columns that separate the clusters best, and a sample of large data."""
+        """By default the columns that separate the clusters best, and a sample of large or weighted data."""
         model, notes = fitted(fit), []
         values, index = model.read_rows(X if X is None else as_frame(X))
-        if len(rows := some_rows(len(values), most_rows)) < len(values):
-            notes.append(f"A random {len(rows):,} of {len(values):,} rows.")
+        reading = getattr(model, "weight_type_", None)
+        if sample_weight is not None:
+            weights = read_weighting(sample_weight, values if X is None else as_pandas(X), reading or "auto").counts
+            rows = rows_by_weight(weights, most_rows)
+            notes.append("Rows are drawn in proportion to their weights.")
+        else:
+            rows = some_rows(len(values), most_rows)
+            if len(rows) < len(values):
+                notes.append(f"A random {len(rows):,} of {len(values):,} rows.")
+            if reading and most_columns:
+                notes.append("The fit is weighted, but each row is drawn once.")
         names = model.header_.names
         if most_columns and not names:
             raise ValueError("This plot is of numeric columns, and the fit has none. See plots.levels.")

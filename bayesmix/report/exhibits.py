@@ -116,10 +116,10 @@ def findings(subject: Subject) -> Iterator[Listing]:
 def pictures(subject: Subject) -> Iterator[Picture]:
     """The figures, from the clusters to the checks of the model."""
     main, bayes, search, X, ci_prob = subject.main, subject.bayes, subject.search, subject.drawn, subject.ci_prob
-    several, d = main.n_clusters_ > 1, len(main.header_.names)
+    several, d, weights = main.n_clusters_ > 1, len(main.header_.names), subject.weights
     if d:
         caption = "Each row has the colour of its most probable cluster."
-        yield _picture(partial(classes.classification, main, X), "The clusters", caption)
+        yield _picture(partial(classes.classification, main, X, sample_weight=weights), "The clusters", caption)
     if bayes and subject.analysis.infers_count:
         caption = "The share of posterior draws with each number of clusters."
         yield _picture(partial(choice.n_clusters, bayes, em=subject.em), "How many clusters", caption)
@@ -138,7 +138,7 @@ def pictures(subject: Subject) -> Iterator[Picture]:
         yield _picture(partial(choice.weights, bayes, ci_prob=ci_prob), "Weights", caption)
     if several and d:
         caption = "Uncertainty is one minus the probability of a row's own cluster."
-        yield _picture(partial(classes.uncertainty, main, X), "Where the clusters meet", caption)
+        yield _picture(partial(classes.uncertainty, main, X, sample_weight=weights), "Where the clusters meet", caption)
     if bayes and several:
         draw = partial(rows.membership, bayes, subject.frame, ci_prob=ci_prob, em=subject.em)
         caption = "A long line means that the data leave the probability itself in doubt."
@@ -147,14 +147,15 @@ def pictures(subject: Subject) -> Iterator[Picture]:
         yield _picture(partial(rows.similarity, bayes, X, max_rows=400), "Rows that belong together", caption)
     if not d:
         return
-    draw = partial(densities.density, main, X, separating_columns(main, 2), ci_prob=ci_prob)
+    draw = partial(densities.density, main, X, separating_columns(main, 2), ci_prob=ci_prob, sample_weight=weights)
     caption = "The whole mixture and the data" + ", in two of the columns" * (d > 2)
     yield _picture(draw, "The fitted density", f"{caption}.")
     caption = (
         f"If the model fits, about {level(ci_prob)} of the dots lie in the band. A run of dots outside it is a feature "
         "that the model misses."
     )
-    yield _picture(partial(densities.predictive_check, main, X, ci_prob=ci_prob), "A check of the model", caption)
+    draw = partial(densities.predictive_check, main, X, ci_prob=ci_prob, sample_weight=weights)
+    yield _picture(draw, "A check of the model", caption)
 
 
 def clusters(subject: Subject) -> Listing:
@@ -271,6 +272,7 @@ def listings(subject: Subject) -> Iterator[Listing]:
         yield _listing(table.rename_axis("clusters"), marked("The number of clusters", subject.bayes), caption)
     if (table := subject.analysis.sensitivity) is not None:
         caption = "The probability of each number of clusters, with one prior changed in each line."
+        caption = " ".join([caption, *subject.worded("bayes", [table.attrs.get("cut_short", "")])]).rstrip()
         yield _listing(pd.DataFrame(table), marked("Sensitivity to the priors", subject.bayes), caption)
     if search and len(search.forms) > 1:
         caption = "Lower is better. A form must beat the first by the lead that is asked of it."
@@ -316,5 +318,5 @@ def columns(subject: Subject) -> Listing:
         lines[name] = {what: "" if levels else rounded(value, figures["sd"] / 2) for what, value in figures.items()}
         lines[name] |= {"levels": str(len(levels)) if levels else "", "missing": str(column.isna().sum())}
     text = pd.DataFrame.from_dict(lines, orient="index").rename_axis("column")
-    caption = "These figures count each row once, whatever its weight." * (subject.drawn is not subject.frame)
+    caption = "" if subject.weights is None else "These figures count each row once, whatever its weight."
     return _listing(text, "The columns used", caption, folded=len(text) > _COLUMNS_LISTED)

@@ -127,6 +127,7 @@ def write_page(
             notes=[notes] if isinstance(notes, str) else list(notes),
             left_out=left_out or {},
             priors=subject.bayes and repr(subject.bayes.priors_),
+            prior_scale=subject.bayes and wording.prior_scale(subject.bayes),
             methods=wording.methods(subject),
         )
         temporary.write_text(page, encoding="utf-8", errors="replace")

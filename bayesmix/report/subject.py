@@ -1,12 +1,10 @@
 """What a report is about: an analysis, and the rows of it that the page looks at."""
 
-import numpy as np
-
 from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.data.labels import row_labels
 from bayesmix.data.tables import as_frame
-from bayesmix.data.weights import read_weights
-from bayesmix.plots.scene import MAX_POINTS, some_rows
+from bayesmix.data.weights import read_weighting
+from bayesmix.plots.scene import some_rows
 
 
 class Subject:
@@ -25,8 +23,8 @@ class Subject:
         All rows, in the columns of the main fit, without any known labels.
     frame, frame_values
         The rows that are looked at one by one: all, or if `sampled` some of large data.
-    drawn : DataFrame
-        The rows for the figures: `frame`, or with weights a sample in proportion to them.
+    drawn, weights
+        The rows for the figures, which are `frame` or with weights all rows; and those weights, or None.
     comparison, clustering
         Of the fits on `frame`, in the main fit's numbering; and the main fit's part of it.
     """
@@ -48,8 +46,8 @@ class Subject:
         self.comparison = analysis.compare_rows(rows) if self.sampled else analysis.comparison
         self.clustering = next(iter(self.comparison.clusterings.values()))
         self.drawn = self.frame = self.comparison.frame
-        weights = read_weights(analysis.sample_weight, self.values if row_labels(analysis.X) is None else whole)
-        if len(weights):
-            # Systematic sampling gives each row exactly its copies when whole weights sum to at most MAX_POINTS.
-            count, total = int(np.clip(round(weights.sum()), min(len(whole), MAX_POINTS), MAX_POINTS)), weights.sum()
-            self.drawn = whole.iloc[np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * total / count)]
+        self.weights = None
+        if analysis.sample_weight is not None:
+            rows_given = self.values if row_labels(analysis.X) is None else whole
+            reading = getattr(self.em, "weight_type_", None) or "frequency"
+            self.drawn, self.weights = whole, read_weighting(analysis.sample_weight, rows_given, reading).counts

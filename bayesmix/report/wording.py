@@ -203,11 +203,20 @@ def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
         len(search.table.drop_duplicates(["covariance_type", "n_components"])) < structures * len(counts)
     )
     others = f" {search.reason}" * bool(search.reason)
+    if search.cut_short:
+        others += " A time limit cut this search short, so not all of these models were fitted in full."
     span = f"{counts[0]} to {counts[-1]}" if 2 < len(counts) == counts[-1] - counts[0] + 1 else joined(counts, "or")
     return (
         f"{text}, for {up_to}{counted(structures, 'covariance structure')} (Celeux and Govaert 1995) and {span} "
         f"components. The model with the lowest {search.criterion.upper()} was chosen.{others}"
     )
+
+
+def prior_scale(fit: BayesianGaussianMixture) -> str:
+    """The scale on which the priors' means and covariances are stated."""
+    if fit.mixture_.powers:
+        return "On the scale of the columns after their Box-Cox transformation"
+    return "In the units of the data"
 
 
 def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
@@ -217,7 +226,7 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
     )
     stated = [f"{name} {text}" for name, text in fit.priors_.statements().items()]
-    text += f"In the units of the data, the prior was: {'; '.join(stated)}. "
+    text += f"{prior_scale(fit)}, the prior was: {'; '.join(stated)}. "
     text += "That model was then changed in PyMC, in ways that this report does not state. " * fit.changed_model_
     text += "The powers were held fixed, so the intervals leave out their uncertainty. " * bool(fit.mixture_.powers)
     if fit.approximate_:
@@ -225,11 +234,14 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         text += f"The posterior was approximated by {method} (Kucukelbir et al. 2017), with {draws:,} draws. "
     else:
         moves = "" if fit.changed_model_ else " alternating with Gibbs and split-merge moves"
+        tuning = "up to" if fit.idata_.attrs.get("out_of_time") else "at least"
         text += (
             f"The posterior was sampled by NUTS (Hoffman and Gelman 2014){moves}, in {counted(chains, 'chain')} of "
-            f"{draws:,} draws after at least {fit.tune:,} tuning iterations. {fit.n_transitions_:,} of the draws had a "
+            f"{draws:,} draws after {tuning} {fit.tune:,} tuning iterations. {fit.n_transitions_:,} of the draws had a "
             "NUTS transition. "
         )
+    if fit.idata_.attrs.get("out_of_time"):
+        text += "A time limit cut this fit short. "
     if fit.priors_.weights != "dirichlet_distribution":
         text += (
             "A cluster is a component that holds at least one row, and summaries of single clusters are conditional on "
@@ -254,7 +266,7 @@ def methods(subject: Subject) -> str:
     parts += subject.main.heap_lines()
     if groups := subject.main.header_.groups:
         parts.append(f"Rows with a known label ({joined(groups)}) were held in that label's cluster.")
-    if subject.drawn is not subject.frame:
+    if subject.weights is not None:
         parts.append(READINGS[getattr(subject.em, "weight_type_", None) or "frequency"])
     parts += [_em_methods(subject.em, subject.search)] if subject.em else []
     parts += [_bayes_methods(subject.bayes, subject.ci_prob)] if subject.bayes else []
