@@ -60,9 +60,16 @@ def default_draws(chains: int, components: int, size: int) -> int:
 
 
 def _with_energies(tree: xr.DataTree, run: Run) -> xr.DataTree:
-    """The tree with the energies of the run's own NUTS transitions, and NaN in the draws that had none."""
-    tree["sample_stats"]["energy"] = xr.Variable(("chain", "draw"), run.stats["energy"])
-    return tree
+    """The tree with the energies of the run's own NUTS transitions.
+
+    ArviZ takes `energy` for an unbroken series, and reports a healthy BFMI for one that holds NaN. So that name is
+    used only if every draw had a transition.
+    """
+    stats, energies = tree["sample_stats"].to_dataset(), (("chain", "draw"), run.stats["energy"])
+    stats = stats.drop_vars("energy").assign(transition_energy=energies)
+    if run.stats["n_steps"].all():
+        stats = stats.assign(energy=energies)
+    return tree.assign(sample_stats=xr.DataTree(stats))
 
 
 class BayesianGaussianMixture(FittedPosterior):

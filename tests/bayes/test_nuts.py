@@ -145,5 +145,9 @@ def test_only_a_transition_has_an_energy(monkeypatch):
     monkeypatch.setattr(Chain, "nuts_step", recording)
     options = {"draws": 40, "tune": 20, "chains": 1, "nuts_every": 4, "random_state": 0}
     fit = BayesianGaussianMixture(3, **options).fit(np.random.default_rng(0).normal(size=(60, 2)))
-    energy, steps = (fit.idata_["sample_stats"][name].to_numpy() for name in ("energy", "n_steps"))
+    energy, steps = (fit.idata_["sample_stats"][name].to_numpy() for name in ("transition_energy", "n_steps"))
     assert energy[steps > 0].tolist() == reported and len(reported) == 10 and np.isnan(energy[steps == 0]).all()
+    assert "energy" not in fit.idata_["sample_stats"]
+    reported.clear()
+    fit.set_params(nuts_every=1).fit(np.random.default_rng(0).normal(size=(60, 2)))
+    assert fit.idata_["sample_stats"]["energy"].to_numpy().ravel().tolist() == reported
