@@ -44,7 +44,7 @@ def _moments(model: Any, measurement: Measurement | None, columns: list[int]) ->
     cells = np.ma.masked_invalid(values[:, columns])
     centre = np.ma.average(cells, axis=0, weights=weights)
     variance = np.ma.average((cells - centre) ** 2, axis=0, weights=weights)
-    return centre.filled(np.nan), np.sqrt(variance.filled(np.nan)).clip(1e-300)
+    return np.ma.filled(centre, np.nan), np.sqrt(np.ma.filled(variance, np.nan)).clip(1e-300)
 
 
 def _draw(canvas: Canvas, model: Any, points: np.ndarray, draws: Any, ci_prob: float, upright: bool) -> list[Any]:

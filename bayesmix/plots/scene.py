@@ -47,7 +47,7 @@ def rows_by_weight(weights: np.ndarray, most: int) -> np.ndarray:
     Systematic sampling gives each row exactly its copies when whole weights sum to at most that many.
     """
     total = weights.sum()
-    count = int(np.clip(round(total), min(np.count_nonzero(weights), most), most))
+    count = min(max(round(total), int(np.count_nonzero(weights))), most)
     return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * total / count)
 
 

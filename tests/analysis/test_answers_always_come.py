@@ -100,7 +100,8 @@ def test_a_broad_cluster_does_not_join_two_peaks():
 
 @pytest.mark.parametrize("inference", ["nuts", "advi"])
 def test_a_time_limit_that_has_passed_gives_an_unconverged_answer(inference):
-    analysis = bm.analyze(groups([60, 40]), inference=inference, time_limit=1e-6, random_state=0)
+    with pytest.warns(UserWarning, match="cut the search short"):
+        analysis = bm.analyze(groups([60, 40]), inference=inference, time_limit=1e-6, random_state=0)
     assert not (analysis.em.converged_ or analysis.bayes.converged_ or analysis.converged)
     assert "Raise time_limit" in analysis.summary() and "left no room" in analysis.search.reason
 

@@ -65,6 +65,11 @@ def test_a_fit_from_a_search_that_was_cut_short_says_so_when_it_is_loaded(clock,
     assert "NOT converged" in (summary := str(bm.load(tmp_path / "fit.nc").summary())) and "time limit" in summary
 
 
+def test_a_search_that_ends_on_the_sample_does_not_take_its_largest_model(clock):
+    X, options = groups(30_000), {"n_components": range(1, 7), "covariance_types": "VVV", **SEARCH}
+    assert bm.select(X, time_limit=30, **options).best.n_clusters_ == 2
+
+
 def test_workers_keep_the_deadline(clock):
     bm.select(groups(200), time_limit=20, **SEARCH | {"n_jobs": 2})
     assert clock.now <= 25

@@ -7,7 +7,8 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.mixture.structures import CODES
-from bayesmix.report import exhibits, subject
+from bayesmix.plots.scene import Scene
+from bayesmix.report import exhibits, subject, wording
 from bayesmix.report.wording import structure_words
 
 TITLE = "</title><script>document.title='run'</script>"
@@ -105,7 +106,8 @@ def test_weights_and_one_cluster(tmp_path):
     X, weights = np.arange(7.0), np.array([1, 6, 15, 20, 15, 6, 0])
     search = bm.select(X, 1, sample_weight=weights)
     analysis = bm.Analysis(X, search, search.best, None, sample_weight=weights)
-    assert subject.Subject(analysis).drawn[0].tolist() == X.repeat(weights).tolist()
+    own = subject.Subject(analysis)
+    assert Scene.of(own.main, own.drawn, sample_weight=own.weights).values[:, 0].tolist() == X.repeat(weights).tolist()
     text = words(bm.write_report(tmp_path / "a.html", X, search=search, sample_weight=weights))
     assert "The best model has 1 cluster " in text and "as often as its weight" in text
 
@@ -122,3 +124,11 @@ def test_an_earlier_report_is_never_lost(awkward, tmp_path):
 def test_every_structure_has_words_of_its_own():
     assert len({structure_words(code, 2) for code in CODES}) == 14
     assert structure_words("VEV", 2) == "differ in volume and orientation, and share their shape"
+
+
+@pytest.mark.filterwarnings("ignore:The Bayesian fit did not")
+def test_the_methods_state_the_scale_of_the_prior(awkward):
+    X = np.random.default_rng(0).lognormal(5, size=40)
+    logs = bm.BayesianGaussianMixture(2, transform="log", draws=10, tune=0, chains=1, random_state=0).fit(X)
+    assert "after their Box-Cox transformation, the prior" in wording._bayes_methods(logs, 0.95)
+    assert "In the units of the data, the prior" in wording._bayes_methods(awkward.bayes, 0.95)

@@ -239,7 +239,7 @@ def sample_nuts(
         title = f"Extending the chains ({extension})" if extension else f"Sampling {chains} chains"
         with progress_bar(title, chains * (alone + together + draws), progress) as advance:
             go, run = partial(run_chains, started, workers=workers, advance=advance), None
-            if alone:
+            if alone and not out_of_time():
                 with share_of_time(0.3):
                     run = go(Phase(alone, effort, modes, "off"))
                 modes = find_modes(priors, run, data, suggested[:1])
@@ -258,6 +258,8 @@ def sample_nuts(
                 stride = min(stride, Effort.after(run, n, inferred, nuts_every).stride)
             for chain in started:
                 chain.refit(ridges=n > SMALL and stride < _SLOW and not out_of_time())
+            if together and out_of_time():
+                together = 0
             with share_of_time(0.3):
                 run = go(Phase(together, effort.tuning(stride), modes, "tuning", darts))
             darts = darts if darts and (extension or darts.has_rivals) else None

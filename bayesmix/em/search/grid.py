@@ -6,6 +6,7 @@ number of workers.
 At a deadline, the cells that have been fitted to all rows stand, and the others are left out.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ import numpy as np
 
 from bayesmix.core.deadline import OutOfTime, check_deadline, is_limited, without_limit
 from bayesmix.core.parallel import Mapper
+from bayesmix.em.assessment import n_parameters
 from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell, compile_here, enter, finish, softened, with_results
 from bayesmix.em.search.race import Heats, run_alone
@@ -123,6 +125,14 @@ def _explore(
             break
 
 
+def _promise(problem: Problem, cell: Cell) -> float:
+    """A cell's BIC for the sample at its own size. Weighted up to all rows, it would favour the largest model."""
+    if not cell.sound:
+        return math.inf
+    rows = problem.sample.count
+    return -2 * cell.best.log_likelihood * rows / problem.n + n_parameters(problem, cell) * math.log(rows)
+
+
 def _doubling(numbers: list[int]) -> Iterator[list[int]]:
     """The numbers in batches of 1, 2, 4 and so on."""
     size = 1
@@ -135,7 +145,6 @@ def _doubling(numbers: list[int]) -> Iterator[list[int]]:
 def _any_model(
     problem: Problem,
     cells: list[Cell],
-    criterion: Callable[[Cell], float],
     rng: np.random.Generator,
     mapper: Mapper,
     n_jobs: int | None,
@@ -145,7 +154,7 @@ def _any_model(
     It is the last of the cells returned. Those before it have failed.
     """
     tried = []
-    for cell in sorted(cells, key=lambda cell: (criterion(cell), _urgency(cell))):
+    for cell in sorted(cells, key=lambda cell: (_promise(problem, cell), _urgency(cell))):
         if not cell.solutions:
             starts = problem.starts.make(cell.k, 1, not problem.full, rng)
             compile_here(problem, cell, softened(problem, starts, cell.k))
@@ -182,7 +191,9 @@ def fit_grid(
         waiting = [number for number, cell in enumerate(cells) if is_sampled and not cell.best.failed]
         advance(len(cells) - len(waiting))
         # One pass over the rows serves a whole batch, but a deadline loses the whole batch. So the leaders go first.
-        batches = _doubling(sorted(waiting, key=lambda number: criterion(cells[number]))) if is_limited() else [waiting]
+        batches = [waiting]
+        if is_limited():
+            batches = list(_doubling(sorted(waiting, key=lambda number: _promise(problem, cells[number]))))
         for batch in batches:
             done = finish(problem, [cells[n] for n in batch], problem.tol, mapper, n_jobs, partial(advance, 1))
             finished.update(zip(batch, done, strict=True))
@@ -194,7 +205,7 @@ def fit_grid(
         return kept
     with without_limit():
         others = [cell for number, cell in enumerate(cells) if number not in finished]
-        return [*finished.values(), *_any_model(problem, others, criterion, rng, mapper, n_jobs)]
+        return [*finished.values(), *_any_model(problem, others, rng, mapper, n_jobs)]
 
 
 def probe(problem: Problem, cell: Cell, rng: np.random.Generator) -> Cell:
