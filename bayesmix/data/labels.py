@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesmix.core.display import listed
 
-UNLABELLED_COLUMNS = "position"  # The name of a frame's column index where the frame only stands for an array.
+UNLABELLED_COLUMNS = "(position)"  # The name of a frame's column index where the frame only stands for an array.
 LABEL = "(known label)"  # The column in which known labels travel with their rows.
 
 
@@ -68,10 +68,23 @@ class Header(NamedTuple):
         return [*self.names, *self.categories, *[LABEL] * bool(self.groups)]
 
     def place(self, argument: str, label: Any) -> int:
-        """Where among the numeric columns the one is that an `argument` gives by its name or position."""
-        if not (found := [name for name in (str(label), f"x{label}") if name in self.names]):
+        """Where among the numeric columns the one is that an `argument` gives by its name or position.
+
+        A position counts all of the table's columns from 0, and may be written as text, as the keys in a saved fit are.
+        Where such numbers are themselves names of columns, no number is taken for a position.
+        """
+        name = str(label)
+        by_position = {str(position): column for position, column in enumerate(self.columns)}
+        if by_position.keys().isdisjoint(self.columns):
+            name = by_position.get(name, name)
+        if name in self.categories:
+            raise ValueError(
+                f"{argument} names the column {label!r}, which is categorical. The numeric ones are "
+                f"{listed(self.names)}, and a position counts all columns from 0."
+            )
+        if name not in self.names:
             raise ValueError(f"{argument} names the column {label!r}, but the numeric ones are {listed(self.names)}.")
-        return self.names.index(found[0])
+        return self.names.index(name)
 
     def frame(self, values: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:
         """The table that `Table.values` stand for."""
@@ -145,5 +158,8 @@ def in_row_order(name: str, value: Any, rows: pd.Index | None) -> Any:
 
 
 def row_labels(X: Any) -> pd.Index | None:
-    """The index of a pandas table. The rows of an array have no labels."""
-    return X.index if isinstance(X, pd.Series | pd.DataFrame) else None
+    """The index of a pandas table. The rows of an array have no labels, even once it has been made a frame."""
+    if not isinstance(X, pd.Series | pd.DataFrame):
+        return None
+    stands_for_array = isinstance(X, pd.DataFrame) and X.columns.name == UNLABELLED_COLUMNS
+    return None if stands_for_array and X.index.equals(pd.RangeIndex(len(X))) else X.index

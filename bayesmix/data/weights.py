@@ -23,12 +23,14 @@ def read_weights(sample_weight: Any, X: Any, partial: bool = False) -> np.ndarra
     """The weights (n,) of the rows of `X`, or an empty array for none. `partial` data may have all zeros."""
     if sample_weight is None:
         return np.zeros(0)
-    sample_weight = in_row_order("sample_weight", sample_weight, labels := row_labels(X))
+    labels = row_labels(X)
+    sample_weight = in_row_order("sample_weight", sample_weight, labels)
     try:
         weights = np.array(np.asarray(sample_weight), dtype=float)
     except (TypeError, ValueError):
         raise ValueError("sample_weight must hold numbers, one for each row.") from None
-    if weights.shape != (n := len(np.asarray(X) if labels is None else labels),):
+    n = len(X if isinstance(X, pd.Series | pd.DataFrame) else np.asarray(X))
+    if weights.shape != (n,):
         raise ValueError(f"sample_weight must have shape ({n},), one for each row; got {weights.shape}.")
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = bad.argmax() if labels is None else labels[bad.argmax()]
