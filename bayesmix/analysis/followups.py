@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bayesmix.core.notices import quietly
-from bayesmix.data.tables import as_pandas, by_row, is_dask
+from bayesmix.data.tables import is_dask
+from bayesmix.study.columns import beside_rows
+from bayesmix.study.design import read_design
 from bayesmix.study.outcomes import Outcome, read_outcome
-from bayesmix.study.regression import read_design, regression_table
+from bayesmix.study.regression import regression_table
 from bayesmix.study.steps import Measurement
 
 
@@ -28,12 +30,13 @@ def read_followups(X: Any, outcomes: Any, covariates: Any) -> tuple[pd.DataFrame
     if is_dask(X):
         raise ValueError("outcomes and covariates need rows in memory, not a Dask collection.")
     if outcomes is not None:
-        outcomes = by_row("outcomes", outcomes if isinstance(outcomes, pd.Series) else as_pandas(outcomes), X)
-        outcomes = outcomes.to_frame(outcomes.name or "outcome") if outcomes.ndim == 1 else outcomes
+        outcomes = beside_rows("outcomes", outcomes, X)
+        if list(outcomes) == [0]:  # pandas calls a nameless column 0.
+            outcomes = outcomes.set_axis(["outcome"], axis=1)
         for _, column in outcomes.items():
             read_outcome(column, outcomes)
     if covariates is not None:
-        covariates = pd.DataFrame(by_row("covariates", as_pandas(covariates), X))
+        covariates = beside_rows("covariates", covariates, X)
         read_design(covariates, covariates)
     return outcomes, covariates
 
@@ -42,7 +45,8 @@ def _tried(titles: dict[str, str], columns: list[str], make: Callable[[], list[p
     """A failure of this last step must not cost the fits."""
     try:
         for (kind, title), table in zip(titles.items(), make(), strict=True):
-            yield from [Finding(kind, columns, title, table, table.attrs["note"])] * bool(len(table))
+            if len(table):
+                yield Finding(kind, columns, title, table, table.attrs["note"])
     except ValueError as error:
         kind, title = next(iter(titles.items()))
         yield Finding(kind, columns, title, None, str(error))

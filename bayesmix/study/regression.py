@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import model_matrix
-from formulaic.errors import FormulaicError
 from scipy.special import softmax
 from statsmodels.base.model import LikelihoodModel
 
@@ -17,48 +15,11 @@ from bayesmix.core.arguments import check_integer, check_number
 from bayesmix.core.display import listed
 from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
-from bayesmix.data.categories import check_levels, is_categorical, levels_of, read_levels, read_numbers
-from bayesmix.data.tables import as_pandas, by_row
+from bayesmix.study.design import read_design
 from bayesmix.study.steps import Estimate, Measurement
 
 _RIDGE = 1e-4  # On the log odds for a standard deviation of a term, which keeps them finite under separation.
-_SEPARATED = 10.0  # A standard error of such log odds that shows it.
-
-
-def read_design(
-    covariates: Any, X: Any, formula: str | None = None, measurement: Measurement | None = None
-) -> pd.DataFrame:
-    """The terms of the rows that have every covariate, indexed by the rows' positions. Its `attrs` hold any notes."""
-    notes: list[str] = []
-    given = pd.DataFrame(by_row("covariates", as_pandas(covariates), X))
-    given, table = given.rename(columns=lambda name: f"x{name}" if isinstance(name, int) else str(name)), {}
-    for name, column in given.items():
-        if formula is not None and name not in formula:
-            continue
-        if is_categorical(column):
-            check_levels(name, levels := levels_of(column), column.count())
-            places = np.nan_to_num(read_levels(column, levels, name), nan=-1).astype(int)
-            table[name] = pd.Categorical.from_codes(places, levels)
-        else:
-            numbers = read_numbers(column, name)
-            table[name], own = measurement.decoded(name, numbers) if measurement else (numbers, [])
-            notes += own
-    # Without a formula, the columns go by stand-ins, so that no name is ever run as code.
-    names = {} if formula else {f"v{place}_": name for place, name in enumerate(table)}
-    frame = pd.DataFrame(table if formula else dict(zip(names, table.values(), strict=True)), pd.RangeIndex(len(given)))
-    try:
-        design = pd.DataFrame(
-            model_matrix(formula or " + ".join(["1", *names]), frame, context={"np": np}), dtype=float
-        )
-    except (FormulaicError, SyntaxError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"formula must be terms such as 'age + sex', of the columns {listed(given)}: {str(error).splitlines()[0]}"
-        ) from None
-    design.columns = [names.get(head, head) + "".join(rest) for head, *rest in (term.partition("[") for term in design)]
-    for term in design.columns[~np.isfinite(design).all()]:
-        raise ValueError(f"The term {term!r} is infinite in some row. Correct the cell, or the formula.")
-    design.attrs["notes"] = notes
-    return design
+_SEPARATED = 10.0  # A standard error of such log odds, or of a combination of them, that shows it.
 
 
 def _whitened(design: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +73,24 @@ class _Misclassified(LikelihoodModel):
         )
 
 
+def _sandwich(bread: np.ndarray, scores: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """The covariance under sampling weights, from the inverse information and the rows' scores.
+
+    Along a direction that separates clusters the scores vanish, so that the sandwich alone would claim precision where
+    the likelihood is flat. There the inverse information is kept.
+    """
+    variances, axes = np.linalg.eigh(bread)
+    flat = np.where(variances > _SEPARATED**2, variances, 0)
+    return bread @ (scores.T * spreads @ scores) @ bread + axes * flat @ axes.T
+
+
+def _separated(found: Estimate, clusters: list[int], n_terms: int) -> list[int]:
+    """The clusters for which the rows leave some combination of the whitened coefficients unbounded."""
+    blocks = (slice(place * n_terms, (place + 1) * n_terms) for place in range(len(clusters)))
+    largest = (np.linalg.eigvalsh(found.covariance[block, block])[-1] for block in blocks)
+    return [cluster for cluster, variance in zip(clusters, largest, strict=True) if variance > _SEPARATED**2]
+
+
 def regression_table(
     measurement: Measurement, design: pd.DataFrame, ci_prob: float, reference: int = 0
 ) -> pd.DataFrame:
@@ -129,11 +108,10 @@ def regression_table(
         model = _Misclassified(assigned[used] @ rates, terms, weights[used])
         options = {"min_method": "trust-exact", "maxiter": 200, "gtol": 1e-7, "skip_hessian": True}
         start[:] = model.fit(start, method="minimize", disp=False, warn_convergence=False, **options).params
-        bread, scores = np.linalg.inv(-model.hessian(start)), model.score_obs(start)
-        is_sampled = (measurement.spreads != weights).any()
-        return Estimate(
-            start.copy(), bread @ (scores.T * measurement.spreads[used] @ scores) @ bread if is_sampled else bread
-        )
+        covariance = np.linalg.inv(-model.hessian(start))
+        if (measurement.spreads != weights).any():
+            covariance = _sandwich(covariance, model.score_obs(start), measurement.spreads[used])
+        return Estimate(start.copy(), covariance)
 
     found = measurement.estimate(regress) if others else Estimate(start, np.zeros((len(start),) * 2))
     classes = np.eye(len(others), len(start) // terms.shape[1])
@@ -146,8 +124,7 @@ def regression_table(
             table.assign(odds_ratio=np.exp(table["estimate"])), "the ML three-step method", used, design.attrs["notes"]
         )
     table.attrs["note"] = f"Log odds against cluster {reference}. {table.attrs['note']}"
-    errors = found.combined(np.kron(classes, np.eye(len(back)))).columns("", ci_prob)["se"]
-    if lost := sorted(set(table["cluster"][errors > _SEPARATED])):
+    if lost := _separated(found, others, terms.shape[1]):
         doubt = (
             f"The covariates all but separate cluster {listed(lost)} from cluster {reference}, so some log odds have "
             "no finite estimate. Join rare levels, or use fewer terms."
@@ -174,7 +151,8 @@ def membership_regression(
         Text and `category` columns are contrasted with their first level. A row that lacks a covariate is left out of
         this step, with a warning.
     formula : str, optional
-        Terms of those columns in Formulaic's notation, such as ``"age * sex + np.log(income)"``. By default their sum.
+        Terms of those columns in Formulaic's notation, such as ``"age * sex + np.log(income)"``. By default, and as
+        ``"."``, their sum. Only the columns that it names count, and a row must have all of those.
     reference : int
         The cluster that the others are set against.
     """

@@ -13,13 +13,13 @@ from bayesmix.comparison.clusterings import caveat_of, is_mixture, unwrapped
 from bayesmix.core.arguments import check_integer, generator, tails
 from bayesmix.core.display import NotedFrame, counted
 from bayesmix.core.notices import warn
-from bayesmix.data.heaps import without_codes
 from bayesmix.data.tables import as_frame
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.resampling import Bootstrap, nearby_refits
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
+from bayesmix.study.codes import read_codes
 
 _POSTERIOR_DRAWS = 100
 
@@ -37,13 +37,23 @@ class Estimate(NamedTuple):
     values: np.ndarray
     covariance: np.ndarray
 
+    @property
+    def errors(self) -> np.ndarray:
+        """Their standard errors."""
+        return np.sqrt(self.covariance.diagonal().clip(0))
+
+    @property
+    def rounding(self) -> float:
+        """A difference between two of them that the arithmetic alone could have made."""
+        return 1e-12 * float(np.abs(self.values).max())
+
     def combined(self, matrix: np.ndarray) -> "Estimate":
         """Linear combinations of them."""
         return Estimate(matrix @ self.values, matrix @ self.covariance @ matrix.T)
 
     def columns(self, name: str, ci_prob: float) -> dict[str, np.ndarray]:
         """The values under this name, with `se`, `lower`, `upper` and the two-sided `p_value` against zero."""
-        errors = np.sqrt(self.covariance.diagonal().clip(0))
+        errors = self.errors
         lower, upper = self.values + np.outer(stats.norm.ppf(tails(ci_prob)), errors)
         p_values = 2 * stats.norm.sf(np.abs(self.values) / errors.clip(1e-300))
         return {name: self.values, "se": errors, "lower": lower, "upper": upper, "p_value": p_values}
@@ -104,6 +114,10 @@ class Measurement:
             draws = nearby_refits(model, rows, weights, n_replicates, generator(random_state))
         return cls(model, rows, values, weights, weights**2 if reading == "sampling" else weights, draws)
 
+    def memberships(self) -> np.ndarray:
+        """The rows' probabilities (n, components), averaged over any posterior."""
+        return Predictor(self.fit.clusters().thinned(_POSTERIOR_DRAWS), self.fit.n_jobs).probabilities(self.values)
+
     def estimate(self, third_step: Callable[[np.ndarray], Estimate]) -> Estimate:
         """What a function makes of the memberships (n, components), with the variance between the draws added."""
 
@@ -119,7 +133,7 @@ class Measurement:
     def decoded(self, name: str, column: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """An outcome or covariate without codes such as -999, unless the fit took its own as they are; and notes."""
         is_literal = self.fit.get_params()["heaps"] is False and getattr(self.fit, "n_starts_", None) != 0
-        column, notes = (column, []) if is_literal else without_codes(name, column)
+        column, notes = (column, []) if is_literal else read_codes(name, column)
         for note in notes:
             warn(note)
         return column, notes
@@ -141,8 +155,9 @@ class Measurement:
             f"The intervals include the mixture's own uncertainty, from {source}."
             if self.draws
             else "The mixture's parameters are taken as known.",
-            *[f"The fit is {caveat_of(self.fit)}."] * bool(caveat_of(self.fit)),
         ]
+        if caveat := caveat_of(self.fit):
+            notes.append(f"The fit is {caveat}.")
         table = StudyFrame(table)
         table.attrs |= {"note": " ".join(notes), "n_rows": int(used.sum())}
         return table
