@@ -89,6 +89,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--labels", metavar="NAME", help="a column of known clusters, in which the rows that have one stay")
     add("--outcome", dest="outcomes", **several, help="columns to compare between the clusters, and not to cluster on")
     add("--covariates", **several, help="columns on which to regress membership, and not to cluster on")
+    add("--numeric", **several, help="outcomes or covariates to take as numbers, though the file calls them codes")
     add("--title", metavar="TEXT", help="the report's heading (default: the file's name)")
     add("--out", type=Path, default=Path("bayesmix-results"), metavar="DIR", help="default: %(default)s")
     add("--seed", type=_whole, metavar="N", help="repeats a result (default: drawn, and printed)")

@@ -19,6 +19,7 @@ from bayesmix.cli.terminal import NOT_CONVERGED, OK, say, tell
 from bayesmix.core.arguments import seed_of
 from bayesmix.core.notices import quietly
 from bayesmix.core.progress import progress_in_lines
+from bayesmix.files.codebooks import with_codebook
 from bayesmix.files.fits import save
 from bayesmix.files.writing import atomic_path, write_csv
 
@@ -35,7 +36,7 @@ _BAYES_OPTIONS = {
 _OPTIONS = _BAYES_OPTIONS | {"method": "inference", "seed": "random_state", "jobs": "n_jobs"}
 _OPTIONS |= {name: name for name in ("em_components", "em_structures", "em_prior", "em_max_iter", "criterion", "noise")}
 _OPTIONS |= {name: name for name in ("weight_type", "ci_prob", "family", "transform", "time_limit", "heaps")}
-_CHOICES = ("columns", "exclude", "weights", "known", "labels", "categorical", "outcomes", "covariates")
+_CHOICES = ("columns", "exclude", "weights", "known", "labels", "categorical", "outcomes", "covariates", "numeric")
 _SPELLING = {name: f"--{option.replace('_', '-')}" for option, name in _OPTIONS.items()}
 _SPELLING |= {"sample_weight": "--weights", "search.table": SUMMARY, "heaps=False": "--no-heaps"}
 
@@ -109,7 +110,7 @@ def _run(arguments: Namespace, folder: ResultsFolder) -> Analysis:
 def _write(analysis: Analysis, source: Source, heading: dict[str, Any], stage: Path) -> None:
     """Write the fits, the memberships and the summary."""
     for name, fit in analysis.fits.items():
-        save(fit, stage / FITS[name])
+        save(with_codebook(fit, source.found.codebook), stage / FITS[name])
     write_csv(map(flattened, analysis.membership_blocks(source.blocks())), stage / MEMBERSHIPS)
     with atomic_path(stage / SUMMARY) as temporary:
         text = json.dumps(heading | analysis.to_dict(), indent=2, ensure_ascii=False)

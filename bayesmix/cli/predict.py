@@ -12,7 +12,7 @@ import pandas as pd
 from bayesmix.analysis.memberships import flattened, memberships_of
 from bayesmix.cli.folder import FITS, at_rest, version_of
 from bayesmix.cli.inputs import protect_inputs
-from bayesmix.cli.source import open_source
+from bayesmix.cli.source import open_new_rows
 from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
 from bayesmix.core.display import listed
 from bayesmix.files.fits import load
@@ -31,11 +31,7 @@ def run(arguments: Namespace) -> int:
         raise ValueError(
             f"The fit was made without column names. Name its {first.n_features_in_} columns in order with --columns."
         )
-    given = dict(zip(first.header_.columns, arguments.columns or names, strict=False))
-    categorical = [given[name] for name in first.header_.categories if name in given]
-    source = open_source(arguments, columns=arguments.columns or names, categorical=categorical)
-    if len(source.columns) != first.n_features_in_:
-        raise ValueError(f"The fit has {first.n_features_in_} columns, but these are {listed(source.columns)}.")
+    source = open_new_rows(arguments, first.header_, arguments.columns or names)
     if sorted(source.columns) == sorted(names) and source.columns != names:
         raise ValueError(f"--columns must follow the fit's order, {listed(names)}. Leave it out to match by name.")
     for line in source.describe():

@@ -1,9 +1,10 @@
 """The rows that a command works on: a file in memory, or a folder of Parquet files that stays on disk."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ import pandas as pd
 
 from bayesmix.analysis.memberships import blocks_of
 from bayesmix.core.display import listed
+from bayesmix.data.codebook import Entry
+from bayesmix.data.labels import Header
 from bayesmix.data.tables import with_labels
-from bayesmix.files.columns import Measurements, measurements
+from bayesmix.files.columns import Measurements, measurements, new_rows
 from bayesmix.files.formats import read_file
-from bayesmix.files.numbers import as_text
-from bayesmix.files.tables import ReadOptions
+from bayesmix.files.numbers import as_text, stated_missing
+from bayesmix.files.tables import FileTable, ReadOptions
 
 if TYPE_CHECKING:
     from bayesmix.files.parquet import ParquetFolder
@@ -32,11 +35,14 @@ class Source:
         The choice of columns. For a folder its data are only the rows from which the choice was made.
     n_rows : int
     folder : ParquetFolder or None
+    missing : dict
+        The marks of a missing cell in each of a folder's columns, which apply as its rows are read.
     """
 
     found: Measurements
     n_rows: int
     folder: "ParquetFolder | None" = None
+    missing: dict[str, Entry] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -45,22 +51,24 @@ class Source:
     @property
     def data(self) -> Any:
         """A pandas DataFrame with any known labels, or for a folder a Dask one."""
-        return (
-            with_labels(self.found.data, self.found.labels) if self.folder is None else self.folder.lazy(self.columns)
-        )
+        if self.folder is None:
+            return with_labels(self.found.data, self.found.labels)
+        return self.folder.lazy(self.columns, self.missing)
 
     @property
     def weights(self) -> Any:
         """None, or a Series of the same kind as ``data``."""
         weights = self.found.weights
-        return weights if self.folder is None or weights is None else self.folder.lazy([weights.name])[weights.name]
+        if self.folder is None or weights is None:
+            return weights
+        return self.folder.lazy([weights.name], self.missing)[weights.name]
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         """The measurements a block at a time, indexed by any id and by ``row``, which counts the rows from 1."""
         done, name = 0, self.found.id_column
         parts: Iterable[Any] = blocks_of(self.data) if self.folder is None else self.folder.pieces
         for part in parts:
-            block = part if self.folder is None else part.numbers(self.columns)
+            block = part if self.folder is None else part.numbers(self.columns, self.missing)
             index = pd.RangeIndex(done + 1, (done := done + len(block)) + 1, name="row")
             if name:
                 ids = block.index if self.folder is None else as_text(part.read([name])[name])
@@ -87,30 +95,52 @@ class Source:
 
 def open_source(arguments: Namespace, gather: bool = False, **choice: Any) -> Source:
     """Read the command's FILE. ``choice`` goes to `measurements`; ``gather`` brings a folder's rows into memory."""
-    options = ReadOptions(**{option.name: getattr(arguments, option.name) for option in fields(ReadOptions)})
-    choice["id_column"] = arguments.id
-    if not Path(arguments.file).is_dir():
-        found = measurements(read_file(arguments.file, options), **choice)
+    # Only numbers are read a partition at a time.
+    gather = gather or any(choice.get(name) for name in ("categorical", "labels", "outcomes", "covariates"))
+    read = partial(measurements, id_column=arguments.id, **choice)
+    return _open(arguments.file, _options(arguments), read, gather, choosing=choice.get("columns") is None)
+
+
+def open_new_rows(arguments: Namespace, fitted: Header, columns: list[str]) -> Source:
+    """Read the command's FILE for a fit, whose own columns these stand for."""
+    read = partial(new_rows, fitted=fitted, columns=columns, id_column=arguments.id)
+    levels = [str(level) for own in fitted.categories.values() for level in own]
+    options = replace(_options(arguments), names=columns, levels=levels)
+    return _open(arguments.file, options, read, gather=bool(fitted.categories), choosing=False)
+
+
+def _options(arguments: Namespace) -> ReadOptions:
+    names = [option.name for option in fields(ReadOptions)]
+    return ReadOptions(**{name: value for name, value in vars(arguments).items() if name in names})
+
+
+def _open(
+    path: str, options: ReadOptions, read: Callable[[FileTable], Measurements], gather: bool, choosing: bool
+) -> Source:
+    """What `read` finds in a file or a folder. `choosing` says whether it has to choose the columns."""
+    if not Path(path).is_dir():
+        found = read(read_file(path, options))
         return Source(found, len(found.data))
 
     from bayesmix.files.parquet import ParquetFolder
 
-    folder = ParquetFolder.open(Path(arguments.file))
-    # Only numbers are read a partition at a time.
-    if gather or any(choice.get(name) for name in ("categorical", "labels", "outcomes", "covariates")):
-        found = measurements(folder.gather(options), **choice)
+    folder = ParquetFolder.open(Path(path))
+    if gather or options.skip_rows:
+        found = read(folder.gather(options))
         return Source(found, len(found.data))
-    if options.missing or options.skip_rows:
-        raise ValueError("--missing and --skip-rows do not apply to a folder of Parquet files, which is read as it is.")
     _require_dask()
-    survey = folder.survey(options)
-    found = replace(measurements(survey, **choice), notes=survey.notes)
-    for name in [*found.data, *([] if found.weights is None else [found.weights.name])]:
+    survey = folder.survey(options, choosing)
+    found = read(survey)
+    if len(found.data) < len(survey.cells):
+        raise ValueError(f"The last row in {path} holds totals. Remove it, or pass --skip-rows {folder.n_rows}.")
+    names = [*found.data, *([] if found.weights is None else [found.weights.name])]
+    for name in names:
         if file := folder.not_numeric.get(name):
             raise ValueError(
                 f"Column {name!r} is not stored as numbers in {file}. Convert it, or leave it out with --exclude."
             )
-    return Source(found, folder.n_rows, folder)
+    missing = dict.fromkeys(names, stated_missing(options.missing)) if options.missing else {}
+    return Source(found, folder.n_rows, folder, missing)
 
 
 def scheduler(address: str | None) -> AbstractContextManager[object]:

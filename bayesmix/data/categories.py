@@ -1,6 +1,10 @@
 """Telling numeric columns from categorical ones, and reading each kind as numbers."""
 
+import math
+import re
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -11,6 +15,7 @@ from bayesmix.core.display import counted, listed
 from bayesmix.core.notices import warn
 
 MOST_LEVELS = 1000
+_NUMBER = re.compile(r"[-+]?([0-9]{1,300}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def is_categorical(column: pd.Series) -> bool:
@@ -32,6 +37,18 @@ def _plain(level: Any) -> Any:
     return level if isinstance(level, Real) else unicodedata.normalize("NFC", str(level).strip())
 
 
+def level_text(level: Any) -> str:
+    """The text by which a level or a code is known."""
+    return str(_plain(level))
+
+
+def as_number(text: str) -> int | float | None:
+    """The number that a code spells, if it does. A whole number keeps all its digits."""
+    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else _plain(float(text))
+
+
 def gist(text: str) -> str:
     """What the spellings of one level share: all but letter case, width, spacing and a closing full stop."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
@@ -44,13 +61,36 @@ def levels_of(column: pd.Series) -> list[Any]:
     return levels if hasattr(column, "cat") else sorted(levels, key=lambda level: (isinstance(level, str), level))
 
 
+def _value(text: str) -> Any:
+    """What a level keeps when a program stores it in another type: 01 and True become 1, and a date gains a time."""
+    text = gist(text).removesuffix(" 00:00:00")
+    number = as_number({"false": "0", "true": "1"}.get(text, text))
+    if number is None:
+        return text
+    return number if isinstance(number, int) else float(np.float32(number))
+
+
+def places_among(cells: Sequence[Any], levels: list[Any]) -> np.ndarray:
+    """The place of the level that each cell names, or -1.
+
+    A cell names the level with the same text. Failing that, it names the only one with the same `gist`, or else the
+    only one with the same value.
+    """
+    texts, places = [level_text(cell) for cell in cells], np.full(len(cells), -1)
+    for key in (str, gist, _value):
+        keys = [key(str(level)) for level in levels]
+        uses = Counter(keys)
+        known = {own: place for place, own in enumerate(keys) if uses[own] == 1}
+        for unmatched in np.flatnonzero(places < 0):
+            places[unmatched] = known.get(key(texts[unmatched]), -1)
+    return places
+
+
 def read_levels(column: pd.Series, levels: list[Any], what: str) -> np.ndarray:
-    """Each cell's place among the levels, which are matched as text. A new level gives NaN, and a warning."""
+    """Each cell's place among the levels. A new level gives NaN, and a warning."""
     cells, found = pd.factorize(column)
-    texts = [str(_plain(level)) for level in found]
-    known = {gist(str(level)): place for place, level in enumerate(levels)}
-    known |= {str(level): place for place, level in enumerate(levels)}
-    places = np.array([*(known.get(text, known.get(gist(text), -1)) for text in texts), -1])
+    texts = [level_text(level) for level in found]
+    places = np.append(places_among(texts, levels), -1)
     if new := [place for place, text in enumerate(texts) if places[place] < 0 and text]:
         warn(
             f"{what} has {listed(texts[place] for place in new)} in {counted(np.isin(cells, new).sum(), 'row')}. "

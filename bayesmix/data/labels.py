@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.display import listed
+from bayesmix.data.codebook import Entry, decoded
 
 UNLABELLED_COLUMNS = "(position)"  # The name of a frame's column index where the frame only stands for an array.
 LABEL = "(known label)"  # The column in which known labels travel with their rows.
@@ -39,6 +40,8 @@ class Header(NamedTuple):
         All columns in the table's order, if some are categorical.
     groups : list
         The known labels.
+    codebook : dict
+        For a fit to a file, what each column's codes stood for. New rows are read by it.
     """
 
     names: list[str]
@@ -46,6 +49,7 @@ class Header(NamedTuple):
     categories: dict[str, list[Any]] = {}  # noqa: RUF012 (never written to)
     order: list[str] = []  # noqa: RUF012
     groups: list[Any] = []  # noqa: RUF012
+    codebook: dict[str, Entry] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, X: Any) -> Self:
@@ -122,11 +126,28 @@ class Header(NamedTuple):
         )
 
     def select(self, X: Any) -> Any:
-        """The columns of `X` in this order, with any labels. Without names on both sides, `X` is left as it is."""
-        if (positions := self.positions(X)) is None:
+        """The columns of `X` in this order, with any labels, and read by the `codebook`.
+
+        Without names on both sides, the order is left as it is.
+        """
+        if (positions := self.positions(X)) is not None:
+            positions += [X.shape[1] - 1] * (LABEL in X.columns)
+            X = X if positions == list(range(X.shape[1])) else X.iloc[:, positions]
+        return self._decoded(X) if self.codebook else X
+
+    def _decoded(self, X: Any) -> Any:
+        """Rows in memory, whose columns are in this order, without the codes that the `codebook` explains."""
+        if not isinstance(X, pd.DataFrame | np.ndarray | list) or np.ndim(X) not in (1, 2):
             return X
-        positions += [X.shape[1] - 1] * (LABEL in X.columns)
-        return X if positions == list(range(X.shape[1])) else X.iloc[:, positions]
+        table = X.copy() if isinstance(X, pd.DataFrame) else pd.DataFrame(X).rename_axis(columns=UNLABELLED_COLUMNS)
+        names = [*self.columns, LABEL] if LABEL in table.columns else self.columns
+        if len(names) != table.shape[1]:
+            return X
+        levels = self.categories | {LABEL: self.groups}
+        for position, name in enumerate(names):
+            if entry := self.codebook.get(name):
+                table.isetitem(position, decoded(name, table.iloc[:, position], levels.get(name, []), entry))
+        return table
 
     def arrange(self, name: str, value: Any, square: bool = False) -> Any:
         """An argument that has an entry for each column, in these columns' order if it is labelled.

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import batched
 
@@ -34,7 +35,7 @@ def read_delimited(raw: bytes, options: ReadOptions) -> FileTable:
         table.notes.append(f"Read lines such as {cut!r} as one cell; if they hold several, give the --delimiter.")
     rows = _split(text, table.delimiter)
     width = _Trial.of(lines, table.delimiter).width
-    comments = _comments(rows, table.delimiter, width)
+    comments = _comments(rows, table.delimiter, width, options.levels)
     table.cells = _grid(rows, [*comments, *options.skip_rows])
     if table.delimiter == "\t":
         _close_doubled_tabs(table)
@@ -126,9 +127,18 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
+def _has_names(row: list[str], delimiter: str | None, options: ReadOptions) -> bool:
+    """Whether this delimiter parts a row into the names that are sought. Spaces also part a title that has them."""
+    return delimiter not in (SPACES, None) and len(row) > 1 and options.is_header(row)
+
+
 def _find_delimiter(lines: list[str], options: ReadOptions) -> str | None:
     """The delimiter that leaves most numbers whole, and among equals one under which the header fits the rows."""
     trials = {delimiter: _Trial.of(lines, delimiter) for delimiter in _DELIMITERS}
+    # A header with the names that are sought shows the delimiter, even above one row.
+    named = [mark for mark, trial in trials.items() if any(_has_names(row, mark, options) for row in trial.rows)]
+    if len(named) == 1:
+        return named[0]
     whole = trials.pop(None)
     trials = {delimiter: trial for delimiter, trial in trials.items() if trial.width > 1}
     spaced = trials.pop(SPACES, None)
@@ -190,7 +200,7 @@ def _split_quoted(text: str, delimiter: str | None) -> list[pa.Array]:
     return blocks
 
 
-def _comments(rows: pa.Array, delimiter: str | None, width: int) -> dict[int, list[str]]:
+def _comments(rows: pa.Array, delimiter: str | None, width: int, levels: Sequence[str]) -> dict[int, list[str]]:
     """The rows that are comments or rules, each with the names that it would give as a header."""
     places = np.flatnonzero(pc.list_value_length(rows))
     firsts = rows.values.take(np.asarray(rows.offsets)[places])
@@ -198,6 +208,8 @@ def _comments(rows: pa.Array, delimiter: str | None, width: int) -> dict[int, li
     all_hashed = np.asarray(pc.starts_with(firsts, "#")).sum() >= max(2, len(firsts) - 1)
     comments = {}
     for place, cells in zip(places, rows.take(places).to_pylist(), strict=True):
+        if cells[0].strip() in levels:
+            continue
         line = (delimiter or "").join(cells).strip()
         # "#12" may be an id and "#N/A" a missing cell, so a row is data if it is like the others.
         like_data = len(cells) == width and (any(is_number(cell.strip()) for cell in cells) or "#N/A" in cells)

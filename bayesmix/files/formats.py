@@ -38,14 +38,6 @@ _COMPRESSIONS: dict[str, tuple[str, bytes, Callable[[bytes], bytes]]] = {
     ".xz": ("an xz file", rb"\xfd7zXZ", lzma.decompress),
     ".zst": ("a Zstandard file", rb"\x28\xb5\x2f\xfd", lambda raw: pa.input_stream(pa.py_buffer(raw), "zstd").read()),
 }
-# The display formats of dates and times in Stata, and in SPSS and SAS.
-_DATE_FORMAT = re.compile(
-    r"%-?[td].*|([AEJS]?DATE|D?TIME|YMDHMS|[QW]K?YR|MOYR|MONYY|YYQ|YYM|MMYY|DDMM|MMDD|WEEKDAT|WORDDAT|[BE]8601|IS8601).*"
-)
-_NO_ANSWER = re.compile(
-    r"(?i)\W*[-0-9]*\W*(missing( (value|data))?|refus(ed|al)( to answer)?|(do not|don.?t) know|dk|n/?a|unknown|skipped"
-    r"|no (answer|response|data)|not (applicable|answered|asked|available|ascertained|stated|known)|inapplicable)\W*"
-)
 
 
 def read_file(source: PathLike, options: ReadOptions) -> FileTable:
@@ -54,7 +46,9 @@ def read_file(source: PathLike, options: ReadOptions) -> FileTable:
     raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     raw, suffix = _unpack(raw, name)
     if suffix in _PACKAGES:
-        return _read_package(raw, name, suffix, options)
+        from bayesmix.files.packages import read_package
+
+        return read_package(raw, name, *_PACKAGES[suffix], options)
     if suffix in _PARQUET or (raw.startswith(b"PAR1") and raw.endswith(b"PAR1")):
         from bayesmix.files.parquet import read_parquet
 
@@ -96,28 +90,3 @@ def _only_file(members: list[str], name: str) -> str:
     if len(files) != 1:
         raise ValueError(f"{name} holds {listed(files) or 'no file'}. Unpack it, and give the one file with the table.")
     return files[0]
-
-
-def _read_package(raw: bytes, name: str, suffix: str, options: ReadOptions) -> FileTable:
-    """A Stata, SPSS or SAS file. Codes stay numbers, and the values that the file declares missing are missing."""
-    import pyreadstat
-
-    kind, reader = _PACKAGES[suffix]
-    encoding = {"encoding": options.encoding} if options.encoding and suffix != ".por" else {}
-    with reading(name, f"{kind}, or its text needs an --encoding"):
-        frame, about = getattr(pyreadstat, reader)(io.BytesIO(raw), **encoding)
-    table = FileTable.from_frame(frame, options)
-    for stored, column in zip(frame, list(table.cells), strict=True):
-        if _DATE_FORMAT.fullmatch(about.original_variable_types.get(stored) or ""):
-            table.declared[column] = "a date"
-        labels = about.variable_value_labels.get(stored, {})
-        if not labels or table.cells[column].dtype.kind not in "iuf":
-            continue
-        # Surveys often label such codes without declaring them missing.
-        unanswered = {code: label for code, label in labels.items() if _NO_ANSWER.fullmatch(label)}
-        table.value_labels[column] = {code: label for code, label in labels.items() if code not in unanswered}
-        if (absent := table.cells[column].isin(list(unanswered))).any():
-            codes = ", ".join(f"{code:g} ({unanswered[code]})" for code in table.cells[column][absent].unique())
-            table.notes.append(f"In column {column!r}, {codes} counts as missing.")
-            table.cells[column] = table.cells[column].mask(absent)
-    return table

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bayesmix.core.display import listed
 from bayesmix.files.numbers import NumberColumn, as_text, is_number
-from bayesmix.files.tables import SPACES, FileTable
+from bayesmix.files.tables import SPACES, FileTable, ReadOptions
 
 _TOP = 500  # Rows from which the layout is judged
 _FRACTION = r"[-+]?[0-9]*[.,][0-9]+([eE].*)?"
@@ -38,7 +38,9 @@ def take_table(table: FileTable, comments: Mapping[int, list[str]] | None = None
     grid, filled = (grid[occupied], filled[occupied]) if blank.size else (grid, filled)
     top = _Top.of(grid.head(_TOP), table)
 
-    header = _find_header(top) if options.header_row is None else options.header_row
+    header = options.header_row
+    if header is None:
+        header = _row_of_names(top, options) or _find_header(top)
     if header and header not in grid.index and header not in comments:
         raise ValueError(f"--header-row is {header}, but that row is empty or skipped.")
     first = header + 1 if header else top.first_row_of_data()
@@ -133,6 +135,12 @@ class _Top:
         return int((~titles).idxmax())
 
 
+def _row_of_names(top: _Top, options: ReadOptions) -> int:
+    """The first row that has the names that are sought, or 0."""
+    rows = top.text.index[top.spanning] if options.names else []
+    return int(next((row for row in rows if options.is_header(top.text.loc[row])), 0))
+
+
 def _find_header(top: _Top) -> int:
     """The row of names, or 0 if the table starts with data."""
     spanning = top.spanning
@@ -210,7 +218,8 @@ def _drop_remarks(table: FileTable, names: list[str], numeric: pd.Index, blank: 
     first = as_text(cells.iloc[0].dropna()) if names and len(cells) > 1 else pd.Series(dtype="str")
     units = first[first != ""]
     dashes = set(units) == {"-"} and units.index.equals(numeric) and len(units) < len(names)  # And no case's name
-    if len(units) and (dashes or units.str.fullmatch(_UNITS).all()):
+    has_level = units.isin(table.options.levels).any()
+    if len(units) and not has_level and (dashes or units.str.fullmatch(_UNITS).all()):
         table.notes.append(f"Passed over row {cells.index[0]} of the file, which gives the units.")
         cells = cells.iloc[1:]
 
@@ -220,6 +229,8 @@ def _drop_remarks(table: FileTable, names: list[str], numeric: pd.Index, blank: 
         opening = line[line != ""].iloc[0]
         n_numbers = sum(map(is_number, line[line.index.isin(numeric)]))
         if n_numbers > (numeric.size / 2 if table.delimiter == SPACES else 0) or is_number(opening):
+            break
+        if line.isin(table.options.levels).any():
             break
         footer.insert(0, row)
     for start, row in enumerate(footer):

@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bayesmix.data.categories import as_number, level_text
+from bayesmix.data.codebook import Entry, is_missing
+
 MISSING = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "missing", "\\n"),
     *(".", "..", "?", "*", "-", "--", "\N{EN DASH}", "\N{EM DASH}"),
@@ -29,9 +32,12 @@ _EITHER = re.compile("|".join(_NUMBER.values()))
 
 def as_text(cells: pd.Series) -> pd.Series:
     """Cells as text without padding; an absent cell is empty. Codes that are stored as floats lose their ".0"."""
-    if cells.dtype.kind == "f" and ((values := cells.dropna()).abs() < 2**53).all() and (values % 1 == 0).all():
-        cells = cells.astype("Int64")
-    return cells.astype("str").fillna("").str.strip()
+    text = cells.astype("str").fillna("").str.strip()
+    if cells.dtype.kind == "f":
+        values = cells.astype(float)
+        whole = (values.abs() < 2**53) & (values % 1 == 0)
+        text[whole] = values[whole].astype("int64").astype("str")
+    return text
 
 
 def is_number(text: str) -> bool:
@@ -68,6 +74,8 @@ class NumberColumn:
         stored = pd.Series(np.nan, index=cells.index)
         if is_stored.any():
             stored[is_stored] = cells[is_stored].to_numpy(float, na_value=np.nan)
+            if missing:
+                stored = stored.mask(is_missing(cells, stated_missing(missing)))
         text = as_text(cells[~is_stored])
         if (absent := text.str.lower().isin([*MISSING, *(word.strip().lower() for word in missing)])).any():
             text = text[~absent]
@@ -103,6 +111,15 @@ class NumberColumn:
             plain = plain.str.replace(f"[{_MINUS}]", "-", regex=True).str.replace("[dD]", "e", regex=True)
             self._values[mark] = self.stored.fillna(_floats(plain))
         return self._values[mark]
+
+
+def stated_missing(words: Sequence[str], mark: str = ".") -> Entry:
+    """The user's marks of a missing cell, with a plain spelling of any code such as 99,9 under this decimal mark."""
+    if not (others := [word for word in words if as_number(word) is None]):
+        return {"missing": list(words)}
+    scan = NumberColumn.scan(pd.Series(others, dtype="str"))
+    codes = scan.values(mark).fillna(scan.provisional).dropna()
+    return {"missing": [*words, *map(level_text, codes)]}
 
 
 def _floats(text: pd.Series) -> pd.Series:

@@ -5,7 +5,7 @@ the first file need not have every column.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bayesmix.core.display import listed
+from bayesmix.data.codebook import Entry, is_missing
+from bayesmix.files.numbers import as_text, stated_missing
 from bayesmix.files.tables import FileTable, ReadOptions, reading, tidy_name
 
 _KIND = "a Parquet file"
 _PIECE_ROWS = 1_000_000  # A larger file is cut between its row groups.
 _SURVEYED_PIECES, _SURVEYED_ROWS = 20, 10_000
+_TELLING_VALUES = 12  # One more than the longest rating scale has
 
 
 def read_parquet(raw: bytes, name: str, options: ReadOptions) -> FileTable:
@@ -57,8 +60,10 @@ def _to_series(column: pa.ChunkedArray) -> pd.Series:
         return _to_series(column.cast(kind.value_type))
     if pa.types.is_integer(kind):  # Floats would round long ids where one is missing.
         return pd.Series(pd.array(column, pd.ArrowDtype(kind))).convert_dtypes(dtype_backend="numpy_nullable")
-    if _is_numeric(kind):
-        return column.cast(pa.float64(), safe=False).to_pandas()
+    if pa.types.is_floating(kind):  # The type tells how nearly a cell can hold a code such as 99.9.
+        return column.to_pandas()
+    if _is_numeric(kind):  # Only by way of its text does a decimal become the nearest float.
+        return column.cast(pa.string()).cast(pa.float64()).to_pandas()
     if pa.types.is_timestamp(kind) or kind in (pa.string(), pa.large_string()):
         return column.to_pandas()
     return pd.Series([None if cell is None else _printed(cell) for cell in column.to_pylist()], dtype="str")
@@ -111,9 +116,12 @@ class Piece:
         }
         return pd.DataFrame(cells, index=pd.RangeIndex(len(rows)))
 
-    def numbers(self, columns: Sequence[str]) -> pd.DataFrame:
-        """These columns as floats."""
-        return self.read(columns).astype(float)
+    def numbers(self, columns: Sequence[str], codebook: Mapping[str, Entry]) -> pd.DataFrame:
+        """These columns as floats, with NaN for the codebook's marks of a missing cell."""
+        cells = self.read(columns)
+        for name in set(columns) & set(codebook):
+            cells[name] = cells[name].mask(is_missing(cells[name], codebook[name]))
+        return cells.astype(float)
 
 
 @dataclass(frozen=True)
@@ -167,37 +175,78 @@ class ParquetFolder:
     def n_rows(self) -> int:
         return sum(piece.n_rows for piece in self.pieces)
 
+    @property
+    def keys(self) -> set[str]:
+        """The columns that the subfolders' names give."""
+        return {key for piece in self.pieces for key in piece.keys if key not in piece.names}
+
     def gather(self, options: ReadOptions) -> FileTable:
         """Every row, in memory."""
         return self._table([piece.read(self.columns) for piece in self.pieces], options)
 
-    def survey(self, options: ReadOptions) -> FileTable:
-        """Enough rows to choose columns by: the first of pieces spread over the folder, and some of every column."""
+    def survey(self, options: ReadOptions, choosing: bool) -> FileTable:
+        """Enough rows to know the columns by: the first of pieces spread over the folder, and some of every column.
+
+        A column may look constant or empty in those. So for `choosing` among the columns, one pass over the folder
+        adds the rows that show otherwise.
+        """
         if self.n_rows <= _SURVEYED_PIECES * _SURVEYED_ROWS:
             return self.gather(options)
         places = set(np.linspace(0, len(self.pieces) - 1, _SURVEYED_PIECES).astype(int).tolist())
         for name in self.columns:
             places.add(next((place for place, piece in enumerate(self.pieces) if name in piece.names), 0))
-        table = self._table(
-            [self.pieces[place].read(self.columns, _SURVEYED_ROWS) for place in sorted(places)], options
-        )
+        frames, telling = [], pd.DataFrame()
+        numeric = [name for name in self.columns if name not in self.not_numeric and name not in self.keys]
+        for place, piece in enumerate(self.pieces):
+            rows = pd.RangeIndex(min(piece.n_rows, _SURVEYED_ROWS) if place in places else 0)
+            if choosing:
+                numbers = piece.numbers(numeric, dict.fromkeys(numeric, stated_missing(options.missing)))
+                # The earlier pieces' rows are numbered below zero.
+                both = pd.concat([telling, numbers]).set_axis(pd.RangeIndex(-len(telling), len(numbers)))
+                telling = _telling_rows(both)
+                rows = rows.union(telling.index[telling.index >= 0])
+            if len(rows):
+                limit = _SURVEYED_ROWS if rows.max() < _SURVEYED_ROWS else None
+                frames.append(piece.read(self.columns, limit).loc[rows])
+        table = self._table(frames, options)
         table.notes.append(f"The columns were chosen from {len(table.cells):,} of the {self.n_rows:,} rows.")
         return table
 
-    def lazy(self, columns: list[str]) -> Any:
+    def lazy(self, columns: list[str], codebook: Mapping[str, Entry]) -> Any:
         """These columns as a Dask DataFrame of floats, with one partition for each piece."""
         import dask
         import dask.dataframe
 
-        parts = [dask.delayed(piece.numbers, pure=False)(columns) for piece in self.pieces]
+        parts = [dask.delayed(piece.numbers, pure=False)(columns, codebook) for piece in self.pieces]
         return dask.dataframe.from_delayed(parts, meta=pd.DataFrame(columns=columns, dtype=float), verify_meta=False)
 
     def _table(self, frames: list[pd.DataFrame], options: ReadOptions) -> FileTable:
-        table = FileTable.from_frame(pd.concat(frames, ignore_index=True), options)
+        table = FileTable.from_frame(_joined(frames, options), options)
         table.notes[:0] = self.notes
-        keys = {key for piece in self.pieces for key in piece.keys if key not in piece.names}
-        table.declared |= dict.fromkeys(keys, "names the subfolders")
+        table.declared |= dict.fromkeys(self.keys, "names the subfolders")
         return table
+
+
+def _telling_rows(numbers: pd.DataFrame) -> pd.DataFrame:
+    """The rows that show of each column its ends, whether it has few values, and whether they are whole."""
+    rows = set()
+    for _, column in numbers.items():
+        if len(values := column.dropna()):
+            rows |= {values.idxmin(), values.idxmax(), (values % 1).fillna(0).idxmax()}
+            rows |= set(values.drop_duplicates().index[:_TELLING_VALUES])
+    return numbers.loc[sorted(rows)]
+
+
+def _joined(frames: list[pd.DataFrame], options: ReadOptions) -> pd.DataFrame:
+    """The pieces' rows as one table. Where their types differ, no cell changes its meaning."""
+    names, frames = frames[0].columns, [frame.dropna(axis=1, how="all") for frame in frames]
+    for name in names:
+        owners = [frame for frame in frames if name in frame]
+        kinds = {frame[name].dtype for frame in owners}
+        for frame in owners if len(kinds) > 1 else []:
+            cells = frame[name].mask(is_missing(frame[name], stated_missing(options.missing)))
+            frame[name] = cells.astype(float) if all(kind.kind in "iuf" for kind in kinds) else as_text(cells)
+    return pd.concat(frames, ignore_index=True).reindex(columns=names)
 
 
 def _cut(file: Piece, sizes: list[int]) -> Iterator[Piece]:

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesmix.data.categories import level_text
 from bayesmix.files.numbers import NumberColumn
 from bayesmix.files.tables import UNCALCULATED, FileTable
 
@@ -202,7 +203,7 @@ def _is_named_code(column: _Column) -> bool:
     return column.named(_LONG_CODE_NAME) or (column.named(_CODE_NAME) and like_codes and repeated)
 
 
-def _codes_among(columns: list[_Column], labels: Mapping[str, dict[float, str]]) -> list[str]:
+def _codes_among(columns: list[_Column], labels: Mapping[str, dict[str, str]]) -> list[str]:
     """The columns of a few whole numbers that stand among continuous ones, and not among counts or ratings."""
     coarse = [column for column in columns if column.whole and column.levels.size <= _SCALE_POINTS]
     tops = Counter(column.levels[-1] for column in coarse if column.levels.size >= 4)
@@ -214,7 +215,7 @@ def _codes_among(columns: list[_Column], labels: Mapping[str, dict[float, str]])
         levels = column.levels
         if not column.whole or column.is_amount or (levels.size >= 4 and levels[-1] <= scale):
             return False
-        if (named := labels.get(column.name)) and np.isin(levels, list(named)).all():
+        if (named := labels.get(column.name)) and all(level_text(level) in named for level in levels):
             return answer_sets[frozenset(named.items())] == 1  # The items of a questionnaire share their answers.
         if len(coarse) > len(columns) / 2 or (all_counts and levels[0] == 0):
             return False

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from bayesmix.core.display import listed
+from bayesmix.data.codebook import Entry
 
 SPACES = " "  # As a delimiter: any run of spaces and tabs
 UNCALCULATED = "(uncalculated formula)"  # Stands in a workbook's cell that has a formula and no value
@@ -19,7 +20,11 @@ UNCALCULATED = "(uncalculated formula)"  # Stands in a workbook's cell that has 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user says about a file; the fields are the command line's options of the same names."""
+    """What is known of a file beforehand.
+
+    The fields are the command line's options of the same names, apart from two that a fit gives for new rows. Its
+    columns' `names` show the header however few rows follow, and a row that holds one of its `levels` is no remark.
+    """
 
     sheet: str | None = None
     delimiter: str | None = None
@@ -28,6 +33,13 @@ class ReadOptions:
     header_row: int | None = None
     skip_rows: Sequence[int] = ()
     missing: Sequence[str] = ()
+    names: Sequence[str] = ()
+    levels: Sequence[str] = ()
+
+    def is_header(self, cells: Iterable[str]) -> bool:
+        """Whether a row has all the `names`, if there are any."""
+        found = {tidy_name(cell).casefold() for cell in cells}
+        return bool(self.names) and all(tidy_name(name).casefold() in found for name in self.names)
 
 
 @dataclass
@@ -48,7 +60,13 @@ class FileTable:
     declared : dict
         For columns that the file itself declares to be no measurement, what they are.
     value_labels : dict
-        For columns of a Stata or SPSS file, the label of each code.
+        For columns of a Stata or SPSS file, the label of each code. Codes are written as text.
+    unanswered : dict
+        The same for labels such as "Refused", which surveys often give to codes without declaring them missing.
+    missing_codes : dict
+        For columns of an SPSS file, the values that it declares missing. Their cells are already NaN.
+    measures : dict
+        For columns of a statistical package's file: "nominal", "ordinal", "scale" or "unknown".
     """
 
     cells: pd.DataFrame
@@ -57,7 +75,10 @@ class FileTable:
     delimiter: str | None = None
     unnamed: set[str] = field(default_factory=set)
     declared: dict[str, str] = field(default_factory=dict)
-    value_labels: dict[str, dict[float, str]] = field(default_factory=dict)
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    unanswered: dict[str, dict[str, str]] = field(default_factory=dict)
+    missing_codes: dict[str, Entry] = field(default_factory=dict)
+    measures: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, options: ReadOptions) -> "FileTable":

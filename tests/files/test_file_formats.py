@@ -243,3 +243,32 @@ def test_a_folders_faulty_file_is_named(tmp_path):
     (tmp_path / "1.parquet").write_bytes(b"PAR1")
     with pytest.raises(ValueError, match=r"1\.parquet is damaged"):
         open_folder(tmp_path)
+
+
+def test_a_large_folder_has_the_columns_and_cells_of_one_file(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_SURVEYED_PIECES", 2)
+    monkeypatch.setattr(parquet, "_SURVEYED_ROWS", 10)
+    frame = pd.concat([FRAME] * 3, ignore_index=True).astype({"a": "float32"})
+    rare = (frame.index >= 55) & (frame.index < 75)
+    frame = frame.assign(
+        late=frame["b"].where(rare), flat=frame["c"].where(rare, 0), few=frame["b"].where(rare, frame.index % 3), one=1
+    )
+    frame.loc[[3, 60], "a"] = np.float32(99.9)
+    write_parts(tmp_path / "parts", {f"{n}.parquet": frame[40 * n : 40 * n + 40] for n in range(3)})
+    whole = read(frame.to_parquet, ".parquet", missing=["99.9"])
+    source = open_source(build_parser().parse_args(["fit", str(tmp_path / "parts"), "--missing", "99.9"]))
+    assert source.found.left_out == whole.left_out == {"one": "constant"} and whole.data["a"].isna().sum() == 2
+    assert_array_equal(source.data.compute(), whole.data)
+    assert_array_equal(pd.concat(source.blocks()), whole.data)
+
+
+def test_a_level_is_the_same_in_parts_of_different_types(tmp_path):
+    codes = [[1, 2] * 5, [1.0, 2.5] * 5, ["1", "2"] * 5, [None] * 10]
+    write_parts(tmp_path, {f"{n}.parquet": FRAME[:10].assign(q=own) for n, own in enumerate(codes)})
+    assert open_folder(tmp_path, categorical=["q"]).data["q"].value_counts().to_dict() == {1: 15, 2: 10, 2.5: 5}
+
+
+def test_a_folders_row_of_totals_is_not_fitted(tmp_path):
+    write_parts(tmp_path, {"0.parquet": FRAME, "1.parquet": FRAME.sum().to_frame().T})
+    with pytest.raises(ValueError, match=r"holds totals.*--skip-rows 41"):
+        open_folder(tmp_path)
