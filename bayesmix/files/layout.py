@@ -217,7 +217,8 @@ def _drop_remarks(table: FileTable, names: list[str], numeric: pd.Index, blank: 
 
     first = as_text(cells.iloc[0].dropna()) if names and len(cells) > 1 else pd.Series(dtype="str")
     units = first[first != ""]
-    dashes = set(units) == {"-"} and units.index.equals(numeric) and len(units) < len(names)  # And no case's name
+    # Dashes stand for no unit if they lie under numbers alone, in a row that names no case.
+    dashes = set(units) == {"-"} and units.index.isin(numeric).all() and len(units) < len(names)
     has_level = units.isin(table.options.levels).any()
     if len(units) and not has_level and (dashes or units.str.fullmatch(_UNITS).all()):
         table.notes.append(f"Passed over row {cells.index[0]} of the file, which gives the units.")
