@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from bayesmix.bayes.density.coordinates import layout_of, to_mixtures
+from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import PRIOR_TERMS, prior_terms
 from bayesmix.bayes.density.records import FULL, IDENTITY, NOISE, TAIL, ScaledPrior, State
 from bayesmix.bayes.density.weights import log_weights_of
@@ -85,9 +85,9 @@ def tree_of(priors: Priors, run: Run, values: np.ndarray, index: pd.Index) -> xr
     if run.stats:
         stats = by_chain({name: stat.ravel() for name, stat in run.stats.items()}, len(run.sizes))
         stats["lp"] = stats["total_log_likelihood"] + sum(log_prior.values())
-        # Most draws have no trajectory. A momentum is independent of the position, so each gets one of its own.
-        layout = layout_of(priors.record())
-        free = layout.size - (layout.block + 1) * (run.sizes == 0).sum(axis=2)
-        stats["energy"] = np.random.default_rng(0).gamma(free / 2) - stats["lp"]
+        # ArviZ takes `energy` for an unbroken series, and reports a healthy BFMI for one that holds NaN.
+        stats = stats.rename(energy="transition_energy")
+        if run.stats["n_steps"].all():
+            stats["energy"] = stats["transition_energy"]
         groups |= {"sample_stats": stats, "log_prior": log_prior}
     return xr.DataTree.from_dict(groups)

@@ -18,7 +18,7 @@ import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.before_fitting import prior_predictive, prior_sizes
-from bayesmix.bayes.draws import Run, tree_of
+from bayesmix.bayes.draws import tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
 from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
@@ -26,12 +26,12 @@ from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.bayes.tree import observed_data
 from bayesmix.core.arguments import (
     INFERENCES,
+    as_json,
     check_choice,
     check_integer,
     check_memory,
     check_number,
     generator,
-    json_value,
     worker_count,
 )
 from bayesmix.core.deadline import Deadline, out_of_time, share_of_time, time_limit
@@ -57,19 +57,6 @@ TRUNCATIONS = (10, 20, 40)  # Tried in turn, where the user gives none.
 def default_draws(chains: int, components: int, size: int) -> int:
     """The draws kept from each chain: 1,000, or in wide tables as many as hold 0.6 GB at this `size` a component."""
     return int(np.clip(6e8 / (8 * chains * components * size) // 10 * 10, 100, 1000))
-
-
-def _with_energies(tree: xr.DataTree, run: Run) -> xr.DataTree:
-    """The tree with the energies of the run's own NUTS transitions.
-
-    ArviZ takes `energy` for an unbroken series, and reports a healthy BFMI for one that holds NaN. So that name is
-    used only if every draw had a transition.
-    """
-    stats, energies = tree["sample_stats"].to_dataset(), (("chain", "draw"), run.stats["energy"])
-    stats = stats.drop_vars("energy").assign(transition_energy=energies)
-    if run.stats["n_steps"].all():
-        stats = stats.assign(energy=energies)
-    return tree.assign(sample_stats=xr.DataTree(stats))
 
 
 class BayesianGaussianMixture(FittedPosterior):
@@ -227,11 +214,10 @@ class BayesianGaussianMixture(FittedPosterior):
         structure = resolve(self.covariance_type, d)
         is_fixed = self.weight_concentration_prior_type == "dirichlet_distribution"
         needed = components if is_fixed else min(max(len(table.header.groups), 1), components)
-        options = {"heaps": self.heaps, "censoring": form.family != "t"}
-        data = prepare(table, is_scale_free(structure.code), None, needed, form.transform, **options)
+        data = prepare(table, is_scale_free(structure.code), None, needed, form.transform, self.heaps)
         if (powers := data.transform.powers) and powers.learnt.any():
             powers = self._learnt_powers(table, form, structure.code, needed if is_fixed else None)
-            data = prepare(table, is_scale_free(structure.code), None, needed, powers, **options)
+            data = prepare(table, is_scale_free(structure.code), None, needed, powers, self.heaps)
         if data.singular and self.covariance_prior is None and not structure.diagonal:
             raise ValueError(data.singular)
         priors = resolve_priors(self.get_params(), data, structure, components)
@@ -291,7 +277,7 @@ class BayesianGaussianMixture(FittedPosterior):
             from bayesmix.bayes.inference.nuts import sample_nuts
 
             runs = sample_nuts(priors, data, workers=worker_count(self.n_jobs), nuts_every=self.nuts_every, **options)
-            trees = (_with_energies(tree_of(priors, run, values, table.labels), run) for run in runs)
+            trees = (tree_of(priors, run, values, table.labels) for run in runs)
         else:
             from bayesmix.bayes.inference.variational import fit_advi
 
@@ -344,7 +330,7 @@ class BayesianGaussianMixture(FittedPosterior):
         tree.attrs.update(
             out_of_time=int(limit.cut_short),
             priors=json.dumps(priors.to_dict()),
-            options=json.dumps(self.get_params(), default=json_value),
+            options=as_json(self.get_params()),
             named=int(data.header.naming),
             converged=int(diagnosis.converged),
         )

@@ -95,7 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--seed", type=_whole, metavar="N", help="repeats a result (default: drawn, and printed)")
     add("--method", "--inference", type=_name, choices=METHODS, help="nuts by default; em skips the Bayesian fit")
     add("--no-report", action="store_true", help="do not write report.html")
-    add("--time-limit", type=_positive, metavar="SECONDS", help="stop sampling then, and report what there is")
+    add("--time-limit", type=_positive, metavar="SECONDS", help="for the whole job; a fit that is cut short says so")
     _add_form(fit)
     _add_search(fit)
     _add_bayes(fit)

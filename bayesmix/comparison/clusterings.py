@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.data.labels import Header, Naming, in_row_order, row_labels
-from bayesmix.data.tables import as_frame
+from bayesmix.data.tables import as_frame, is_minus_one_a_group
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search.result import Search
 from bayesmix.mixture.estimator import MixtureEstimator
@@ -81,7 +81,10 @@ def marked(title: str, *models: Any) -> str:
 
 
 def read_labels(name: str, labels: Any, n: int) -> Clustering:
-    """Labels of any type, one for each of `n` rows. -1 is noise, and a missing value leaves the row unlabelled."""
+    """Labels of any type, one for each of `n` rows. A missing value leaves the row unlabelled.
+
+    -1 is noise, unless it is a group as in the coding -1, +1.
+    """
     if np.ndim(labels) != 1:
         raise TypeError(
             f"{name!r} must be a fit, an estimator, or one label for each row; got {type(labels).__name__}."
@@ -89,7 +92,7 @@ def read_labels(name: str, labels: Any, n: int) -> Clustering:
     if len(labels) != n:
         raise ValueError(f"{name!r} has {len(labels):,} labels, but X has {n:,} rows.")
     labels = pd.Series(labels).convert_dtypes()
-    noise = labels.isin([NOISE]).to_numpy(dtype=bool)
+    noise = labels.isin([] if is_minus_one_a_group(labels) else [NOISE]).to_numpy(dtype=bool)
     codes, names = pd.factorize(labels.mask(noise), sort=True)
     if len(names) > MAX_CLUSTERS:
         raise ValueError(f"{name!r} has {len(names):,} different labels, and at most {MAX_CLUSTERS:,} can be compared.")

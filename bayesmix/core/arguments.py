@@ -1,10 +1,11 @@
 """Checks of the user's arguments, and the limits beyond which a fit is refused."""
 
 import dataclasses
+import json
 import math
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from numbers import Integral, Real
 from pathlib import Path
@@ -86,7 +87,7 @@ def tails(ci_prob: Any) -> np.ndarray:
     return (1 + np.array([-1, 1]) * check_number("ci_prob", ci_prob, 0, 1)) / 2
 
 
-def json_value(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     """What JSON holds of a value that it has no form for: a prior's fields, an array's entries, or else null.
 
     A Series or DataFrame keeps the labels by which it is matched to the columns.
@@ -96,6 +97,22 @@ def json_value(value: Any) -> Any:
     if hasattr(value, "to_dict") and hasattr(value, "axes"):
         return {str(label): entry for label, entry in value.items()}
     return np.asarray(value).tolist() if hasattr(value, "__array__") else None
+
+
+def _with_plain_keys(value: Any) -> Any:
+    """Nested dicts with keys that JSON takes, such as Python's numbers for NumPy's."""
+    if not isinstance(value, Mapping):
+        return value
+    plain = {}
+    for key, entry in value.items():
+        key = key.item() if isinstance(key, np.generic) else key
+        plain[key if isinstance(key, int | float) else str(key)] = _with_plain_keys(entry)
+    return plain
+
+
+def as_json(arguments: Mapping[str, Any]) -> str:
+    """An estimator's arguments or results as JSON."""
+    return json.dumps(_with_plain_keys(arguments), default=lambda value: _with_plain_keys(_json_value(value)))
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -147,8 +147,12 @@ class Coding:
     def index(self) -> pd.MultiIndex:
         """The `column` and `level` of each learnt probability."""
         pairs = [(name, level) for name, levels in self.variables.items() for level in levels]
-        arrays = [pd.Index([pair[side] for pair in pairs], dtype=object) for side in (0, 1)]
-        return pd.MultiIndex.from_arrays(arrays, names=["column", "level"])
+        column_codes, columns = pd.factorize(pd.Index([name for name, _ in pairs], dtype=object))
+        # pandas would take 0 for False and 1 for True, so levels are told apart by their repr.
+        level_codes = pd.factorize(pd.Index([repr(level) for _, level in pairs], dtype=object))[0]
+        levels = pd.Index(list({repr(level): level for _, level in pairs}.values()), dtype=object)
+        codes = [column_codes, level_codes]
+        return pd.MultiIndex([columns, levels], codes, names=["column", "level"], verify_integrity=False)
 
     @property
     def level_names(self) -> list[str]:

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from bayesmix.core.arguments import check_choice, check_number
 from bayesmix.core.display import counted, joined
-from bayesmix.data.labels import Header, Naming
+from bayesmix.data.labels import Header
 from bayesmix.data.rounding import item_step
 from bayesmix.data.tally import Tally
 
@@ -219,19 +219,19 @@ def _stated(heaps: Any, header: Header, values: np.ndarray) -> list[Heap]:
     return found
 
 
-def _with_edge(heap: Heap, others: np.ndarray, censoring: bool) -> Heap:
+def _with_edge(heap: Heap, others: np.ndarray) -> Heap:
     """A floor or ceiling with its edge, given the column's values off all heaps; or a point mass if it is no end."""
     nearest = heap.side * np.fmax.reduce(heap.side * others, initial=-np.inf)
-    if not (censoring and np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0):
+    if not (np.isfinite(nearest) and heap.side * (nearest - heap.value) < 0):
         return heap._replace(kind=MASS)
     return heap if heap.edge != heap.value else heap._replace(edge=float(heap.value + nearest) / 2)
 
 
-def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarray, censoring: bool) -> list[Heap]:
+def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarray) -> list[Heap]:
     """The heaps that the argument `heaps` finds or states in the numeric columns of `values` (n, columns).
 
-    A list is another fit's, and is kept. Whole `weights` count as repeated rows. Without `censoring`, a floor or a
-    ceiling is a point mass. The heaps' `rows` are left for `Coding` to count.
+    A list is another fit's, and is kept. Whole `weights` count as repeated rows. The heaps' `rows` are left for
+    `Coding` to count.
     """
     if isinstance(heaps, list):
         return [Heap(*heap) for heap in heaps]
@@ -252,7 +252,7 @@ def read_heaps(heaps: Any, values: np.ndarray, header: Header, weights: np.ndarr
         if is_stated and (beyond := others[heap.side * (others - heap.value) > 0]).size:
             name, farthest = header.names[heap.column], beyond.max() if heap.side > 0 else beyond.min()
             raise ValueError(f"Column {name!r} reaches {farthest:g}, so {heap.value:g} is not its {heap.kind}.")
-        found[place] = _with_edge(heap, others, censoring)
+        found[place] = _with_edge(heap, others)
     return found
 
 
@@ -271,10 +271,3 @@ def heap_lines(heaps: list[Heap], names: list[str]) -> list[str]:
         f"In column{'s' * (len(columns) > 1)} {joined(columns)}, the value {value} {_TREATMENTS[kind]}."
         for (value, kind), columns in places.items()
     ]
-
-
-def without_codes(name: str, column: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """A lone column with NaN for each code of a missing cell, and a sentence on each."""
-    found = read_heaps(True, column[:, None], Header([name], Naming.NAMES), np.zeros(0), False)
-    codes = [heap for heap in found if heap.kind == MISSING]
-    return np.where(np.isin(column, [heap.value for heap in codes]), np.nan, column), heap_lines(codes, [name])

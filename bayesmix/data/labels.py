@@ -12,6 +12,7 @@ from bayesmix.core.display import listed
 from bayesmix.data.codebook import Entry, decoded
 
 UNLABELLED_COLUMNS = "(position)"  # The name of a frame's column index where the frame only stands for an array.
+_UNLABELLED_ROWS = "bayesmix: rows without labels"
 LABEL = "(known label)"  # The column in which known labels travel with their rows.
 
 
@@ -183,4 +184,11 @@ def row_labels(X: Any) -> pd.Index | None:
     if not isinstance(X, pd.Series | pd.DataFrame):
         return None
     stands_for_array = isinstance(X, pd.DataFrame) and X.columns.name == UNLABELLED_COLUMNS
-    return None if stands_for_array and X.index.equals(pd.RangeIndex(len(X))) else X.index
+    is_made_up = stands_for_array or _UNLABELLED_ROWS in X.attrs
+    return None if is_made_up and X.index.equals(pd.RangeIndex(len(X))) else X.index
+
+
+def without_row_labels(frame: pd.DataFrame) -> pd.DataFrame:
+    """A new frame of rows that came with no index, marked so that arguments are matched to them by position."""
+    frame.attrs[_UNLABELLED_ROWS] = True
+    return frame

@@ -113,7 +113,6 @@ def prepare(
     n_components: int = 1,
     powers: Any = None,
     heaps: Any = False,
-    censoring: bool = True,
 ) -> Data:
     """Check a table for fitting, then transform, centre and scale it.
 
@@ -130,8 +129,6 @@ def prepare(
         The user's `transform`, or the `Powers` that were made from it.
     heaps : bool or dict
         The user's argument.
-    censoring : bool
-        Whether the model can treat a floor or a ceiling as such.
     """
     n, d, header = len(table.values), len(table.names), table.header
     weights = np.zeros(0) if weights is None else weights
@@ -143,7 +140,7 @@ def prepare(
         raise ValueError(
             f"labels name {len(header.groups)} clusters, so n_components must be at least that; got {n_components}."
         )
-    found, edges = read_heaps(heaps, table.values, header, weights, censoring), np.full((2, d), np.nan)
+    found, edges = read_heaps(heaps, table.values, header, weights), np.full((2, d), np.nan)
     coding, whole, codes = Coding.of(header, found, table.values, weights), table.values, NO_CODES
     if coding:
         whole, (numbers, codes) = coding.without_codes(whole), coding.split(whole)

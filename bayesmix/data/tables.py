@@ -9,7 +9,7 @@ from scipy import sparse
 from bayesmix.core.arguments import MAX_COLUMNS, check_memory
 from bayesmix.core.notices import warn
 from bayesmix.data.categories import is_categorical, levels_of, read_levels, read_numbers
-from bayesmix.data.labels import LABEL, Header, in_row_order, row_labels
+from bayesmix.data.labels import LABEL, Header, in_row_order, row_labels, without_row_labels
 
 
 class Table(NamedTuple):
@@ -38,9 +38,10 @@ def as_pandas(X: Any) -> Any:
     if isinstance(X, pd.Series):
         return X.to_frame()
     if isinstance(X, dict) and not sparse.issparse(X):
-        return pd.DataFrame(X)
+        has_index = any(isinstance(column, pd.Series | dict) for column in X.values())
+        return pd.DataFrame(X) if has_index else without_row_labels(pd.DataFrame(X))
     if hasattr(X, "columns") and hasattr(X, "to_pandas"):
-        return X.to_pandas()
+        return X.to_pandas() if hasattr(X, "index") else without_row_labels(X.to_pandas())
     return X
 
 
@@ -124,7 +125,7 @@ def known_groups(X: Any) -> list[Any]:
 
 
 def is_minus_one_a_group(labels: pd.Series) -> bool:
-    """Whether -1 names a group, as in the codings -1, +1 and -2 to 2. Otherwise it is scikit-learn's mark of no label."""
+    """Whether -1 names a group, as in the codings -1, +1 and -2 to 2. Otherwise it is scikit-learn's mark of none."""
     values = set(pd.to_numeric(pd.Series(labels.dropna().unique(), dtype=object), errors="coerce").fillna(np.inf))
     return values == {-1, 1} or min(values, default=0) < -1
 

@@ -263,8 +263,8 @@ class GaussianMixture(FittedEstimate):
             "scale_free": is_scale_free(self.covariance_type),
             "n_components": k,
             "powers": powers,
+            "heaps": self.heaps,
         }
-        options |= {"heaps": self.heaps, "censoring": tail == math.inf}
         data, rows, *_ = checked = read_input(X, sample_weight, self.weight_type, **options)
         cell = Cell(resolve(self.covariance_type, data.d), k)
         given, labels = self._read_start(X, data, k, earlier)

@@ -18,6 +18,7 @@ from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.coding import stated_heaps
+from bayesmix.data.labels import row_labels, without_row_labels
 from bayesmix.data.tables import as_pandas, read_table
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
@@ -261,6 +262,7 @@ def bootstrap(
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
     replicates, jaccard = zip(*results, strict=True)
     rows = fit.header_.frame(np.array(values), index)
+    rows = without_row_labels(rows) if row_labels(as_pandas(X)) is None else rows
     return Bootstrap(fit, list(replicates), np.array(jaccard), failures, rows, weights if fit.weight_type_ else None)
 
 

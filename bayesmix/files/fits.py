@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from bayesmix import __version__
-from bayesmix.core.arguments import json_value
+from bayesmix.core.arguments import as_json
 from bayesmix.core.notices import warn
 from bayesmix.data.coding import Coding
 from bayesmix.data.heaps import Heap
@@ -179,8 +179,8 @@ def _em_tree(fit: GaussianMixture) -> xr.DataTree:
     results |= {"tail_degrees": None if tails is None else tails[0], "powers": powers and powers.to_dict()}
     results |= {"coding": coding and coding.to_dict(), "levels": None if levels is None else levels[0]}
     attrs = {
-        "options": json.dumps(fit.get_params(deep=False), default=json_value),
-        "results": json.dumps(results, default=json_value),
+        "options": as_json(fit.get_params(deep=False)),
+        "results": as_json(results),
         "named": int(fit.header_.naming),
     }
     group = xr.Dataset(arrays, {"column": fit.header_.names, "share": SHARES})
@@ -254,7 +254,12 @@ def _upgrade_format_4(tree: xr.DataTree) -> None:
 
 
 def _upgrade_format_5(tree: xr.DataTree) -> None:
-    """Add, in place, what format 6 holds beyond format 5: the probability that noise gave a censored cell."""
+    """Add, in place, what format 6 holds beyond format 5: the probability that noise gave a censored cell.
+
+    The statistic `energy` goes. It was drawn at random, and so made every fit's BFMI look healthy.
+    """
+    if "sample_stats" in tree:
+        tree["sample_stats"] = tree["sample_stats"].to_dataset().drop_vars("energy", errors="ignore")
     name = "results" if "em" in tree else "priors"
     record = json.loads(tree.attrs[name])
     if coding := record["coding"]:

@@ -9,7 +9,7 @@ from bayesmix.core.arguments import tails
 from bayesmix.data.coding import chunk_of
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.simulation import draw_components, draw_levels
-from bayesmix.mixture.truncation import Censored, given_drawn_limits, truncated_centres
+from bayesmix.mixture.truncation import Censored, Scales, given_drawn_limits, truncated_centres
 
 
 class _Conditional(NamedTuple):
@@ -26,8 +26,8 @@ class _Conditional(NamedTuple):
         The memberships, which also allow for any censored cells.
     centres : (draws, G, rows, m) array
     covariances : (draws, G, m, m) array
-    offsets : (draws, G, rows, d) array
-        The rows, filled with those centres, less the components' means.
+    scales : Scales or None
+        Under Student's t, the distribution of what each row multiplies each component's precision by.
     censored : Censored
         Those of the m cells that are.
     """
@@ -37,7 +37,7 @@ class _Conditional(NamedTuple):
     shares: np.ndarray
     centres: np.ndarray
     covariances: np.ndarray
-    offsets: np.ndarray
+    scales: Scales | None
     censored: Censored
 
 
@@ -79,7 +79,15 @@ class Imputer(Predictor):
                 offsets[..., gaps] = offsets[..., ~gaps] @ slopes.mT
                 centres = (means[:, :, None] + offsets)[..., gaps]
                 shares = self.evaluate(values[rows], True).responsibilities
-                yield _Conditional(rows, gaps, shares, centres, covariances, offsets, censored)
+                yield _Conditional(rows, gaps, shares, centres, covariances, self._scales(offsets, gaps), censored)
+
+    def _scales(self, offsets: np.ndarray, gaps: np.ndarray) -> Scales | None:
+        """The scales of rows that lie `offsets` (draws, G, rows, d) from the means once their `gaps` are filled."""
+        if self.mixture.tails is None:
+            return None
+        factors, degrees = self._draws.factors, self._draws.tail
+        whitened = offsets * factors.mT if self._draws.diagonal else offsets @ factors.mT
+        return Scales((degrees + (~gaps).sum()) / 2, (degrees[:, None, None] + np.square(whitened).sum(axis=-1)) / 2)
 
     def _undone(self, cells: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """Whole rows (..., d) in the user's units, of which the `gaps` are these cells (..., m) of the kernel's."""
@@ -91,7 +99,7 @@ class Imputer(Predictor):
         """The unseen cells' means (rows, m), given that they lie on no point mass."""
         centres, coding = part.centres, self.mixture.coding
         if len(part.censored.places):
-            centres = truncated_centres(centres, part.covariances[:, :, None], part.censored)
+            centres = truncated_centres(centres, part.covariances[:, :, None], part.scales, part.censored)
         if noise := self.mixture.noise:
             middle = self._transform.linear.forward(noise.center)[part.gaps]
             centres = np.insert(centres, centres.shape[1], middle, axis=1)
@@ -127,16 +135,14 @@ class Imputer(Predictor):
         """A value (draws, rows, m) of each unseen cell, from the components `labels` (draws, rows)."""
         draw, row = np.arange(len(labels))[:, None], np.arange(labels.shape[1])
         own = np.minimum(labels, part.centres.shape[1] - 1)  # Noise is drawn last.
-        centres = part.centres[draw, own, row]
-        variances = np.diagonal(part.covariances, axis1=2, axis2=3)[draw, own]
+        centres, scales = part.centres[draw, own, row], None
+        if part.scales:
+            scales = part.scales._replace(rates=part.scales.rates[draw, own, row])
         if len(part.censored.places):
-            centres, variances = given_drawn_limits(centres, part.covariances[draw, own], part.censored, rng)
-        if self.mixture.tails is not None:  # A row that is far out in its observed cells is so in the others too.
-            factors, degrees = self._draws.factors, self._draws.tail[draw]
-            whitened = part.offsets * factors.mT if self._draws.diagonal else part.offsets @ factors.mT
-            distances = np.square(whitened).sum(axis=-1)[draw, own, row]
-            squares = rng.chisquare(degrees + (~part.gaps).sum(), labels.shape)
-            variances = variances * ((degrees + distances) / squares)[..., None]
+            centres, variances = given_drawn_limits(centres, part.covariances[draw, own], scales, part.censored, rng)
+        else:
+            variances = np.diagonal(part.covariances, axis1=2, axis2=3)[draw, own]
+            variances = variances / scales.draw(rng)[..., None] if scales else variances
         cells = centres + np.sqrt(np.abs(variances)) * rng.standard_normal(centres.shape)
         if noise := self.mixture.noise:
             anywhere = noise.center + noise.widths * rng.uniform(-0.5, 0.5, ((labels > own).sum(), len(noise.widths)))

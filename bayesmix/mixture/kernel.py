@@ -33,7 +33,17 @@ from bayesmix.jit.simd import (
 )
 from bayesmix.mixture.levels import count_levels, prepare_levels, score_levels
 from bayesmix.mixture.linalg import aligned
-from bayesmix.mixture.missing import HALF_LOG_2PI, add_conditional_covariances, fill_block, find_gaps, prepare_gaps
+from bayesmix.mixture.missing import (
+    HALF_LOG_2PI,
+    OF_CONSTANT,
+    OF_DISTANCE,
+    OF_SCALE,
+    OF_TAIL_SLOPE,
+    add_conditional_covariances,
+    fill_block,
+    find_gaps,
+    prepare_gaps,
+)
 from bayesmix.mixture.records import Factored, RowTerms, Statistics
 from bayesmix.mixture.tails import tail_constant, thicken, weigh_scales, write_cell_terms
 
@@ -45,6 +55,12 @@ _FAINT, _LOST = -20.0, 40.0  # A log weight worth testing; and a log ratio that 
 @internal
 def _workspace(lines: int) -> np.ndarray:
     return aligned(lines, _STRIDE)
+
+
+@internal
+def _add_line(target: np.ndarray, line: int, source: np.ndarray, other: int, padded: int) -> None:
+    for row in range(0, padded, WIDTH):
+        store(target, line, row, load(target, line, row) + load(source, other, row))
 
 
 @internal
@@ -201,7 +217,7 @@ def rounding_penalty(factor: np.ndarray, diagonal: bool, rounding: np.ndarray) -
 @compiled
 def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTerms, moments: bool) -> Statistics:
     """The statistics of a chunk of rows, and in `out` each row's own terms. Without `moments`, no counts or sums."""
-    columns, row_weights, missing, start, stop, _, _ = chunk
+    columns, row_weights, missing, start, stop, _, limits = chunk
     log_weights, means, factors, diagonal, rounding, tail, log_levels = mixture
     gaussians, d, width = factors.shape
     components, height = len(log_weights), (d + 3) // 4 * 4
@@ -223,7 +239,7 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
                 centres[k, i] -= factors[k, i, j] * means[k, j]
     gaps, live = prepare_gaps(chunk, mixture, BLOCK * missing), np.zeros(components, np.int64)
     levels, level_counts = prepare_levels(log_levels, BLOCK), np.zeros((gaussians, log_levels.shape[1]))
-    corrections = _workspace(2 * gaussians) if missing else scores
+    corrections = _workspace(4 * gaussians) if missing else scores
     classification = excess = tail_slope = 0.0
 
     for first in range(start, stop, BLOCK):
@@ -271,12 +287,15 @@ def kernel_pass(chunk: Chunk, mixture: Factored, offsets: np.ndarray, out: RowTe
             else:
                 top, constant = (k + 1) * height if incomplete else 0, -penalties[k] if heavy else constants[k]
                 _score(block, top, padded, k, constant, centres, factors, diagonal, scores)
-                for row in range(0, padded if incomplete and len(rounding) else 0, WIDTH):
-                    store(scores, k, row, load(scores, k, row) + load(corrections, gaussians + k, row))
+                if incomplete and (len(rounding) or len(limits)):
+                    _add_line(scores, k, corrections, OF_DISTANCE * gaussians + k, padded)
                 if heavy:
                     thicken(scores, k, padded, constants[k], tail, scaled)
-                for row in range(0, padded if incomplete else 0, WIDTH):
-                    store(scores, k, row, load(scores, k, row) + load(corrections, k, row))
+                if incomplete:
+                    _add_line(scores, k, corrections, OF_CONSTANT * gaussians + k, padded)
+                if incomplete and heavy and len(limits):
+                    _add_line(scaled, k, corrections, OF_SCALE * gaussians + k, padded)
+                    _add_line(scaled, gaussians + k, corrections, OF_TAIL_SLOPE * gaussians + k, padded)
                 for row in range(padded if log_levels.size else 0):
                     scores[k, row] += levels.by_row[row, k]
             live[alive], alive = k, alive + 1

@@ -16,13 +16,16 @@ import numpy as np
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_short, log, splat_short, store, store_down
-from bayesmix.mixture.censoring import truncate
+from bayesmix.mixture.censoring import Quadrature, Unseen, prepare_quadrature, truncate, truncate_over_scales
 from bayesmix.mixture.linalg import aligned, aligned_zeros, precisions_of, whole_vectors
 from bayesmix.mixture.records import Factored
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _KEPT = 2**14  # Vectors: a megabyte
 _CENSORED = 2
+# What an incomplete row's terms lack, each with a line for every component: of its constant; of minus half its squared
+# distance; and under Student's t, of its expected scale and of twice its derivative in the degrees of freedom.
+OF_CONSTANT, OF_DISTANCE, OF_SCALE, OF_TAIL_SLOPE = range(4)
 
 
 class Gaps(NamedTuple):
@@ -38,6 +41,9 @@ class Gaps(NamedTuple):
     means, precisions, added : (d, K), (d * d, K) and (d * d, K) arrays, padded to whole vectors
         `added` is what filling cells with their means leaves out of the scatters. Diagonal matrices have d lines.
     inverses, work : arrays of one vector a line
+    cuts : (limits, 3) array
+        One row's censored cells, as `truncate` takes them.
+    quadrature : Quadrature
     """
 
     cells: Integers
@@ -47,6 +53,8 @@ class Gaps(NamedTuple):
     added: Floats
     inverses: Floats
     work: Floats
+    cuts: Floats
+    quadrature: Quadrature
 
 
 @internal
@@ -77,12 +85,16 @@ def prepare_gaps(chunk: Chunk, mixture: Factored, rows: int) -> Gaps:
             for j in range(0 if diagonal else d):
                 precisions[i * d + j, k] = matrices[k, i, j]
     cells, kept = np.empty((rows, d + 2), np.int64), np.empty((rows, lanes // SHORT), np.int64)
-    room = min(rows * lines * lanes // SHORT, _KEPT)
-    if len(chunk.limits):  # A truncated covariance cannot be worked out again from the precision, so all are kept.
+    room, most = min(rows * lines * lanes // SHORT, _KEPT), 0
+    if rows and len(
+        chunk.limits
+    ):  # A truncated covariance cannot be worked out again from the precision, so all are kept.
         most = _most_gaps(chunk)
         room = rows * most * (1 if diagonal else most) * lanes // SHORT
     inverses, work = aligned(lines + room, SHORT), aligned_zeros(5 * d + 2, SHORT)
-    return Gaps(cells, kept, means, precisions, aligned_zeros(lines, lanes), inverses, work)
+    quadrature = prepare_quadrature(mixture.tail, d, most if mixture.tail < math.inf else 0)
+    added, cuts = aligned_zeros(lines, lanes), np.zeros((len(chunk.limits), 3))
+    return Gaps(cells, kept, means, precisions, added, inverses, work, cuts, quadrature)
 
 
 @internal
@@ -112,7 +124,7 @@ def _add_to(added: Floats, line: int, lane: int, factor: Any, value: Any) -> Non
 @internal
 def _invert_part(gaps: Gaps, row: int, lane: int, diagonal: bool) -> Any:
     """Write ``inv(P_mm)`` by Gauss-Jordan sweeps. Returns minus the log conditional density at its mean."""
-    cells, kept, _, precisions, _, inverses, _ = gaps
+    cells, kept, precisions, inverses = gaps.cells, gaps.kept, gaps.precisions, gaps.inverses
     d, one, at = cells.shape[1] - 2, splat_short(1.0), kept[row, lane // SHORT]
     count, product = cells[row, d], one
     correction, coupled = splat_short(count * HALF_LOG_2PI), 0 if diagonal else count
@@ -168,23 +180,55 @@ def _relief(gaps: Gaps, row: int, lane: int, diagonal: bool, rounding: Floats) -
 
 
 @internal
-def _censor(chunk: Chunk, place: int, gaps: Gaps, row: int, lane: int, diagonal: bool) -> Any:
-    """Truncate the conditional normal of the chunk's row at `place`, and return the correction of its score.
+def _observed_distance(block: Floats, gaps: Gaps, row: int, lane: int, mixture: Factored) -> Any:
+    """The squared distance of a row's observed cells, averaged over their rounding errors.
+
+    The conditional means of its other cells are in the work lines from ``2 d + 2`` on.
+    """
+    cells, means, precisions, work = gaps.cells, gaps.means, gaps.precisions, gaps.work
+    d, diagonal = len(means), mixture.diagonal
+    count = cells[row, d]
+    for place in range(d):
+        j = cells[row, place]
+        value = load_short(work, 2 * d + 2 + place, 0) if place < count else splat_short(block[j, row])
+        store(work, j, 0, value - load_short(means, j, lane))
+    distance = splat_short(-2.0) * load_short(work, 2 * d + 1, 0)  # What the rounding of missing cells would add
+    for i in range(d):
+        for j in range(i if diagonal else 0, i + 1 if diagonal else d):
+            square = load_short(work, i, 0) * load_short(work, j, 0)
+            if i == j and len(mixture.rounding):
+                square = square + splat_short(mixture.rounding[i])
+            distance = fma(square, load_short(precisions, i if diagonal else i * d + j, lane), distance)
+    return distance
+
+
+@internal
+def _censor(
+    chunk: Chunk, place: int, block: Floats, gaps: Gaps, row: int, lane: int, mixture: Factored
+) -> tuple[Any, Any, Any, Any]:
+    """Truncate the conditional distribution of the chunk's row at `place`, and return its four corrections.
 
     The means are in the work lines from ``2 d + 2`` on. The kernel will score the row at the new ones.
     """
-    cells, kept, _, precisions, _, inverses, work = gaps
-    d, limits, correction = len(gaps.means), chunk.limits, splat_short(0.0)
+    cells, kept, _, precisions, _, inverses, work, cuts, quadrature = gaps
+    d, limits, diagonal, censored = len(gaps.means), chunk.limits, mixture.diagonal, 0
     count, top, before = cells[row, d], 2 * d + 2, 4 * d + 2
     for a in range(count):
         store(work, before + a, 0, load_short(work, top + a, 0))
     for m in range(len(limits)):
-        for a in range(count * chunk.codes[len(chunk.codes) - len(limits) + m, place]):
+        for a in range(count if chunk.codes[len(chunk.codes) - len(limits) + m, place] else 0):
             if cells[row, a] == limits[m, 0]:
-                at = kept[row, lane // SHORT]
-                correction = correction + truncate(
-                    work, top, inverses, at, count, diagonal, a, limits[m, 1], limits[m, 2]
-                )
+                cuts[censored, 0], cuts[censored, 1], cuts[censored, 2] = a, limits[m, 1], limits[m, 2]
+                censored += 1
+    unseen = Unseen(work, top, inverses, kept[row, lane // SHORT], count, diagonal)
+    of_distance = of_scale = of_tail_slope = splat_short(0.0)
+    if mixture.tail < math.inf:
+        distance = _observed_distance(block, gaps, row, lane, mixture)
+        log_chance, of_scale, of_tail_slope = truncate_over_scales(
+            unseen, cuts, censored, mixture.tail, d - count, distance, quadrature
+        )
+    else:
+        log_chance = truncate(unseen, cuts, censored)
     for a in range(count):
         shift = load_short(work, top + a, 0) - load_short(work, before + a, 0)
         store(work, before + a, 0, shift)
@@ -193,8 +237,8 @@ def _censor(chunk: Chunk, place: int, gaps: Gaps, row: int, lane: int, diagonal:
             pull = fma(
                 load_short(precisions, cells[row, a] * d + cells[row, b], lane), load_short(work, before + b, 0), pull
             )
-        correction = fma(pull, shift, correction)
-    return correction
+        of_distance = fma(pull, shift, of_distance)
+    return log_chance, of_distance, of_scale, of_tail_slope
 
 
 @internal
@@ -203,10 +247,10 @@ def fill_block(
 ) -> None:
     """Fill the missing cells of each component's copy of the block, and write each row's corrections to `scores`.
 
-    Line k of those takes the correction of component k's constant, and line G + k that of its rounding penalty.
+    Of G components, line ``OF_DISTANCE * G + k`` of those is component k's, and likewise for the other corrections.
     Component k's copy starts at line ``(k + 1) * height`` of `block`.
     """
-    cells, kept, means, precisions, _, inverses, work = gaps
+    cells, kept, means, precisions, _, inverses, work, _, _ = gaps
     (gaussians, d), diagonal, free, at = mixture.means.shape, mixture.diagonal, len(precisions), 0
     for lane in range(0, gaussians, SHORT):
         for row in range(rows):
@@ -241,15 +285,21 @@ def fill_block(
                 for b in range(coupled):
                     value = value - load_short(inverses, at + a * count + b, 0) * load_short(work, d + b, 0)
                 store(work, 2 * d + 2 + a, 0, value)
-            correction = load_short(work, 2 * d, 0)
+            of_constant, of_distance = load_short(work, 2 * d, 0), load_short(work, 2 * d + 1, 0)
+            of_scale = of_tail_slope = splat_short(0.0)
             if cells[row, d + 1] == _CENSORED:
-                correction = correction + _censor(chunk, min(first + row, chunk.stop - 1), gaps, row, lane, diagonal)
+                place = min(first + row, chunk.stop - 1)
+                log_chance, moved, of_scale, of_tail_slope = _censor(chunk, place, block, gaps, row, lane, mixture)
+                of_constant, of_distance = of_constant + log_chance, of_distance + moved
             for a in range(count):
                 top, value = (lane + 1) * height + cells[row, a], load_short(work, 2 * d + 2 + a, 0)
                 store_down(block, top, row, height, value, gaussians - lane)
-            store_down(scores, lane, row, 1, correction, gaussians - lane)
-            if len(mixture.rounding):
-                store_down(scores, gaussians + lane, row, 1, load_short(work, 2 * d + 1, 0), gaussians - lane)
+            store_down(scores, OF_CONSTANT * gaussians + lane, row, 1, of_constant, gaussians - lane)
+            if len(mixture.rounding) or len(chunk.limits):
+                store_down(scores, OF_DISTANCE * gaussians + lane, row, 1, of_distance, gaussians - lane)
+            if mixture.tail < math.inf and len(chunk.limits):
+                store_down(scores, OF_SCALE * gaussians + lane, row, 1, of_scale, gaussians - lane)
+                store_down(scores, OF_TAIL_SLOPE * gaussians + lane, row, 1, of_tail_slope, gaussians - lane)
 
 
 @internal
@@ -260,7 +310,7 @@ def add_conditional_covariances(
 
     The responsibilities times the rows' scales are in `scaled`. A row's scale cancels in its conditional covariance.
     """
-    cells, kept, _, _, added, inverses, work = gaps
+    cells, kept, _, _, added, inverses, work, _, _ = gaps
     (gaussians, d), diagonal, rounding = mixture.means.shape, mixture.diagonal, mixture.rounding
     for lane in range(0, gaussians, SHORT):
         for row in range(rows):

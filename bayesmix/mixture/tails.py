@@ -12,8 +12,10 @@ import math
 
 import numpy as np
 
-from bayesmix.jit.compiled import internal
+from bayesmix.jit.compiled import compiled, internal
 from bayesmix.jit.simd import WIDTH, fma, load, log, maximum, splat, store, total
+
+SCALE_NODES, _NODE_STEP = 17, 0.7
 
 
 @internal
@@ -25,6 +27,28 @@ def digamma(x: float) -> float:
         x += 1
     square = 1 / (x * x)
     return result + math.log(x) - 0.5 / x - square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
+
+
+@compiled
+def write_scale_nodes(shape: float, nodes: np.ndarray) -> None:
+    """Fill `nodes` (SCALE_NODES, 2) with a quadrature for a gamma variable of rate one: its roots and log weights.
+
+    It is the trapezoidal rule in the variable t for which the density of the logarithm is ``exp(-t^2 / 2)``.
+    """
+    total = 0.0
+    for node in range(SCALE_NODES):
+        t = _NODE_STEP * (node - SCALE_NODES // 2)
+        v, slope = t / math.sqrt(shape), 1 / math.sqrt(shape)  # The log of the variable over its mean, and dv / dt
+        for _ in range(50 if t else 0):  # Newton's method
+            slope = t / (shape * math.expm1(v))
+            step = (shape * (math.expm1(v) - v) - t * t / 2) * slope / t
+            v -= step
+            if abs(step) < 1e-12:
+                break
+        nodes[node, 0], nodes[node, 1] = math.sqrt(shape * math.exp(v)), math.log(slope) - t * t / 2
+        total += math.exp(nodes[node, 1])
+    for node in range(SCALE_NODES):
+        nodes[node, 1] -= math.log(total)
 
 
 @internal

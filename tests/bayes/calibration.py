@@ -31,6 +31,7 @@ LKJ_CODES = ("EEE", "VEE", "EVV", "VVV")
 MODELS = [(code, "learnt", "") for code in CODES + UNIVARIATE_CODES] + [(code, "lkj", "") for code in LKJ_CODES]
 MODELS += [("VVV", "learnt", "t"), ("VVV", "learnt", "n"), ("VEI", "learnt", "tn"), ("EEV", "learnt", "tn")]
 MODELS += [("VVV", "learnt", "c"), ("VVI", "learnt", "cf"), ("VEE", "learnt", "cf")]
+MODELS += [("VVV", "learnt", "ft"), ("VVI", "learnt", "fn")]
 QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance or form"]
 
 

@@ -153,7 +153,18 @@ def test_jump_keeps_the_joint_distribution_with_a_prior_for_each_cluster(code):
 @pytest.mark.parametrize("replicates", [500, pytest.param(4000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("code", "form"),
-    [("VVV", "c"), ("VVV", "f"), ("VVI", "cf"), ("EEE", "cfl"), ("VEV", "l"), ("EVE", "ctn"), ("VII", "cln")],
+    [
+        ("VVV", "c"),
+        ("VVV", "f"),
+        ("VVI", "cf"),
+        ("EEE", "cfl"),
+        ("VEV", "l"),
+        ("EVE", "ctn"),
+        ("VII", "cln"),
+        ("VVV", "ft"),
+        ("VEI", "ftn"),
+        ("EEE", "fn"),
+    ],
 )
 def test_jump_keeps_the_joint_distribution_with_levels_limits_and_labels(code, form, replicates):
     priors = small_priors(code, "learnt", weights=["dirichlet_process", "sparse_dirichlet"][code == "VVI"], form=form)

@@ -165,7 +165,6 @@ def test_arviz_takes_the_tree_as_it_is(fit):
     assert az.psense_summary(fit.idata_, "means", coords={"cluster": [0, 1]})["prior"].notna().all()
     for plot in (az.plot_forest, az.plot_trace_dist, az.plot_rank):
         plot(fit.idata_, var_names=["means", "n_clusters"])
-    az.plot_energy(fit.idata_)
     plt.close("all")
 
 

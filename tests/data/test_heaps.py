@@ -12,7 +12,7 @@ from bayesmix.data.tables import read_table
 
 def found(X, heaps=True, weights=()):
     table = read_table(X)
-    heaps = read_heaps(heaps, table.values, table.header, np.array(weights, float), True)
+    heaps = read_heaps(heaps, table.values, table.header, np.array(weights, float))
     return [(heap.column, heap.value, heap.kind) for heap in heaps]
 
 

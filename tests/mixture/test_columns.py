@@ -1,6 +1,7 @@
 """Categories, point masses and censored cells: the kernel and EM against independent answers, and both fits in use."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -93,6 +94,106 @@ def test_several_correlated_censored_cells_are_close_to_exact(correlation):
     kernel_pass(rows, Factored.of(np.ones(1), np.zeros((1, 3)), covariance[None]), NO_OFFSETS, terms, False)
     exact = [censored_density(x, cut, limits, np.zeros(3), covariance) for x, cut in zip(X, cuts, strict=True)]
     assert_allclose(terms.log_densities, exact, atol=0.1)  # The bound that the manual states
+
+
+@pytest.mark.parametrize("diagonal", [True, False])
+@pytest.mark.parametrize(("tail", "far"), [(1.0, 0), (4.5, 0), (4.5, 30), (4.5, -30), (180.0, 3)])
+def test_one_censored_cell_is_exact_under_students_t(diagonal, tail, far):
+    rng, sides = np.random.default_rng(1), np.array([0, -1, 0])
+    (weights, means, covariances), limits = gaussians(rng, 9, 3, diagonal), rng.normal(size=3) / 2
+    X, cuts, rows = censored_rows(np.where(rng.random((20, 3)) < 0.2, np.nan, rng.normal(size=(20, 3))), sides, limits)
+    means -= far * sides
+
+    def log_density(x, cut, mean, covariance, tail):
+        seen = ~np.isnan(x)
+        gap, own = (x - mean)[seen], covariance[np.ix_(seen, seen)]
+        total = stats.multivariate_t.logpdf(gap, shape=own, df=tail) if seen.any() else 0.0
+        if not cut.any():
+            return total
+        slopes, degrees = np.linalg.solve(own, covariance[seen, 1]), tail + seen.sum()
+        variance = (
+            (covariance[1, 1] - slopes @ covariance[seen, 1]) * (tail + gap @ np.linalg.solve(own, gap)) / degrees
+        )
+        return total + stats.t.logcdf(limits[1], degrees, mean[1] + slopes @ gap, variance**0.5)
+
+    def exact(means, covariances, tail):
+        parts = [
+            [log_density(x, cut, *own, tail) for own in zip(means, covariances, strict=True)]
+            for x, cut in zip(X, cuts, strict=True)
+        ]
+        return special.logsumexp(parts + np.log(weights), axis=1).sum()
+
+    found = accumulate(
+        rows, Factored.of(weights, means, covariances, None, tail)._replace(diagonal=diagonal), NO_OFFSETS
+    )
+    # The trapezoidal rule's error is about exp(-2 pi 1.77 / 0.7) = 1e-7 a row at one degree of freedom.
+    assert found.log_likelihood == pytest.approx(exact(means, covariances, tail), abs=20 * 1e-7)
+    shift, change, precisions = 1e-5 * means, 1e-5 * gaussians(rng, 9, 3, diagonal)[2], np.linalg.inv(covariances)
+    slope = (precisions @ found.sums[..., None] * shift[..., None]).sum() + 1e-5 * tail * found.tail_slope
+    slope += (precisions @ (found.scatters - found.counts[:, None, None] * covariances) @ precisions * change).sum() / 2
+    ends = [exact(means + sign * shift, covariances + sign * change, tail * (1 + sign * 1e-5)) for sign in (1, -1)]
+    assert slope == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("correlation", [-0.4, 0, 0.8])
+@pytest.mark.parametrize("tail", [3, 10])
+def test_several_censored_cells_under_students_t_are_close_to_exact(correlation, tail):
+    covariance, limits = correlation + (1 - correlation) * np.eye(3), np.array([0.5, 0.0, -0.3])
+    _, _, rows = censored_rows(np.full((1, 3), 9.0), np.ones(3), limits)
+    found = accumulate(rows, Factored.of(np.ones(1), np.zeros((1, 3)), covariance[None], None, float(tail)), NO_OFFSETS)
+    exact = stats.multivariate_t.cdf(-limits, shape=covariance, df=tail, random_state=0)
+    assert found.log_likelihood == pytest.approx(np.log(exact), abs=0.1)
+
+
+@pytest.mark.parametrize(("sizes", "most"), [([2] * 3, 2), ([2] * 4, 2), ([2] * 5, 5), ([6, 6], 1), ([3] * 3, 3)])
+def test_classes_that_the_columns_cannot_identify_do_not_pass(sizes, most):
+    """Three classes on four binary items have fewer parameters than patterns, and yet are not (Goodman 1974)."""
+    rng = np.random.default_rng(0)
+    group = rng.random(1000) < 0.4
+    X = pd.DataFrame({j: rng.binomial(size - 1, 0.2 + 0.6 * group) for j, size in enumerate(sizes)}).astype("category")
+    table = bm.select(X, range(1, most + 2), random_state=0).table
+    assert (table["status"] == "not identified").tolist() == [False] * most + [True]
+    with pytest.warns(UserWarning, match=f"not identified.*Use at most {most},"):
+        fit = bm.GaussianMixture(most + 1, random_state=0).fit(X)
+    assert not fit.converged_ and fit.status_ == "not identified"
+    with pytest.raises(ValueError, match="not identified"):
+        bm.select(X, most + 1)
+
+
+def test_a_posterior_of_classes_that_are_not_identified_does_not_pass():
+    X = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (200, 3))).astype("category")
+    fit = bm.BayesianGaussianMixture(3, weight_concentration_prior_type="dirichlet_distribution", draws=200)
+    with pytest.warns(UserWarning, match="3 latent classes are not identified"):
+        assert not fit.set_params(random_state=0, max_extensions=0).fit(X).converged_
+
+
+@pytest.mark.parametrize(
+    ("values", "names"), [([-1, 1], [-1, 1]), ([-2, -1], [-2, -1]), ([-1, 0], [0]), ([-1.0, 1.0], [-1, 1])]
+)
+def test_minus_one_is_a_label_only_in_a_coding_with_signs(values, names):
+    X, labels = np.random.default_rng(0).normal(size=(400, 2)) + 3 * GROUPS[:, None], np.array(values)[GROUPS]
+    with pytest.warns(UserWarning, match="-1 is taken for a group") if len(names) > 1 else nullcontext():
+        fit = bm.GaussianMixture(random_state=0).fit(X, labels=labels)
+    assert fit.cluster_names_.tolist() == names
+    if len(names) > 1:
+        assert (fit.predict(X[-5:], labels=[-1] * 5) == names.index(-1)).all()
+        assert bm.compare(X, known=labels, fit=fit).overview["noise"].sum() == 0
+
+
+def test_levels_0_and_1_stay_numbers_beside_a_boolean():
+    X = pd.DataFrame({"flag": GROUPS == 1, "item": np.arange(400) % 2}).astype("category")
+    table = bm.GaussianMixture().fit(X).level_probabilities_
+    assert [repr(level) for _, level in table.index] == ["False", "True", "0", "1"]
+    assert (table.loc[("flag", True), 0], table.loc[("item", 1), 0]) == pytest.approx((0.4, 0.5))
+
+
+def test_numpys_numbers_as_keys_do_not_lose_a_fit(tmp_path):
+    X = np.random.default_rng(0).normal(80, 15, (200, 2)).round().clip(1, 100)
+    options = {"heaps": {np.int64(0): {np.int64(100): "ceiling"}}, "transform": {np.int32(1): np.float32(0.5)}}
+    for fit in bm.GaussianMixture(**options), bm.BayesianGaussianMixture(1, inference="advi", draws=20, **options):
+        bm.save(fit.fit(X), tmp_path / "fit.nc", overwrite=True)
+        again = bm.load(tmp_path / "fit.nc").fit(X)
+        assert again.heaps_["value"].tolist() == [100] and again.powers_.index.tolist() == ["x1"]
 
 
 def test_one_censored_normal_is_scipys_estimate():

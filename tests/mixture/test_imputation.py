@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import bayesmix as bm
 from bayesmix.data.coding import Coding
@@ -16,14 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:In columns? '")
 COVARIANCE = np.array([[1, -0.5, 0.6, 0.2], [-0.5, 2, -0.9, 0.3], [0.6, -0.9, 1, 0.1], [0.2, 0.3, 0.1, 1]])
 
 
-def imputer(draws=1):
-    """Copies of one normal whose first column has a ceiling at 1, and whose second has a floor at -1."""
+def imputer(draws=1, tail=None):
+    """Copies of one normal or t whose first column has a ceiling at 1, and whose second has a floor at -1."""
     heaps = [Heap(0, 1.0, "ceiling", 1.0), Heap(1, -1.0, "floor", -1.0)]
     coding = Coding(Header(list("abcd"), Naming.NAMES), heaps, np.zeros(0), np.full(2, 0.2))
     ones, covariances = np.ones((draws, 1)), np.tile(COVARIANCE, (draws, 1, 1, 1))
-    return Imputer(
-        Mixture(ones, np.zeros((draws, 1, 4)), covariances, ones, levels=np.zeros((draws, 1, 0)), coding=coding)
-    )
+    tails, levels = None if tail is None else np.full(draws, tail), np.zeros((draws, 1, 0))
+    return Imputer(Mixture(ones, np.zeros((draws, 1, 4)), covariances, ones, None, tails, None, levels, coding))
 
 
 def test_a_missing_cell_is_at_its_regression_on_the_others():
@@ -34,12 +34,13 @@ def test_a_missing_cell_is_at_its_regression_on_the_others():
 
 
 @pytest.mark.parametrize("row", [[1, np.nan], [np.nan, -1], [1, -1]])
-def test_censored_cells_inform_a_missing_one(row):
-    truth = np.random.default_rng(0).multivariate_normal(np.zeros(4), COVARIANCE, 400_000)
+@pytest.mark.parametrize("tail", [None, 5.0])
+def test_censored_cells_inform_a_missing_one(row, tail):
+    truth = stats.multivariate_t(np.zeros(4), COVARIANCE, tail or np.inf).rvs(400_000, np.random.default_rng(0))
     like = truth[((truth[:, 0] > 1) | np.isnan(row[0])) & ((truth[:, 1] < -1) | np.isnan(row[1])), 2]
     values = np.array([[*row, np.nan, np.nan]])
-    assert imputer().impute(values)[0, 2] == pytest.approx(like.mean(), abs=4 * like.std() / len(like) ** 0.5)
-    bounds = imputer(20_000).cell_bounds(values, 0.9, np.random.default_rng(1))[:, 0, 2]
+    assert imputer(1, tail).impute(values)[0, 2] == pytest.approx(like.mean(), abs=4 * like.std() / len(like) ** 0.5)
+    bounds = imputer(20_000, tail).cell_bounds(values, 0.9, np.random.default_rng(1))[:, 0, 2]
     error = np.sqrt(0.05 * 0.95 * (1 / 20_000 + 1 / len(like)))
     assert_allclose([(like < bound).mean() for bound in bounds], [0.05, 0.95], atol=4 * error)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
@@ -114,3 +115,17 @@ def test_a_stated_mixture_scores_samples_and_saves(tmp_path):
 def test_bad_parameters_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         bm.GaussianMixture.from_parameters(*arguments)
+
+
+@pytest.mark.parametrize("kind", ["dict", "arrow", "bootstrap"])
+def test_a_series_beside_rows_that_have_no_index_is_matched_by_position(kind):
+    rng, groups = np.random.default_rng(0), np.arange(200) % 2
+    columns = {"a": rng.normal(size=200) + 8 * groups, "b": rng.normal(size=200)}
+    outcome = pd.Series(2.0 * groups + rng.normal(size=200), rng.permutation(200))
+    fit = bm.GaussianMixture(2, "EEI", random_state=0).fit(columns)
+    expected = bm.outcome_means(fit, columns, outcome.to_numpy(), n_replicates=0)["mean"]
+    if kind == "bootstrap":
+        found = bm.outcome_means(bm.bootstrap(fit, pd.DataFrame(columns).to_numpy(), 3, random_state=0), None, outcome)
+    else:
+        found = bm.outcome_means(fit, pa.table(columns) if kind == "arrow" else columns, outcome, n_replicates=0)
+    np.testing.assert_allclose(found["mean"], expected)

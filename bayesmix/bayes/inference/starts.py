@@ -15,6 +15,7 @@ from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.bayes.jump.modes import are_alike, modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.priors import Priors
+from bayesmix.core.deadline import out_of_time
 from bayesmix.core.notices import quietly
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
@@ -184,6 +185,8 @@ def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, worke
         for _ in range(_PILOT_SWEEPS // 10):  # In short goes, between which Ctrl-C is heard.
             path = jump(prior, vector, sizes, rows, np.array([10]), modes_of([]), NOT_HELD, rng)
             vector, sizes = path.vectors[0], path.sizes[0]
+            if out_of_time():
+                break
         found.append(drawn_labels(prior, to_state(prior, vector), data, rng))
     return [
         labels for place, labels in enumerate(found) if not any(are_alike(labels, other) for other in found[:place])

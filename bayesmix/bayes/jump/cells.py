@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import MEAN_PRECISION, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import MEAN_PRECISION, TAIL, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import precision_of, prior_mean
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
@@ -36,23 +36,38 @@ def _draw_above(least: float, rng: np.random.Generator) -> float:
 
 
 @internal
+def _draw_scale(shape: float, rate: float, least: float, rng: np.random.Generator) -> float:
+    """A gamma scale, given that a normal variable of that precision is at least so large, by rejection."""
+    if not (0 < rate < math.inf and least < math.inf):
+        return math.nan
+    excess = max(least, 0.0) ** 2 / 2
+    while True:
+        scale = rng.standard_gamma(shape) / (rate + excess)
+        chance = math.erfc(least * math.sqrt(scale / 2)) / 2 if least > -math.inf else 1.0
+        if excess * scale > 700 or rng.random() < (2 * chance * math.exp(excess * scale) if least > 0 else chance):
+            return scale
+
+
+@internal
 def draw_missing(
-    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, random: bool, rng: np.random.Generator
+    prior: ScaledPrior, state: State, observed: Observed, labels: Integers, rng: np.random.Generator
 ) -> None:
-    """Fill the missing cells with draws from each row's component, or unless ``random`` with their means.
+    """Fill the missing cells with draws from each row's component. Under Student's t, draw its scale with them.
 
     Censored cells are drawn first, each beyond its limit given those before it. Keeping them with the probability that
     the later ones had of lying there makes that an exact draw.
     """
-    columns, rows, d = observed.chunk.columns, observed.filled, prior.d
+    columns, rows, d, tail = observed.chunk.columns, observed.filled, prior.d, state.hyper[TAIL]
     gaps, centre, shift, sides, limits = np.zeros(d + 1, np.int64), np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
     factor, precisions = np.zeros((d, d)), np.empty(state.forms.shape)
     for k in range(prior.slots):
         assign(precisions[k], precision_of(prior, state, k))
     for row in range(len(labels)):
-        k, count, spread = labels[row], 0, random / math.sqrt(observed.scales[row])
+        k, count, distance = labels[row], 0, 0.0
+        if k == prior.slots:
+            continue
         find_limits(observed.chunk, row, sides, limits)
-        for is_censored in range((1 + (len(observed.chunk.limits) > 0)) * (k < prior.slots)):
+        for is_censored in range(2 if len(observed.chunk.limits) else 1):
             for i in range(d):
                 gaps[count] = i
                 count += math.isnan(columns[i, row]) and abs(sides[i]) == is_censored
@@ -67,19 +82,31 @@ def draw_missing(
                 factor[a, b] = entry / factor[b, b] if b < a else math.sqrt(entry)
                 rest -= factor[a, b] * centre[b] if b < a else 0.0
             centre[a] = rest / factor[a, a]
+            distance -= centre[a] ** 2
+        if tail < math.inf and count:  # The squared distance of the observed cells
+            for i in range(d):
+                gap = rows[row, i] - state.means[k, i]
+                for j in range(d):
+                    distance += gap * precisions[k, i, j] * (rows[row, j] - state.means[k, j])
         a, tries = count - 1, 0
         while a >= 0:
-            rest, side = centre[a], sides[gaps[a]]
+            rest, side, least = centre[a], sides[gaps[a]], -math.inf
             for b in range(a + 1, count):
                 rest -= factor[b, a] * shift[b]
             if side:
                 least = side * ((limits[gaps[a]] - state.means[k, gaps[a]]) * factor[a, a] - rest)
-                if a < count - 1 and tries < _MOST_TRIES and 2 * rng.random() > math.erfc(least * math.sqrt(0.5)):
-                    a, tries = count - 1, tries + 1
-                    continue
-                rest += side * _draw_above(least, rng)
-            elif random:
+            if tail < math.inf and a == count - 1:
+                observed.scales[row] = _draw_scale((tail + d - count) / 2, (tail + max(distance, 0.0)) / 2, least, rng)
+            spread = 1 / math.sqrt(observed.scales[row])
+            if not side:
                 rest += spread * rng.standard_normal()
+            elif (
+                a < count - 1 and tries < _MOST_TRIES and 2 * rng.random() > math.erfc(least / spread * math.sqrt(0.5))
+            ):
+                a, tries = count - 1, tries + 1
+                continue
+            else:
+                rest += side * spread * _draw_above(least / spread, rng)
             shift[a] = rest / factor[a, a]
             a -= 1
         for a in range(count):

@@ -21,14 +21,42 @@ from bayesmix.mixture.tails import tail_constant
 
 
 @internal
-def _log_tail_likelihood(tail: float, distances: Floats, cells: Integers, d: int) -> float:
-    total, counts = 0.0, np.zeros(d + 1)
-    for row in range(len(cells)):
-        total -= (tail + cells[row]) / 2 * math.log1p(distances[row] / tail)
-        counts[cells[row]] += 1
-    for m in range(d + 1):
-        total += counts[m] * tail_constant(tail, m) if counts[m] else 0.0
+def _log_tail_likelihood(tail: float, distances: Floats, members: int, d: int) -> float:
+    """The log density of so many rows of clusters, as far as it depends on the degrees of freedom."""
+    total = members * tail_constant(tail, d)
+    for distance in distances:
+        total -= (tail + d) / 2 * math.log1p(distance / tail)
     return total
+
+
+@internal
+def _update_tails(prior: ScaledPrior, state: State, rows: Observed, labels: Integers, rng: np.random.Generator) -> None:
+    """Update the degrees of freedom with the scales integrated out, since many would pin them; then draw those."""
+    factors, penalties = factors_of(prior, state), np.zeros(prior.slots)
+    d, distances, members = prior.d, np.zeros(len(labels)), 0
+    for k in range(prior.slots):
+        penalties[k] = 2 * rounding_penalty(factors[k], False, prior.rounding)
+    for row in range(len(labels)):
+        k = labels[row]
+        if k == prior.slots:
+            continue
+        members += 1
+        distances[row] = penalties[k]
+        for i in range(d):
+            along = 0.0
+            for j in range(i + 1):
+                along += factors[k, i, j] * (rows.filled[row, j] - state.means[k, j])
+            distances[row] += along * along
+    current = _log_tail_likelihood(state.hyper[TAIL], distances, members, d)
+    for _ in range(3):
+        tail, gain = propose_hyper(prior, state, TAIL, rng)
+        trial = _log_tail_likelihood(tail, distances, members, d)
+        if accepts(gain + trial - current, rng):
+            state.hyper[TAIL], current = tail, trial
+    tail = state.hyper[TAIL]
+    for row in range(len(labels)):
+        cells = 0 if labels[row] == prior.slots else d
+        rows.scales[row] = 2 * rng.standard_gamma((tail + cells) / 2) / (tail + distances[row])
 
 
 @internal
@@ -57,40 +85,12 @@ def _update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Inte
 
 @internal
 def draw_latent(prior: ScaledPrior, state: State, rows: Observed, labels: Integers, rng: np.random.Generator) -> None:
-    """Draw what is unseen of each row given its label: any scale, and then its missing cells.
-
-    The degrees of freedom move first, with the scales integrated out, since many scales would pin them.
-    """
-    d, n = prior.d, len(labels)
-    if prior.hyper[TAIL].learnt:
-        if rows.chunk.missing:
-            draw_missing(prior, state, rows, labels, False, rng)
-        factors, penalties = factors_of(prior, state), np.zeros(prior.slots)
-        distances, cells = np.zeros(n), np.zeros(n, np.int64)
-        for k in range(prior.slots):
-            penalties[k] = 2 * rounding_penalty(factors[k], False, prior.rounding)
-        for row in range(n):
-            k = labels[row]
-            if k == prior.slots:
-                continue
-            distances[row] = penalties[k]
-            for i in range(d):
-                along = 0.0
-                for j in range(i + 1):
-                    along += factors[k, i, j] * (rows.filled[row, j] - state.means[k, j])
-                distances[row] += along * along
-                cells[row] += not math.isnan(rows.chunk.columns[i, row])
-        current = _log_tail_likelihood(state.hyper[TAIL], distances, cells, d)
-        for _ in range(3):
-            tail, gain = propose_hyper(prior, state, TAIL, rng)
-            trial = _log_tail_likelihood(tail, distances, cells, d)
-            if accepts(gain + trial - current, rng):
-                state.hyper[TAIL], current = tail, trial
-        tail = state.hyper[TAIL]
-        for row in range(n):
-            rows.scales[row] = 2 * rng.standard_gamma((tail + cells[row]) / 2) / (tail + distances[row])
+    """Draw what is unseen of each row given its label: its missing cells, and then any scale."""
     if rows.chunk.missing:
-        draw_missing(prior, state, rows, labels, True, rng)
+        draw_missing(prior, state, rows, labels, rng)
+    if prior.hyper[TAIL].learnt:
+        _update_tails(prior, state, rows, labels, rng)
+    if rows.chunk.missing:
         shift_unseen(prior, state, rows, labels, rng)
     if prior.hyper[NOISE].learnt:
         _update_noise(prior, state, rows, labels, rng)

@@ -27,6 +27,7 @@ from bayesmix.em.search.grid import ROUNDS
 from bayesmix.em.search.stages import Stages
 from bayesmix.em.starts.given import Given
 from bayesmix.mixture.forms import Form
+from bayesmix.mixture.identification import NOT_IDENTIFIED, identification_problem
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import Structure, resolve
 
@@ -87,10 +88,10 @@ class Outcome(NamedTuple):
         if first.form.noise or not (self.form.noise and (best := self.best) and best.noise and first.grid):
             return lead
         problem, share, d = first.grid.stages.problem, best.noise.weights[0], best.means.shape[-1]
-        # No criterion charges for turning and stretching the box to fit the rows, nor for ending it at the centres of
-        # the outermost rounding steps. Both gain as far as the box holds rows.
+        # No criterion charges for fitting the box's two ends in each column to the rows, nor for ending it at the
+        # centres of the outermost rounding steps. Both gain as far as the box holds rows.
         local = best.local().noise or best.noise
-        lead += share * d * (d + 3) / 2 * math.log(problem.n)
+        lead += share * 2 * d * math.log(problem.n)
         lead += 2 * share * problem.n * np.log1p(problem.data.resolution / local.widths).sum()
         # Nor does one charge a cluster of a stray row or two for where in the box it lies, as noise is charged.
         strays = (plain.sizes < _STRAY * problem.row).sum() if (plain := first.best) else 0
@@ -122,9 +123,7 @@ class Searcher:
         """A form's cells under fixed powers and tails, not yet fitted."""
         # One scale for all columns suits every structure, so the rows are held once.
         options = {"scale_free": False, "n_components": self.counts[0], "heaps": self.heaps, "powers": powers}
-        data, *_ = checked = read_input(
-            self.X, self.sample_weight, self.weight_type, censoring=form.family != "t", **options
-        )
+        data, *_ = checked = read_input(self.X, self.sample_weight, self.weight_type, **options)
         structures = list(dict.fromkeys(resolve(name, data.d) for name in self.types))
         allowed = [s for s in structures if s.diagonal or self.options["prior"] or not data.singular]
         # Diagonal structures would spend components on an exact linear relation, and so give a false count.
@@ -138,11 +137,14 @@ class Searcher:
             (s.code, k): f"only {distinct} distinct rows" for s in structures for k in self.counts if k > distinct
         }
         refused |= {(s.code, k): data.singular for s in structures if s not in allowed for k in self.counts}
-        cells = [Cell(s, k) for s in allowed for k in self.counts if k <= distinct]
+        unidentified = {k: why for k in self.counts if (why := identification_problem(data.coding, k))}
+        if len(unidentified) == len(self.counts):
+            raise ValueError(unidentified[self.counts[0]])
+        refused |= {(s.code, k): NOT_IDENTIFIED for s in structures for k in unidentified}
+        cells = [Cell(s, k) for s in allowed for k in self.counts if (s.code, k) not in refused]
+        most = min(self.most, distinct, min(unidentified, default=self.most + 1) - 1)
         problem.check_memory(15 * worker_count(self.n_jobs), self.counts[-1], len(cells))
-        stages = Stages(
-            problem, self.criterion, self.n_init, self.rng, self.mapper, self.n_jobs, min(self.most, distinct)
-        )
+        stages = Stages(problem, self.criterion, self.n_init, self.rng, self.mapper, self.n_jobs, most)
         return Grid(stages, structures, cells, refused)
 
     def _best(self, found: Sequence[Learnt]) -> Learnt | None:

@@ -20,6 +20,7 @@ from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell
 from bayesmix.em.search.forms import NO_TIME, Grid, Outcome, Searcher
 from bayesmix.mixture.forms import Form
+from bayesmix.mixture.identification import NOT_IDENTIFIED, identification_problem
 from bayesmix.mixture.structures import resolve
 
 CRITERIA = ("bic", "icl", "aic", "sabic")
@@ -237,6 +238,8 @@ def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -
     if not cell.sound:
         return record | {"status": REASONS[cell.best.verdict]}
     record["log_likelihood"] = problem.log_likelihood(cell.best.log_likelihood)
+    if identification_problem(problem.data.coding, cell.k):
+        return record | {"status": NOT_IDENTIFIED}
     if has_twins(problem, cell):
         return record | {"status": IDENTICAL}
     if not cell.best.converged:
