@@ -18,6 +18,7 @@ TABLE = [
     "mixture",
     "em",
     "posterior",
+    "sampling",
     "bayes pymc",
     "comparison study files datasets",
     "analysis report plots",

@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.analysis.choices import following, search_choices
 from bayesmix.analysis.result import MOST_SCORED, Analysis
-from bayesmix.comparison.clusterings import read_known, shared_rows
+from bayesmix.comparison.clusterings import read_known
 from bayesmix.core import deadline
 from bayesmix.core.arguments import INFERENCES, check_choice, check_number, seed_of, worker_count
 from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.selection import select
+from bayesmix.mixture.matching import orders_alike, shared_rows
 from bayesmix.mixture.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -195,6 +195,5 @@ def _numbered_alike(
     shared = shared_rows(first, second, (bayes.n_clusters_, em.n_clusters_))
     named = np.arange(len(em.header_.groups))
     shared[named, named] += len(values)
-    theirs, ours = linear_sum_assignment(shared, maximize=True)
-    ours, theirs = ([*own, *np.setdiff1d(range(fit.n_clusters_), own)] for fit, own in ((em, ours), (bayes, theirs)))
+    theirs, ours = orders_alike(shared)
     return em.reordered(ours), bayes.reordered(theirs)

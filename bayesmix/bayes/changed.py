@@ -11,11 +11,12 @@ from bayesmix.bayes.inference.starts import chain_labels
 from bayesmix.bayes.inference.variational import Start, record_of
 from bayesmix.bayes.model import TableLaw, is_changed
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, hide_empty, level_parts, observed_data
+from bayesmix.bayes.tree import hide_empty, level_parts, observed_data
 from bayesmix.data.prepare import Data
 from bayesmix.data.tables import Table
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.posterior.alignment import alignment, modal_count, permuted
+from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
 from bayesmix.pymc.chains import sample_model
 from bayesmix.pymc.fit import model_coords
 from bayesmix.pymc.flat import FlatModel, observed_mixture, rows_of

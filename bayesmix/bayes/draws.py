@@ -12,11 +12,12 @@ from bayesmix.bayes.density.log_density import PRIOR_TERMS, prior_terms
 from bayesmix.bayes.density.records import FULL, IDENTITY, NOISE, TAIL, ScaledPrior, State
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.priors import Gamma, Priors
-from bayesmix.bayes.tree import DIMENSIONS, arrays_of, by_chain, coords_of, hide_empty, observed_data, part_dimensions
+from bayesmix.bayes.tree import coords_of, hide_empty, observed_data, part_dimensions
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
 from bayesmix.mixture.records import Mixture, Noise, noise_offsets
 from bayesmix.posterior.alignment import align, modal_count
+from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
 
 
 class Run(NamedTuple):

@@ -35,7 +35,7 @@ from bayesmix.core.arguments import (
     worker_count,
 )
 from bayesmix.core.deadline import Deadline, out_of_time, share_of_time, time_limit
-from bayesmix.core.isolation import isolated, one_blas_thread
+from bayesmix.core.isolation import one_blas_thread
 from bayesmix.core.notices import quietly, warn
 from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data, prepare
@@ -292,7 +292,6 @@ class BayesianGaussianMixture(FittedPosterior):
             trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
         return until_converged(trees, diagnose, self.max_extensions, limit, is_last)
 
-    @isolated
     def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges.
 

@@ -16,6 +16,7 @@ from bayesmix.bayes.density.records import (
     Hyper,
     ScaledPrior,
 )
+from bayesmix.bayes.partitions import PartitionPrior, partition_prior
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding, chunk_of, noise_terms, stated_heaps
@@ -42,7 +43,6 @@ class Gamma(NamedTuple):
 
 
 # docs/models.md gives the reasons for these defaults.
-CONCENTRATIONS = {"dirichlet_distribution": 4.0, "sparse_dirichlet": 0.002, "dirichlet_process": 0.02}
 COVARIANCE_PRIORS = ("wishart", "lkj")
 _CLUSTER_SHARE = 0.5  # Of the data's covariance: the prior guess at a cluster's.
 _TAIL_DEGREES = Gamma(2.0, 0.1, 1.0)
@@ -135,6 +135,11 @@ class Priors:
     noise_box: np.ndarray
     coding: Coding | None = None
     level_strength: float | None = None
+
+    @property
+    def partition(self) -> PartitionPrior:
+        """The kind of prior on the weights."""
+        return partition_prior(self.weights)
 
     @property
     def named(self) -> int:
@@ -352,8 +357,10 @@ def _given_scale(value: Any, data: Data) -> np.ndarray:
 def resolve_concentration(options: dict[str, Any]) -> tuple[str, float | Gamma]:
     """The kind of weight prior and its concentration, from the estimator's arguments."""
     name = "weight_concentration_prior"
-    weights = check_choice(f"{name}_type", options[f"{name}_type"], CONCENTRATIONS)
-    return weights, CONCENTRATIONS[weights] if options[name] is None else _number_or_gamma(name, options[name])
+    partition = partition_prior(options[f"{name}_type"])
+    if options[name] is None:
+        return partition.name, partition.default_concentration
+    return partition.name, _number_or_gamma(name, options[name])
 
 
 def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_components: int) -> Priors:

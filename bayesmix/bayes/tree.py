@@ -20,20 +20,10 @@ from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES
 from bayesmix.bayes.priors import Priors
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
+from bayesmix.posterior.groups import DIMENSIONS, MOST_POINTWISE, SAMPLE
 
-# ArviZ reserves the names `component` and `column`.
-DIMENSIONS = {
-    "weights": ("cluster",),
-    "sizes": ("cluster",),
-    "means": ("cluster", "feature"),
-    "medians": ("cluster", "feature"),
-    "covariances": ("cluster", "feature", "feature_bis"),
-    "levels": ("cluster", "level"),
-}
 _OWN = ("means", "covariances", "levels")  # What an empty component draws from the prior
-MOST_POINTWISE = 50_000_000  # Draws x rows
 DERIVED = "bayesmix_derived"  # The attribute that marks what is computed on first use.
-_SAMPLE = ("chain", "draw")
 _PLACES = ("of_chain", "of_draw", "of_cluster")
 
 
@@ -79,27 +69,6 @@ def part_dimensions(priors: Priors) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def by_chain(
-    arrays: Mapping[str, np.ndarray], chains: int, dims: Mapping[str, Any] = DIMENSIONS, coords: Mapping[str, Any] = {}
-) -> xr.Dataset:
-    """Arrays whose first axis holds the chains one after another, as an ArviZ group."""
-    variables = {}
-    for name, values in arrays.items():
-        own = [*dims.get(name, ()), *[None] * values.ndim][: values.ndim - 1]
-        own = [f"{name}_dim_{axis}" if dim is None else dim for axis, dim in enumerate(own)]
-        variables[name] = (*_SAMPLE, *own), values.reshape(chains, -1, *values.shape[1:])
-    group = xr.Dataset(variables)
-    return group.assign_coords({name: coords.get(str(name), range(size)) for name, size in group.sizes.items()})
-
-
-def arrays_of(draws: Mixture) -> dict[str, np.ndarray]:
-    """The variables that every posterior has. Counts are floats, since ArviZ cannot plot a constant integer."""
-    arrays = dict(zip(Mixture._fields, draws.arrays, strict=False)) | {"n_clusters": draws.counts}
-    arrays |= {"medians": draws.powers.inverse(draws.means)} if draws.powers else {}
-    arrays |= {} if draws.levels is None else {"levels": draws.levels}
-    return {name: values.astype(float, copy=False) for name, values in arrays.items() if values.size}
-
-
 def observed_data(values: np.ndarray, index: pd.Index, priors: Priors) -> xr.Dataset:
     """The group that holds the rows."""
     coords = {"row": index.to_flat_index().rename("row")} | row_coords(priors)
@@ -113,7 +82,7 @@ def hide_empty(posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         surplus[name] = ("empty", *DIMENSIONS[name][1:]), posterior[name].to_numpy()[empty]
     for name in {*_OWN, "medians"} & set(posterior):
         posterior[name].values[empty] = np.nan
-    for name, dim, at in zip(_PLACES, (*_SAMPLE, "cluster"), np.nonzero(empty), strict=True):
+    for name, dim, at in zip(_PLACES, (*SAMPLE, "cluster"), np.nonzero(empty), strict=True):
         surplus[name] = ("empty",), posterior[dim].to_numpy()[at].astype(np.int32)
     return {"posterior": posterior} | ({"surplus": xr.Dataset(surplus)} if empty.any() else {})
 
@@ -123,7 +92,7 @@ def draws_of(tree: xr.DataTree, priors: Priors) -> Mixture:
     draws, posterior = priors.mixture(tree["posterior"]), tree["posterior"]
     if "surplus" not in tree:
         return draws
-    surplus, indexes = tree["surplus"], [posterior.indexes[dim] for dim in (*_SAMPLE, "cluster")]
+    surplus, indexes = tree["surplus"], [posterior.indexes[dim] for dim in (*SAMPLE, "cluster")]
     chain, draw, cluster = places = [own.get_indexer(surplus[name]) for own, name in zip(indexes, _PLACES, strict=True)]
     kept = slice(None) if (found := np.min(places, axis=0) >= 0).all() else found
     for name in (name for name in _OWN if name in surplus):
@@ -161,8 +130,8 @@ class _Later(BackendArray):
 
 
 def _later(compute: Callable[[], np.ndarray], dims: tuple[str, ...], sizes: Mapping[Any, int]) -> xr.Variable:
-    array = _Later(compute, tuple(sizes[dim] for dim in (*_SAMPLE, *dims)))
-    return xr.Variable((*_SAMPLE, *dims), indexing.LazilyIndexedArray(array), {DERIVED: 1})
+    array = _Later(compute, tuple(sizes[dim] for dim in (*SAMPLE, *dims)))
+    return xr.Variable((*SAMPLE, *dims), indexing.LazilyIndexedArray(array), {DERIVED: 1})
 
 
 def _part(draws: Mixture, name: str, dims: dict[str, tuple[str, ...]]) -> np.ndarray:
@@ -204,7 +173,7 @@ def with_derived(tree: xr.DataTree, priors: Priors, draws: Mixture) -> xr.DataTr
     rows = tree["observed_data"]["x"].dropna("row", how="all")
     if "log_likelihood" not in tree and draws.n_draws * len(rows) <= MOST_POINTWISE:
         densities = _later(partial(_pointwise, draws, rows.to_numpy()), ("row",), {**posterior.sizes, **rows.sizes})
-        coords = {"row": rows["row"]} | {dim: posterior[dim] for dim in _SAMPLE}
+        coords = {"row": rows["row"]} | {dim: posterior[dim] for dim in SAMPLE}
         tree["log_likelihood"] = xr.Dataset({"x": densities}, coords)
     return tree
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import get_tags
@@ -16,6 +15,7 @@ from bayesmix.data.tables import as_frame, is_minus_one_a_group
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search.result import Search
 from bayesmix.mixture.estimator import MixtureEstimator
+from bayesmix.mixture.matching import paired, shared_rows
 from bayesmix.posterior.partitions import Partition
 
 NOISE, UNLABELLED = -1, -2
@@ -178,12 +178,6 @@ def read_clustering(name: str, fit: Any, frame: pd.DataFrame) -> Clustering:
     return read_labels(name, fit.labels if isinstance(fit, Partition) else fit, len(frame))
 
 
-def shared_rows(first: np.ndarray, second: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The cross-table of two labellings, without noise and unlabelled rows."""
-    both = (first >= 0) & (second >= 0)
-    return np.bincount(first[both] * shape[1] + second[both], minlength=shape[0] * shape[1]).reshape(shape)
-
-
 def match(clusterings: list[Clustering]) -> list[np.ndarray]:
     """A common number for each cluster of each clustering.
 
@@ -196,9 +190,9 @@ def match(clusterings: list[Clustering]) -> list[np.ndarray]:
         for earlier, theirs in zip(clusterings, numbers, strict=False):
             shared = shared_rows(clustering.labels, earlier.labels, (len(own), len(theirs)))
             shared[own >= 0], shared[:, np.isin(theirs, own)] = 0, 0
-            mine, other = linear_sum_assignment(shared, maximize=True)
-            paired = shared[mine, other] > 0
-            own[mine[paired]] = theirs[other[paired]]
+            mine, other = paired(shared)
+            overlap = shared[mine, other] > 0
+            own[mine[overlap]] = theirs[other[overlap]]
         new = own < 0
         own[new], used = used + np.arange(new.sum()), used + int(new.sum())
         numbers.append(own)

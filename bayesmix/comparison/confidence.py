@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from bayesmix.comparison.clusterings import Clustering, shared_rows
+from bayesmix.comparison.clusterings import Clustering
 from bayesmix.core.arguments import tails
+from bayesmix.mixture.matching import shared_rows
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import RowTerms
 

@@ -21,7 +21,6 @@ from bayesmix.comparison.clusterings import (
     read_clustering,
     read_known,
     renumbered,
-    shared_rows,
 )
 from bayesmix.comparison.confidence import doubted_rows
 from bayesmix.comparison.parameters import estimates_of, joined_estimates, parameter_text
@@ -31,6 +30,7 @@ from bayesmix.core.display import CaveatFrame, Printed, Section, counted, joined
 from bayesmix.data.labels import in_row_order, row_labels
 from bayesmix.data.tables import as_frame
 from bayesmix.em.estimator import GaussianMixture
+from bayesmix.mixture.matching import shared_rows
 
 SURE, DOUBT = 0.95, 0.8
 _ROWS_SHOWN, _PARAMETERS_SHOWN, _CLUSTERS_SHOWN = 5, 40, 12

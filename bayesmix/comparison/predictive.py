@@ -22,7 +22,6 @@ from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for, unw
 from bayesmix.comparison.unseen import predictive_log_densities, split_constant
 from bayesmix.core.arguments import check_integer, generator
 from bayesmix.core.display import counted
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.coding import stated_heaps
@@ -61,7 +60,6 @@ def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
         return float(np.nan_to_num(array_stats.ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
 
 
-@isolated
 def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bool) -> tuple[ELPDDataLOO, list[str]]:
     """`loo` for the fitted rows in the order of ``values``, with NaN for those with no cell, and any warning."""
     shape = fit.idata_["posterior"]["n_clusters"].shape
@@ -157,7 +155,6 @@ def _held_out(estimator: Any, training: pd.DataFrame, held: pd.DataFrame) -> np.
     return predictive_log_densities(estimator, held.drop(columns=constant)) + log_probabilities
 
 
-@isolated
 def kfold(
     fit: Any, X: Any, folds: int = 10, random_state: Any = 0, progress: bool = True, *, labels: Any = None
 ) -> CrossValidation:

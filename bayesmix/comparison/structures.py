@@ -12,7 +12,6 @@ from bayesmix.comparison.scores import predictive_table
 from bayesmix.core.arguments import check_integer
 from bayesmix.core.deadline import share_of_time, time_limit
 from bayesmix.core.display import Printed, Section, listed
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.tables import as_frame, read_table
@@ -47,7 +46,6 @@ class Ranking(Printed):
         return [Section(title, self.table, tuple(self.notes))]
 
 
-@isolated
 def compare_structures(
     X: Any,
     covariance_types: str | Iterable[str] | None = None,

@@ -11,7 +11,6 @@ from joblib.parallel import ThreadingBackend, get_active_backend
 
 from bayesmix.core.arguments import worker_count
 from bayesmix.core.interrupts import this_thread
-from bayesmix.core.isolation import isolated
 
 type Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
@@ -32,7 +31,7 @@ def threads(n_jobs: int | None) -> Iterator[Mapper]:
     stop = threading.Event()
     pool = ThreadPoolExecutor(count, "bayesmix", initializer=lambda: setattr(this_thread, "stop", stop))
     try:
-        yield lambda function, items: pool.map(isolated(function), items) if len(items) > 1 else map(function, items)
+        yield lambda function, items: pool.map(function, items) if len(items) > 1 else map(function, items)
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

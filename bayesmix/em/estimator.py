@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
@@ -203,7 +202,6 @@ class GaussianMixture(FittedEstimate):
         fit.criteria_ = criteria(math.nan, math.nan, fit.n_parameters_, 0, 1.0)
         return fit.restore(header, mixture, simulated_cuts(mixture))
 
-    @isolated
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Self:
         """Fit the mixture.
 

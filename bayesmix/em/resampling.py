@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from bayesmix.core.arguments import check_components, check_integer, check_number, generator, tails
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
@@ -23,6 +21,7 @@ from bayesmix.data.tables import as_pandas, read_table
 from bayesmix.data.weights import read_weighting
 from bayesmix.em.assessment import IDENTICAL
 from bayesmix.em.estimator import GaussianMixture
+from bayesmix.mixture.matching import paired
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import simulate
@@ -180,7 +179,7 @@ def _resample(
         return refit
     values, counts = values[counts > 0], counts[counts > 0]
     k, (old, new) = fit.n_clusters_, (Predictor(model.mixture_).probabilities(values) for model in (fit, refit))
-    order = linear_sum_assignment((old.T * counts @ new)[:k, :k], maximize=True)[1]
+    order = paired((old.T * counts @ new)[:k, :k])[1]
     shared = np.zeros((old.shape[1], new.shape[1]))
     np.add.at(shared, (old.argmax(axis=1), new.argmax(axis=1)), 1)
     either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
@@ -207,7 +206,6 @@ def _replicate(
     return [result for result in results if not isinstance(result, str)], failures
 
 
-@isolated
 def bootstrap(
     fit: GaussianMixture,
     X: Any,
@@ -301,7 +299,6 @@ def _simulate(
     return max(2 * (likelihoods[1] - likelihoods[0]), 0.0)
 
 
-@isolated
 def bootstrap_lrt(
     X: Any,
     covariance_type: str = "full",

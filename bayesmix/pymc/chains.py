@@ -9,12 +9,12 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 
 from bayesmix.bayes.inference.nuts import STATS, Posterior
 from bayesmix.bayes.inference.target import Target
-from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.deadline import out_of_time, share_of_time
 from bayesmix.core.interrupts import check_interrupt
 from bayesmix.core.progress import progress_bar
 from bayesmix.pymc.flat import FlatModel
 from bayesmix.pymc.modes import find_modes, whitened
+from bayesmix.sampling.settings import builds_graph, own_settings
 
 _NAMES = {theirs: ours for theirs, (ours, _) in STATS.items()} | {"model_logp": "lp"}
 

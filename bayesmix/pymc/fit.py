@@ -11,15 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.inference.starts import fixed_labels
-from bayesmix.bayes.tree import arrays_of, by_chain
 from bayesmix.core import deadline
 from bayesmix.core.arguments import check_integer, check_number, generator
-from bayesmix.core.isolation import isolated, one_blas_thread
+from bayesmix.core.isolation import one_blas_thread
 from bayesmix.core.notices import warn
 from bayesmix.data.tables import read_table
 from bayesmix.mixture.predictor import Predictor, intervals_of
 from bayesmix.posterior.alignment import alignment, permuted
 from bayesmix.posterior.diagnostics import Diagnosis, diagnose_nuts
+from bayesmix.posterior.groups import arrays_of, by_chain
 from bayesmix.posterior.tables import membership_table, parameter_table
 from bayesmix.pymc.chains import sample_model
 from bayesmix.pymc.flat import Draws, FlatModel
@@ -115,7 +115,6 @@ class ModelFit:
         return parameter_table(self._clusters, self._names, ci_prob).drop("size", level="parameter")
 
 
-@isolated
 def sample(
     model: pm.Model | None = None,
     *,

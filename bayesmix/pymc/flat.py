@@ -12,14 +12,14 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
-from bayesmix.bayes.ops import INTERPRETED
-from bayesmix.bayes.settings import builds_graph, own_settings
-from bayesmix.bayes.tree import MOST_POINTWISE
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.display import listed
 from bayesmix.mixture.records import Mixture
+from bayesmix.posterior.groups import MOST_POINTWISE
 from bayesmix.pymc.distribution import MixtureLaw
 from bayesmix.pymc.likelihood import LABELS, NO_LABELS, MixtureTerms
+from bayesmix.sampling.ops import INTERPRETED
+from bayesmix.sampling.settings import builds_graph, own_settings
 
 _FEWEST_DRAWS = 200  # Of weights that vary by row, however many the rows.
 

@@ -14,7 +14,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.tensor.random.utils import normalize_size_param
 
 import bayesmix.pymc.likelihood  # noqa: F401 (it lets Numba's backend run a `Call`)
-from bayesmix.bayes.ops import Call
+from bayesmix.sampling.ops import Call
 
 
 class Law:

@@ -16,13 +16,13 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.extra_ops import cpu_contiguous
 
-from bayesmix.bayes.ops import Call
 from bayesmix.data.chunk import NO_CODES, NO_LIMITS, Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled
 from bayesmix.jit.fingerprint import fingerprint
 from bayesmix.mixture.kernel import kernel_pass
 from bayesmix.mixture.linalg import add, assign, cholesky, invert_lower, precisions_of, sandwich, times, transposed
 from bayesmix.mixture.records import Factored, RowTerms
+from bayesmix.sampling.ops import Call
 
 LABELS = 3  # The place of `labels` among the Op's inputs.
 NO_LABELS = np.zeros(0, np.int64)

@@ -12,7 +12,6 @@ from bayesmix.analysis.result import Analysis
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import quietly
 from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
@@ -94,7 +93,6 @@ def write_report(
     return write_page(path, analysis, title, notes, left_out, overwrite)
 
 
-@isolated
 def write_page(
     path: PathLike,
     analysis: Analysis,

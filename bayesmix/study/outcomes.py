@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import check_number
-from bayesmix.core.isolation import isolated
 from bayesmix.data.categories import check_levels, is_categorical, levels_of, read_levels
 from bayesmix.study.columns import beside_rows, finite_numbers
 from bayesmix.study.gaps import gaps_follow_cells
@@ -191,7 +190,6 @@ class Outcome:
         return self.measurement.noted(table, _METHOD, self.used, self.notes)
 
 
-@isolated
 def outcome_means(fit: Any, X: Any, outcome: Any, *, ci_prob: float = 0.95, **options: Any) -> pd.DataFrame:
     """Each cluster's `mean` of an outcome that was not clustered on, with its `se`, `lower` and `upper`.
 
@@ -216,7 +214,6 @@ def outcome_means(fit: Any, X: Any, outcome: Any, *, ci_prob: float = 0.95, **op
     return Outcome.of(Measurement.of(fit, X, **options), outcome).means(ci_prob)
 
 
-@isolated
 def outcome_contrasts(fit: Any, X: Any, outcome: Any, *, ci_prob: float = 0.95, **options: Any) -> pd.DataFrame:
     """The `difference` in those means of each `cluster` `against` each earlier one, with its interval and `p_value`.
 

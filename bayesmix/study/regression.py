@@ -13,7 +13,6 @@ from statsmodels.base.model import LikelihoodModel
 
 from bayesmix.core.arguments import check_integer, check_number
 from bayesmix.core.display import listed
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.study.design import read_design
 from bayesmix.study.steps import Estimate, Measurement
@@ -134,7 +133,6 @@ def regression_table(
     return table
 
 
-@isolated
 def membership_regression(
     fit: Any, X: Any, covariates: Any, *, formula: str | None = None, reference: int = 0, ci_prob: float = 0.95,
     **options: Any,

@@ -14,7 +14,8 @@ from scipy.stats import chisquare
 from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.draws import variables_of
 from bayesmix.bayes.inference.nuts import sample_nuts
-from bayesmix.bayes.priors import CONCENTRATIONS, Gamma, Priors
+from bayesmix.bayes.partitions import PARTITION_PRIORS
+from bayesmix.bayes.priors import Gamma, Priors
 from bayesmix.data.coding import Coding
 from bayesmix.data.heaps import Heap
 from bayesmix.data.labels import Header, Naming
@@ -113,7 +114,7 @@ def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
 def ranks(code: str, kind: str, form: str, replicate: int) -> np.ndarray:
     """The ranks of one replicate, from 0 to `KEPT`. The weight priors take turns, and some rows lack a cell."""
     rng, d = np.random.default_rng([MODELS.index((code, kind, form)), replicate]), 1 if len(code) == 1 else 3
-    weights = list(CONCENTRATIONS)[replicate % 3]
+    weights = list(PARTITION_PRIORS)[replicate % 3]
     priors = small_priors(code, kind, d, 4, weights, [3.0, 0.2, 0.7][replicate % 3], form=form)
     while True:
         simulated = prior_predictive(priors, ROWS, 1, rng)

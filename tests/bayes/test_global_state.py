@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 from bayesmix import BayesianGaussianMixture
-from bayesmix.bayes.ops import INTERPRETED
+from bayesmix.sampling.ops import INTERPRETED
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

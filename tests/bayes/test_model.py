@@ -21,9 +21,9 @@ from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.density.state import draw_from_prior
 from bayesmix.bayes.draws import Run, offsets_of, variables_of
 from bayesmix.bayes.model import build_model
-from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.jit.compiled import compilations
 from bayesmix.mixture.predictor import Predictor
+from bayesmix.sampling.ops import INTERPRETED
 
 QUIETLY = {"compile_kwargs": {"mode": INTERPRETED}, "progressbar": False}
 FIXED = {"weight_concentration_prior_type": "dirichlet_distribution"}

@@ -14,9 +14,9 @@ from scipy.special import expit, logsumexp, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import bayesmix as bm
-from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.pymc.flat import FlatModel
 from bayesmix.pymc.likelihood import MixtureTerms
+from bayesmix.sampling.ops import INTERPRETED
 
 MEANS, COVARIANCES = (
     np.array([[0.0, 1], [2, -1], [1, 3]]),

@@ -17,10 +17,10 @@ from pymc.variational.updates import adam
 from scipy import sparse
 
 from bayesmix.bayes.inference.target import Target
-from bayesmix.bayes.ops import INTERPRETED, flat_model
-from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.deadline import out_of_time
+from bayesmix.sampling.ops import INTERPRETED, flat_model
+from bayesmix.sampling.settings import builds_graph, own_settings
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
 _PLATEAUS = 2

@@ -24,15 +24,15 @@ from bayesmix.bayes.inference.starts import chain_labels, draw_start, em_members
 from bayesmix.bayes.jump.cells import mostly_unseen
 from bayesmix.bayes.jump.modes import find_modes, modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
-from bayesmix.bayes.ops import INTERPRETED, flat_model
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.settings import builds_graph, own_settings
 from bayesmix.core.deadline import is_limited, keeping_deadline, out_of_time, share_of_time
 from bayesmix.core.parallel import threads
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.mixture.structures import resolve
+from bayesmix.sampling.ops import INTERPRETED, flat_model
+from bayesmix.sampling.settings import builds_graph, own_settings
 
 # The jump step makes the long moves, so short trajectories give the most effective draws a second.
 MAX_TREE_DEPTH = 4

@@ -8,7 +8,6 @@ import pandas as pd
 
 from bayesmix.core import deadline
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
-from bayesmix.core.isolation import isolated
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.data.tables import as_pandas, known_groups, with_labels
@@ -19,7 +18,6 @@ from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import CODES
 
 
-@isolated
 def select(
     X: Any,
     n_components: int | Iterable[int] | None = None,

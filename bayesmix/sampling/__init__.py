@@ -1,0 +1,1 @@
+"""What all samplers share, for the built-in model and for a user's own."""
