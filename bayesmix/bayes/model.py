@@ -15,15 +15,7 @@ import pytensor.tensor as pt
 from bayesmix.bayes.density.parts import LOG_VARIANCE_SPREAD
 from bayesmix.bayes.density.records import FULL, IDENTITY
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.priors import Gamma, Priors
-from bayesmix.bayes.tree import coords_of, level_parts, part_dimensions, row_coords
-from bayesmix.data.chunk import NO_LIMITS
-from bayesmix.mixture.records import Mixture, Noise
-from bayesmix.mixture.simulation import simulate
-from bayesmix.posterior.groups import DIMENSIONS
-from bayesmix.pymc.distribution import MixtureLaw, log_of
-from bayesmix.pymc.likelihood import log_densities
-from bayesmix.pymc.parts import (
+from bayesmix.bayes.laws import (
     ClusterMeans,
     InverseWishartShape,
     KnownFirst,
@@ -34,6 +26,14 @@ from bayesmix.pymc.parts import (
     log_det,
     trace_ratio,
 )
+from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix.bayes.tree import coords_of, level_parts, part_dimensions, row_coords
+from bayesmix.data.chunk import NO_LIMITS
+from bayesmix.mixture.records import Mixture, Noise
+from bayesmix.mixture.simulation import simulate
+from bayesmix.posterior.groups import DIMENSIONS
+from bayesmix.pymc.distribution import MixtureLaw, log_of
+from bayesmix.pymc.likelihood import log_densities
 from bayesmix.sampling.ops import Call
 from bayesmix.sampling.settings import builds_graph
 
