@@ -63,7 +63,7 @@ class FittedEstimate(MixtureEstimator):
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         if not is_dask(X):
             return super()._on_rows(function, X, checked)
-        from bayesmix.em.partitioned import map_rows
+        from bayesmix.em.lazy_results import map_rows
 
         empty = function(np.full((1, self.mixture_.width), np.nan))[:0]
         return map_rows(self.header_.select(X), partial(self._on_rows, function, checked=checked), empty)

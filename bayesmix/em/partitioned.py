@@ -8,12 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import compress
-from typing import Any, Self
+from typing import Any
 
 import dask
 import dask.array
 import numpy as np
-import pandas as pd
 
 from bayesmix.core.parallel import Mapper, serial
 from bayesmix.data.chunk import Chunk
@@ -42,7 +41,7 @@ def _apply[T](function: Callable[[Chunk], T], part: Chunk) -> T:
     return function(part)
 
 
-def _by_rows(X: Any) -> Any:
+def by_rows(X: Any) -> Any:
     """The collection with whole rows in each partition."""
     if not isinstance(X, dask.array.Array):
         return X.to_frame() if X.ndim == 1 else X
@@ -51,7 +50,7 @@ def _by_rows(X: Any) -> Any:
     return X[:, None] if X.ndim == 1 else X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
 
 
-def _own_partitions(X: Any) -> list[Any]:
+def own_partitions(X: Any) -> list[Any]:
     """A collection's partitions as its user sees them, delayed.
 
     Dask's optimiser merges Parquet partitions of which few columns are read, and they then match those of nothing else.
@@ -65,14 +64,14 @@ def _own_partitions(X: Any) -> list[Any]:
 
 def partitions(X: Any, sample_weight: Any) -> list[tuple[Any, Any]]:
     """Each partition of `X` with its weights, delayed."""
-    X = _by_rows(X)
+    X = by_rows(X)
     if sample_weight is None:
-        return [(part, None) for part in (_own_partitions(X) if isinstance(X, dask.array.Array) else X.to_delayed())]
+        return [(part, None) for part in (own_partitions(X) if isinstance(X, dask.array.Array) else X.to_delayed())]
     if isinstance(X, dask.array.Array) and not np.isnan(X.shape[0]) and np.shape(sample_weight) == X.shape[:1]:
         sample_weight = dask.array.asarray(sample_weight).rechunk(X.chunks[:1])
     if not dask.is_dask_collection(sample_weight) or sample_weight.npartitions != X.npartitions:
         raise ValueError("sample_weight must be a Dask array or Series with the same partitions as the data.")
-    return list(zip(_own_partitions(X), _own_partitions(sample_weight), strict=True))
+    return list(zip(own_partitions(X), own_partitions(sample_weight), strict=True))
 
 
 def _informative(table: Table, weights: np.ndarray, coding: Coding | None) -> tuple[np.ndarray, np.ndarray]:
@@ -98,7 +97,7 @@ def _transformed(part: Any, sample_weight: Any, header: Header, transform: Trans
 def read_partitions(X: Any, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
     """The checked description of a Dask collection, and its rows. Its arrays are a sample's, and its counts exact."""
     parts = partitions(X, sample_weight)
-    header, lengths = header_of(_by_rows(X), [part for part, _ in parts])
+    header, lengths = header_of(by_rows(X), [part for part, _ in parts])
     table, weights = sample_of(parts, lengths, header)
     data = prepare(table, weights=None if sample_weight is None else weights, **options)
     parts = list(compress(parts, lengths))
@@ -111,64 +110,6 @@ def read_partitions(X: Any, sample_weight: Any, **options: Any) -> tuple[Data, R
     to_chunk = dask.delayed(partial(_transformed, header=header, transform=data.transform, coding=data.coding))
     scaled = [to_chunk(*part) for part in compress(parts, rows)]
     return data, PartitionedRows(scaled, sum(rows), sum(totals), any(missing) or data.missing)
-
-
-def _unless_empty(function: Callable[[Any], np.ndarray], empty: np.ndarray, part: Any) -> np.ndarray:
-    return function(part) if len(part) else empty
-
-
-class _RowResults(dask.array.Array):
-    """A Dask array of results for a frame's rows, which ``assign`` can add to that frame.
-
-    After a filter, Dask merges the frame's Parquet partitions but not those of an array assigned to it, and then fails.
-    But ``assign`` calls a callable for its column, and a column that is derived from the frame is merged with it.
-    """
-
-    _frame: Any
-    _original_name: str
-    _function: Callable[[Any], np.ndarray]
-
-    @classmethod
-    def of(cls, array: Any, frame: Any, function: Callable[[Any], np.ndarray]) -> Self:
-        array.__class__, array._frame, array._function = cls, frame, function
-        array._original_name = array.name
-        return array
-
-    def __getitem__(self, index: Any) -> Any:
-        result, function = super().__getitem__(index), self._function
-        match index:
-            case (slice(start=None, stop=None, step=None), int(column)) if self.name == self._original_name:
-                return self.of(result, self._frame, lambda part: function(part)[:, column])
-        return result
-
-    def __call__(self, frame: Any) -> Any:
-        if self.ndim > 1:
-            raise ValueError("Only one column can be assigned at a time. Choose it with [:, number].")
-        if not dask.is_dask_collection(frame):
-            return self.compute()
-        # Writing into an array renames it, and it is then no longer the function of the rows.
-        if self.name != self._original_name or _sources(frame) != _sources(self._frame):
-            return self.to_dask_dataframe(index=frame.index)
-        return self._frame.map_partitions(partial(_as_series, self._function), meta=(None, self.dtype))
-
-
-def _sources(frame: Any) -> set[str]:
-    return {step._name for step in frame.expr.walk() if not step.dependencies()}
-
-
-def _as_series(function: Callable[[Any], np.ndarray], part: Any) -> pd.Series:
-    return pd.Series(function(part), part.index)
-
-
-def map_rows(X: Any, function: Callable[[Any], np.ndarray], empty: np.ndarray) -> Any:
-    """A lazy Dask array of `function` of each partition. `empty` is its result for no rows."""
-    X, guarded = _by_rows(X), partial(_unless_empty, function, empty)
-    if not isinstance(X, dask.array.Array):
-        apply, shape = dask.delayed(guarded, pure=False), (np.nan, *empty.shape[1:])
-        blocks = [dask.array.from_delayed(apply(part), shape, meta=empty) for part in _own_partitions(X)]
-        return _RowResults.of(dask.array.concatenate(blocks), X.copy(), guarded)
-    chunks = X.chunks[:1] + empty.shape[1:]
-    return X.map_blocks(guarded, meta=empty, chunks=chunks, drop_axis=[1] if empty.ndim == 1 else None)
 
 
 def add_over(X: Any, sample_weight: Any, function: Callable[[Any, Any], np.ndarray]) -> np.ndarray:
