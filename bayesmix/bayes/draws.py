@@ -11,7 +11,8 @@ from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import PRIOR_TERMS, prior_terms
 from bayesmix.bayes.density.records import FULL, IDENTITY, NOISE, TAIL, ScaledPrior, State
 from bayesmix.bayes.density.weights import log_weights_of
-from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix.bayes.hyperpriors import Gamma
+from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import coords_of, hide_empty, observed_data, part_dimensions
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
@@ -73,8 +74,8 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dat
     terms, typical = prior_terms(prior, vectors, sizes.astype(float))
     if prior.center_degrees:
         typical = priors.transform.linear.inverse_covariances(typical)
-        typical = typical if prior.family == FULL else np.diagonal(typical, axis1=1, axis2=2)
-        arrays["typical_covariance"] = typical[:, 0] if prior.family == IDENTITY else typical
+        typical = typical if prior.shape_kind == FULL else np.diagonal(typical, axis1=1, axis2=2)
+        arrays["typical_covariance"] = typical[:, 0] if prior.shape_kind == IDENTITY else typical
     by_name = {name: values for name, values in zip([*learnt, *PRIOR_TERMS], terms.T, strict=True) if name in arrays}
     return by_chain(arrays, chains, DIMENSIONS | part_dimensions(priors), coords_of(priors)), by_chain(by_name, chains)
 

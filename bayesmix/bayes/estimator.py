@@ -17,11 +17,12 @@ import pandas as pd
 import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.bayes.before_fitting import prior_predictive, prior_sizes
+from bayesmix.bayes.before_fitting import prior_predictive
+from bayesmix.bayes.defaults import resolve_concentration, resolve_priors
 from bayesmix.bayes.draws import tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
 from bayesmix.bayes.inference.extensions import until_converged
-from bayesmix.bayes.priors import Priors, resolve_concentration, resolve_priors
+from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.bayes.tree import observed_data
 from bayesmix.core.arguments import (
@@ -382,10 +383,10 @@ class BayesianGaussianMixture(FittedPosterior):
 
     def n_clusters_prior(self, n_rows: int) -> pd.Series:
         """The prior of the number of clusters that the weight prior implies for this many rows."""
-        weights, concentration = resolve_concentration(self.get_params())
+        partition, concentration = resolve_concentration(self.get_params())
         is_fitted, n_rows = self.__sklearn_is_fitted__(), check_integer("n_rows", n_rows)
         components, named = (self.priors_.n_components, self.priors_.named) if is_fitted else (self._components(), 0)
-        sizes = prior_sizes(weights, components, concentration, n_rows, self._rng(None), named)
+        sizes = partition.draw_sizes(components, concentration, n_rows, self._rng(None), named)
         return count_probabilities((sizes > 0).sum(axis=1))
 
     def sensitivity(

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
-from bayesmix.bayes.before_fitting import prior_sizes
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import draws_of, renumbered, row_coords, with_derived
 from bayesmix.core.arguments import check_integer, check_memory, check_number
@@ -35,14 +34,14 @@ from bayesmix.posterior.tables import (
 def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
     """The diagnostics that suit the way in which ``tree`` was made."""
     if "variational" in tree:
-        diagnosis = diagnose_advi(tree, priors.weights)
+        diagnosis = diagnose_advi(tree, priors.partition)
     else:
         posterior, names = (
             tree["posterior"].to_dataset(),
             ["tail_degrees", "noise_odds", *tree.attrs.get("added", "").split("\n")],
         )
         others = posterior[[name for name in names if name in posterior]]
-        diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.weights, others)
+        diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.partition, others)
     if diagnosis.slow_mixing and (draws := draws_of(tree, priors)).counts.min() > 0:
         chains, values = tree["posterior"].sizes["chain"], tree["observed_data"]["x"].to_numpy()
         diagnosis.problems[:0] = [common_ground(draws, chains, values)] if chains > 1 else []
@@ -150,9 +149,8 @@ class FittedPosterior(MixtureEstimator):
         of the rows, and no fewer than 3.
         """
         n, priors = len(self.read_rows(None)[0]), self.priors_
-        before = prior_sizes(
-            priors.weights, priors.n_components, priors.concentration, n, np.random.default_rng(0), priors.named
-        )
+        rng = np.random.default_rng(0)
+        before = priors.partition.draw_sizes(priors.n_components, priors.concentration, n, rng, priors.named)
         min_size = least_size(n) if min_size is None else check_integer("min_size", min_size)
         table = self._marked(count_table(self.idata_["posterior"]["sizes"].to_numpy(), before, min_size))
         table.attrs["min_size"] = min_size

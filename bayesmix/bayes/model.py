@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from bayesmix.bayes.density.parts import LOG_VARIANCE_SPREAD
 from bayesmix.bayes.density.records import FULL, IDENTITY
 from bayesmix.bayes.draws import offsets_of
+from bayesmix.bayes.hyperpriors import Gamma
 from bayesmix.bayes.laws import (
     ClusterMeans,
     InverseWishartShape,
@@ -26,7 +27,7 @@ from bayesmix.bayes.laws import (
     log_det,
     trace_ratio,
 )
-from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import coords_of, level_parts, part_dimensions, row_coords
 from bayesmix.data.chunk import NO_LIMITS
 from bayesmix.mixture.records import Mixture, Noise
@@ -119,18 +120,18 @@ def _typical(priors: Priors, dims: tuple[str, ...]) -> Any:
     """The typical covariance: a matrix, or else its diagonal (d,)."""
     prior, name = priors.record(), "typical_covariance"
     center, degrees = priors.transform.linear.inverse_covariances(prior.center), np.float64(prior.center_degrees)
-    if prior.family == FULL:
+    if prior.shape_kind == FULL:
         return pm.Wishart(name, int(degrees), center / degrees, size=(), dims=dims) if degrees else pt.constant(center)
     if not degrees:
         return pt.constant(np.diag(center))
-    if prior.family == IDENTITY:
+    if prior.shape_kind == IDENTITY:
         return pm.Gamma(name, degrees * prior.d / 2, degrees * prior.d / 2 / center[0, 0]) * np.ones(prior.d)
     return pm.Gamma(name, degrees / 2, degrees / 2 / np.diag(center), size=prior.d, dims=dims)
 
 
 def _covariances(priors: Priors) -> Any:
     prior, dims = priors.record(), part_dimensions(priors)
-    k, d, full, eta = prior.slots, prior.d, prior.family == FULL, np.float64(prior.eta)
+    k, d, full, eta = prior.slots, prior.d, prior.shape_kind == FULL, np.float64(prior.eta)
     degrees, typical = (
         _scalar("degrees_of_freedom", priors.degrees_of_freedom),
         _typical(priors, dims["typical_covariance"]),
@@ -140,7 +141,7 @@ def _covariances(priors: Priors) -> Any:
     if "shapes" in dims:
         law = (LKJShape if eta else InverseWishartShape)(d, full)
         shapes = law.variable("shapes", eta or degrees, typical, **where["shapes"])
-    if prior.own_volume != prior.own_form:
+    if prior.own_volume != prior.own_shape:
         volume = pt.exp(log_det(typical, full) / d)
     elif eta and full:
         volume = pt.exp(pt.log(diagonal(typical) / diagonal(shapes)).mean(axis=-1))

@@ -7,7 +7,9 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.bayes.priors import Gamma, Priors, robust_moments
+from bayesmix.bayes.defaults import robust_moments
+from bayesmix.bayes.hyperpriors import Gamma
+from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_number
 from bayesmix.core.deadline import out_of_time, time_limit
 from bayesmix.core.notices import warn

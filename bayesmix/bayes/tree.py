@@ -60,10 +60,10 @@ def part_dimensions(priors: Priors) -> dict[str, tuple[str, ...]]:
         return {}
     prior, own = priors.record(), ("cluster",)
     along = ("feature" if prior.rotation == FIXED_AXES else "principal_axis",)
-    shape = {FULL: ("feature", "feature_bis"), DIAGONAL: along}.get(prior.family, ())
+    shape = {FULL: ("feature", "feature_bis"), DIAGONAL: along}.get(prior.shape_kind, ())
     found = {"typical_covariance": shape, "volumes": own * prior.own_volume}
     if shape:
-        found["shapes"] = own * prior.own_form + shape
+        found["shapes"] = own * prior.own_shape + shape
     if prior.rotation != FIXED_AXES:
         found["orientations"] = own * (prior.rotation == OWN_AXES) + ("feature", *along)
     return found

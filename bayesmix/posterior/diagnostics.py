@@ -6,6 +6,7 @@ clusters in the draws with the most probable count. Empty components are not loo
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,16 @@ MAX_AT_TRUNCATION = 0.05
 MAX_PARETO_K = 0.7
 _PARAMETERS = ("weights", "means", "covariances", "levels")
 _ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
+
+
+class Partition(Protocol):
+    """What the diagnostics ask of the prior on the weights; see `bayesmix.bayes.partitions`."""
+
+    @property
+    def infers_count(self) -> bool: ...
+
+    @property
+    def is_ordered(self) -> bool: ...
 
 
 @dataclass(repr=False)
@@ -98,12 +109,12 @@ def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> p
     return _measured({name: values for name, values in scalars if count > 1 or name != "weights[0]"})
 
 
-def _truncation(posterior: xr.Dataset, stats: xr.Dataset | None, weights: str) -> list[str]:
+def _truncation(posterior: xr.Dataset, stats: xr.Dataset | None, partition: Partition | None) -> list[str]:
     counts, slots = posterior["n_clusters"].to_numpy(), posterior.sizes["cluster"]
-    if weights == "dirichlet_distribution" or slots == 1:
+    if partition is None or not partition.infers_count or slots == 1:
         return []
     full = counts >= slots
-    if weights == "dirichlet_process" and stats is not None:
+    if partition.is_ordered and stats is not None:
         full = full | (stats["last_size"].to_numpy() > 2)
     if full.mean() <= MAX_AT_TRUNCATION:
         return []
@@ -154,8 +165,13 @@ def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray,
     return problems
 
 
-def diagnose_nuts(posterior: xr.Dataset, stats: xr.Dataset, weights: str, others: xr.Dataset) -> Diagnosis:
-    """Judge aligned draws by NUTS under this kind of weight prior, and every entry of some `others` as it is."""
+def diagnose_nuts(
+    posterior: xr.Dataset, stats: xr.Dataset, partition: Partition | None, others: xr.Dataset
+) -> Diagnosis:
+    """Judge aligned draws by NUTS, and every entry of some `others` as it is.
+
+    `partition` is the prior on the weights, or None for a user's own model, whose count is fixed.
+    """
     counts, log_likelihood = posterior["n_clusters"].to_numpy().astype(int), stats["total_log_likelihood"].to_numpy()
     count = int(np.bincount(counts.ravel()).argmax())
     entries = {
@@ -166,7 +182,7 @@ def diagnose_nuts(posterior: xr.Dataset, stats: xr.Dataset, weights: str, others
     whole = _measured({"n_clusters": counts, "log_likelihood": log_likelihood})
     table = pd.concat([whole, _parameter_table(posterior, counts, count), _measured(entries)])
     problems = _mixing(table, counts, log_likelihood, count)
-    truncation = _truncation(posterior, stats, weights)
+    truncation = _truncation(posterior, stats, partition)
     # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
     cut_off = bool(truncation) and count == posterior.sizes["cluster"]
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
@@ -193,11 +209,12 @@ def pareto_limit(ratios: int) -> float:
     return float(min(1 - 1 / np.log10(ratios), MAX_PARETO_K))
 
 
-def diagnose_advi(tree: xr.DataTree, weights: str) -> Diagnosis:
+def diagnose_advi(tree: xr.DataTree, partition: Partition | None) -> Diagnosis:
     """Judge an ADVI fit. Convergence is of the optimiser, and does not make the approximation exact."""
     record, posterior = tree["variational"].to_dataset(), tree["posterior"].to_dataset()
     table = record[["n_clusters", "elbo", "share", "settled"]].to_dataframe()
-    result = Diagnosis(table, truncation := _truncation(posterior, None, weights), truncated=bool(truncation))
+    truncation = _truncation(posterior, None, partition)
+    result = Diagnosis(table, truncation, truncated=bool(truncation))
     path, pareto_k = record["elbo_path"].to_numpy(), float(record["pareto_k"])
     limit = pareto_limit(int(record["pareto_draws"]))
     # A start that is too far behind to be drawn from need not have settled.

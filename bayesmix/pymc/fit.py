@@ -73,7 +73,7 @@ class ModelFit:
         self.idata_ = xr.DataTree.from_dict(groups)
         own = groups["posterior"][[variable.name for variable in model.free_RVs]]
         clusters = by_chain(arrays_of(self._clusters), chains, coords=features)
-        self._diagnosis = diagnose_nuts(clusters, groups["sample_stats"], "dirichlet_distribution", own)
+        self._diagnosis = diagnose_nuts(clusters, groups["sample_stats"], None, own)
         if self._swapped > _MOST_SWAPPED:
             self._diagnosis.problems.append(
                 f"The components exchanged their numbers in {self._swapped:.0%} of the draws, so the model's own "

@@ -13,9 +13,10 @@ from scipy.stats import chisquare
 
 from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.draws import variables_of
+from bayesmix.bayes.hyperpriors import Gamma
 from bayesmix.bayes.inference.nuts import sample_nuts
 from bayesmix.bayes.partitions import PARTITION_PRIORS
-from bayesmix.bayes.priors import Gamma, Priors
+from bayesmix.bayes.priors import Priors
 from bayesmix.data.coding import Coding
 from bayesmix.data.heaps import Heap
 from bayesmix.data.labels import Header, Naming

@@ -11,7 +11,7 @@ from calibration import BOX, small_priors
 from scipy.special import betaln, gammaln, logsumexp, softmax
 
 from bayesmix.bayes.density.coordinates import to_mixtures, to_vector
-from bayesmix.bayes.density.state import draw_from_prior
+from bayesmix.bayes.density.prior_draws import draw_from_prior
 from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.inference.starts import observed
 from bayesmix.bayes.jump.modes import modes_of

@@ -18,7 +18,7 @@ import bayesmix as bm
 from bayesmix.bayes import tree
 from bayesmix.bayes.density.coordinates import to_vector
 from bayesmix.bayes.density.log_density import log_likelihood
-from bayesmix.bayes.density.state import draw_from_prior
+from bayesmix.bayes.density.prior_draws import draw_from_prior
 from bayesmix.bayes.draws import Run, offsets_of, variables_of
 from bayesmix.bayes.model import build_model
 from bayesmix.jit.compiled import compilations

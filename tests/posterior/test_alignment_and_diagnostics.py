@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from bayesmix.bayes.partitions import FINITE, PROCESS, SPARSE
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align
@@ -31,8 +32,8 @@ def test_alignment_undoes_any_switching():
     np.testing.assert_array_equal(aligned.covariances[60:], draws.covariances[60:])
 
 
-def diagnosed(tree, weights):
-    return diagnose_nuts(tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset(), weights, xr.Dataset())
+def diagnosed(tree, partition):
+    return diagnose_nuts(tree["posterior"].to_dataset(), tree["sample_stats"].to_dataset(), partition, xr.Dataset())
 
 
 @pytest.fixture
@@ -61,9 +62,9 @@ def tree():
 
 def test_constant_draws_empty_components_and_brief_excursions_raise_no_alarm(tree):
     tree["posterior"]["means"][0, :, 3] += 1000
-    assert diagnosed(tree, "dirichlet_process").converged
+    assert diagnosed(tree, PROCESS).converged
     tree["posterior"]["n_clusters"][0, 100:120] = 2
-    assert diagnosed(tree, "dirichlet_process").converged
+    assert diagnosed(tree, PROCESS).converged
 
 
 @pytest.mark.parametrize(
@@ -80,16 +81,16 @@ def test_constant_draws_empty_components_and_brief_excursions_raise_no_alarm(tre
 )
 def test_each_fault_is_named(tree, variable, where, change, message):
     tree[variable].values[where] += change
-    diagnosis = diagnosed(tree, "dirichlet_process")
+    diagnosis = diagnosed(tree, PROCESS)
     assert not diagnosis.converged
     assert message in str(diagnosis)
 
 
 def test_chains_are_not_extended_while_the_truncation_cuts_them_off(tree):
     tree["sample_stats"]["total_log_likelihood"][:2] += 20
-    assert diagnosed(tree, "dirichlet_process").slow_mixing
+    assert diagnosed(tree, PROCESS).slow_mixing
     tree["posterior"]["n_clusters"][:] = 4
-    assert not diagnosed(tree, "dirichlet_process").slow_mixing
+    assert not diagnosed(tree, PROCESS).slow_mixing
 
 
 @pytest.mark.parametrize(("draws", "verdict"), [(100, "above 0.5,"), (1000, "is close")])
@@ -98,11 +99,11 @@ def test_pareto_k_is_judged_by_the_number_of_ratios(tree, draws, verdict):
         name: ("start", [value]) for name, value in {"n_clusters": 3, "elbo": 0, "share": 1, "settled": True}.items()
     }
     tree["variational"] = xr.Dataset(start | {"elbo_path": ("step", [0.0]), "pareto_k": 0.6, "pareto_draws": draws})
-    assert verdict in diagnose_advi(tree, "dirichlet_distribution").notes[-1]
+    assert verdict in diagnose_advi(tree, FINITE).notes[-1]
 
 
 def test_one_chain_never_passes(tree):
-    assert "One chain" in diagnosed(tree.isel(chain=[0]), "sparse_dirichlet").problems[0]
+    assert "One chain" in diagnosed(tree.isel(chain=[0]), SPARSE).problems[0]
 
 
 def test_memberships_never_hold_draws_by_rows_by_components():

@@ -17,11 +17,13 @@ import numpy as np
 from bayesmix.bayes.density.levels import free_levels, normalise_levels
 from bayesmix.bayes.density.orientation import angles_from_axes, axes_from_angles
 from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, ScaledPrior, State
-from bayesmix.bayes.density.state import blank_state, precision_of
+from bayesmix.bayes.density.scalars import total_of
+from bayesmix.bayes.density.state import along_axes, blank_state, precision_of
 from bayesmix.bayes.density.weights import log_weights_of, stick_count
 from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.linalg import (
     assign,
+    inner,
     inverse,
     log_det,
     matmul,
@@ -45,7 +47,7 @@ class Layout(NamedTuple):
     hyper: int
     center: int
     size: int
-    form_size: int
+    shape_size: int
 
 
 @compiled
@@ -53,15 +55,15 @@ def layout_of(prior: ScaledPrior) -> Layout:
     """The layout of a model's vector."""
     d = prior.d
     pairs = d * (d - 1) // 2
-    form = d - 1 + pairs if prior.family == FULL else d - 1 if prior.family == DIAGONAL else 0
-    own = prior.own_volume + form * prior.own_form + pairs * (prior.rotation == OWN_AXES)
+    inverse_shape = d - 1 + pairs if prior.shape_kind == FULL else d - 1 if prior.shape_kind == DIAGONAL else 0
+    own = prior.own_volume + inverse_shape * prior.own_shape + pairs * (prior.rotation == OWN_AXES)
     shared = stick_count(prior) + prior.slots * (d + own + free_levels(prior))
-    hyper = shared + (d > 0) + form + pairs * (prior.rotation != FIXED_AXES) - own
+    hyper = shared + (d > 0) + inverse_shape + pairs * (prior.rotation != FIXED_AXES) - own
     center = hyper
     for i in range(len(prior.hyper)):
         center += prior.hyper[i].learnt
-    size = center + (1 + form) * (prior.center_degrees > 0)
-    return Layout(stick_count(prior), d + own + free_levels(prior), shared, hyper, center, size, form)
+    size = center + (1 + inverse_shape) * (prior.center_degrees > 0)
+    return Layout(stick_count(prior), d + own + free_levels(prior), shared, hyper, center, size, inverse_shape)
 
 
 @internal
@@ -71,9 +73,9 @@ def places(prior: ScaledPrior, layout: Layout, k: int) -> tuple[int, int, int, i
     own, shared = mean + prior.d, layout.shared
     volume = own if prior.own_volume else shared
     own, shared = own + prior.own_volume, shared + (not prior.own_volume)
-    form = own if prior.own_form else shared
-    own, shared = own + layout.form_size * prior.own_form, shared + layout.form_size * (not prior.own_form)
-    return mean, volume, form, shared if prior.rotation == SHARED_AXES else own
+    inverse_shape = own if prior.own_shape else shared
+    own, shared = own + layout.shape_size * prior.own_shape, shared + layout.shape_size * (not prior.own_shape)
+    return mean, volume, inverse_shape, shared if prior.rotation == SHARED_AXES else own
 
 
 @internal
@@ -96,44 +98,44 @@ def pull_levels(prior: ScaledPrior, state: State, counts: Floats, gradient: Floa
 
 
 @internal
-def form_root(family: int, d: int, vector: Floats, at: int) -> Floats:
+def shape_root(shape_kind: int, d: int, vector: Floats, at: int) -> Floats:
     """``diag(exp(s / 2)) @ N`` of the form that starts at ``at``."""
     factor, last, below = np.zeros((d, d)), 0.0, at + d - 1
     for i in range(d):
-        s = last if i == d - 1 else vector[at + i] if family >= DIAGONAL else 0.0
+        s = last if i == d - 1 else vector[at + i] if shape_kind >= DIAGONAL else 0.0
         last -= s
         factor[i, i] = math.exp(s / 2)
-        for j in range(i * (family == FULL)):
+        for j in range(i * (shape_kind == FULL)):
             factor[i, j] = factor[i, i] * vector[below]
             below += 1
     return factor
 
 
 @internal
-def _read_form(family: int, d: int, vector: Floats, at: int) -> Floats:
-    factor = form_root(family, d, vector, at)
+def _read_shape(shape_kind: int, d: int, vector: Floats, at: int) -> Floats:
+    factor = shape_root(shape_kind, d, vector, at)
     return matmul(transposed(factor), factor)
 
 
 @internal
-def _write_form(family: int, form: Floats, vector: Floats, at: int) -> None:
-    d = len(form)
-    factor, below = root(form), at + d - 1
+def _write_shape(shape_kind: int, inverse_shape: Floats, vector: Floats, at: int) -> None:
+    d = len(inverse_shape)
+    factor, below = root(inverse_shape), at + d - 1
     for i in range(d):
-        if family >= DIAGONAL and i < d - 1:
+        if shape_kind >= DIAGONAL and i < d - 1:
             vector[at + i] = 2 * math.log(factor[i, i])
-        for j in range(i * (family == FULL)):
+        for j in range(i * (shape_kind == FULL)):
             vector[below] = factor[i, j] / factor[i, i]
             below += 1
 
 
 @internal
-def pull_form(family: int, slope: Floats, vector: Floats, at: int, gradient: Floats) -> None:
+def pull_shape(shape_kind: int, slope: Floats, vector: Floats, at: int, gradient: Floats) -> None:
     """Add to ``gradient`` the effect of ``slope``, a symmetric derivative with respect to a form."""
     d = len(slope)
-    if family < DIAGONAL:
+    if shape_kind < DIAGONAL:
         return
-    factor, below = form_root(family, d, vector, at), at + d - 1
+    factor, below = shape_root(shape_kind, d, vector, at), at + d - 1
     pulled = matmul(factor, slope)
     for i in range(d):
         along = 0.0
@@ -144,7 +146,7 @@ def pull_form(family: int, slope: Floats, vector: Floats, at: int, gradient: Flo
         else:
             for j in range(i):
                 gradient[at + j] -= along
-        for j in range(i * (family == FULL)):
+        for j in range(i * (shape_kind == FULL)):
             gradient[below] += 2 * factor[i, i] * pulled[i, j]
             below += 1
 
@@ -181,7 +183,7 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
     for k in range(layout.sticks):
         state.logits[k] = WARP * math.sinh(vector[k] / WARP)
     for k in range(prior.slots):
-        mean, volume, form, angles = places(prior, layout, k)
+        mean, volume, inverse_shape, angles = places(prior, layout, k)
         for i in range(d):
             state.means[k, i] = vector[mean + i]
         for variable in range(len(prior.bounds) - 1):
@@ -189,7 +191,7 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
                 state.log_levels[k, level] = vector[levels_at(prior, layout, k, variable) + level]
         normalise_levels(prior, k, state.log_levels[k])
         state.log_volumes[k] = vector[volume] if d else 0.0
-        assign(state.forms[k], _read_form(prior.family, d, vector, form))
+        assign(state.inverse_shapes[k], _read_shape(prior.shape_kind, d, vector, inverse_shape))
         if prior.rotation != FIXED_AXES:
             assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles)))
     at = layout.hyper
@@ -198,7 +200,7 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
             state.hyper[i] = prior.hyper[i].floor + math.exp(vector[at])
             at += 1
     if prior.center_degrees > 0:
-        assign(state.center, times(math.exp(vector[at]), _read_form(prior.family, d, vector, at + 1)))
+        assign(state.center, times(math.exp(vector[at]), _read_shape(prior.shape_kind, d, vector, at + 1)))
     return state
 
 
@@ -210,7 +212,7 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
     for k in range(layout.sticks):
         vector[k] = WARP * math.asinh(state.logits[k] / WARP)
     for k in range(prior.slots):
-        mean, volume, form, at = places(prior, layout, k)
+        mean, volume, inverse_shape, at = places(prior, layout, k)
         for i in range(d):
             vector[mean + i] = state.means[k, i]
         for variable in range(len(prior.bounds) - 1):
@@ -219,7 +221,7 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
                 vector[levels_at(prior, layout, k, variable) + level] = state.log_levels[k, level] - first
         if d:
             vector[volume] = state.log_volumes[k]
-        _write_form(prior.family, state.forms[k], vector, form)
+        _write_shape(prior.shape_kind, state.inverse_shapes[k], vector, inverse_shape)
         if prior.rotation != FIXED_AXES:
             angles = angles_from_axes(prior.frame, state.axes[k])
             for i in range(d):
@@ -233,7 +235,7 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
             at += 1
     if prior.center_degrees > 0:
         vector[at] = log_det(state.center) / d
-        _write_form(prior.family, unit(state.center), vector, at + 1)
+        _write_shape(prior.shape_kind, unit(state.center), vector, at + 1)
     return vector
 
 
@@ -256,3 +258,33 @@ def to_mixtures(prior: ScaledPrior, vectors: Floats) -> tuple[Floats, Floats, Fl
         for i in range(len(prior.hyper)):
             hyper[s, i] = state.hyper[i]
     return log_weights, means, covariances, hyper, log_levels
+
+
+@compiled
+def pull_statistics(
+    prior: ScaledPrior, vector: Floats, state: State, counts: Floats, sums: Floats, scatters: Floats, gradient: Floats
+) -> None:
+    """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
+    d, layout = prior.d, layout_of(prior)
+    for k in range(prior.slots):
+        if counts[k] == 0 or d == 0:
+            continue
+        mean, volume, inverse_shape, angles = places(prior, layout, k)
+        precision = precision_of(prior, state, k)
+        for i in range(d):
+            for j in range(d):
+                gradient[mean + i] += precision[i, j] * sums[k, j]
+        slope = times(-0.5 * math.exp(-state.log_volumes[k]), along_axes(prior, state.axes[k], scatters[k]))
+        gradient[volume] -= counts[k] * d / 2 + inner(slope, state.inverse_shapes[k])
+        pull_shape(prior.shape_kind, slope, vector, inverse_shape, gradient)
+        if prior.rotation != FIXED_AXES:
+            pull_angles(times(2.0, matmul(slope, state.inverse_shapes[k])), vector, angles, gradient)
+
+
+@internal
+def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats) -> None:
+    """Add the gradient of ``sum(counts * log_weights)``."""
+    left = total_of(counts)
+    for k in range(len(logits)):
+        gradient[k] += (counts[k] - max(left, 0.0) / (1 + math.exp(-logits[k]))) * math.cosh(vector[k] / WARP)
+        left -= counts[k]

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.records import ScaledPrior
-from bayesmix.bayes.density.weights import draw_log_gamma
+from bayesmix.bayes.density.scalars import draw_log_gamma
 from bayesmix.data.coding import IMPOSSIBLE
 from bayesmix.jit.compiled import Floats, internal
 

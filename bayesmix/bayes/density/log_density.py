@@ -12,9 +12,10 @@ from bayesmix.bayes.density.coordinates import (
     WARP,
     layout_of,
     places,
-    pull_angles,
-    pull_form,
+    pull_counts,
     pull_levels,
+    pull_shape,
+    pull_statistics,
     read_angles,
     to_state,
 )
@@ -23,8 +24,7 @@ from bayesmix.bayes.density.orientation import log_haar
 from bayesmix.bayes.density.parts import (
     LOG_VARIANCE_SPREAD,
     log_center_prior,
-    log_form_prior,
-    log_gamma_density,
+    log_shape_prior,
     log_variance_gaps,
     log_volume_prior,
     typical_volume,
@@ -43,45 +43,16 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import along_axes, factored, mean_distance, precision_of, prior_mean
-from bayesmix.bayes.density.weights import log_beta, log_weights_of, softplus, stick_shapes, total_of
+from bayesmix.bayes.density.scalars import log_gamma_density, total_of
+from bayesmix.bayes.density.state import factored, mean_distance, precision_of, prior_mean
+from bayesmix.bayes.density.weights import log_cluster_weight_prior, log_stick_prior, log_weights_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.kernel import accumulate
-from bayesmix.mixture.linalg import add, diagonal_ranks, inner, inverse, log_det, matmul, sandwich, times
+from bayesmix.mixture.linalg import add, diagonal_ranks, inner, inverse, log_det, sandwich, times
 from bayesmix.mixture.tails import digamma
 
 PRIOR_TERMS = ("weights", "means", "covariances", "typical_covariance", "levels")
-
-
-@compiled
-def pull_statistics(
-    prior: ScaledPrior, vector: Floats, state: State, counts: Floats, sums: Floats, scatters: Floats, gradient: Floats
-) -> None:
-    """Add the gradient of Gaussian log densities whose rows have these statistics about the component means."""
-    d, layout = prior.d, layout_of(prior)
-    for k in range(prior.slots):
-        if counts[k] == 0 or d == 0:
-            continue
-        mean, volume, form, angles = places(prior, layout, k)
-        precision = precision_of(prior, state, k)
-        for i in range(d):
-            for j in range(d):
-                gradient[mean + i] += precision[i, j] * sums[k, j]
-        slope = times(-0.5 * math.exp(-state.log_volumes[k]), along_axes(prior, state.axes[k], scatters[k]))
-        gradient[volume] -= counts[k] * d / 2 + inner(slope, state.forms[k])
-        pull_form(prior.family, slope, vector, form, gradient)
-        if prior.rotation != FIXED_AXES:
-            pull_angles(times(2.0, matmul(slope, state.forms[k])), vector, angles, gradient)
-
-
-@internal
-def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats) -> None:
-    """Add the gradient of ``sum(counts * log_weights)``."""
-    left = total_of(counts)
-    for k in range(len(logits)):
-        gradient[k] += (counts[k] - max(left, 0.0) / (1 + math.exp(-logits[k]))) * math.cosh(vector[k] / WARP)
-        left -= counts[k]
 
 
 @compiled
@@ -103,19 +74,12 @@ def log_likelihood(prior: ScaledPrior, vector: Floats, rows: Chunk, offsets: Flo
 
 @internal
 def _sticks(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, hyper_slope: Floats) -> float:
-    total, concentration = 0.0, state.hyper[CONCENTRATION]
-    for k in range(len(state.logits)):
-        a, b = stick_shapes(prior, concentration, k)
-        log_taken, log_left = -softplus(-state.logits[k]), -softplus(state.logits[k])
+    slopes = np.zeros(len(state.logits))
+    total = log_stick_prior(prior, state, slopes, hyper_slope)
+    for k in range(len(slopes)):
         stretch = math.cosh(vector[k] / WARP)
-        total += a * log_taken + b * log_left - log_beta(a, b) + math.log(stretch)
-        gradient[k] += (a * math.exp(log_left) - b * math.exp(log_taken)) * stretch + math.tanh(vector[k] / WARP) / WARP
-        if prior.hyper[CONCENTRATION].learnt:
-            hyper_slope[CONCENTRATION] += (1.0 if prior.process else b / concentration) * (
-                log_left - digamma(b) + digamma(a + b)
-            )
-            if not prior.process:
-                hyper_slope[CONCENTRATION] += log_taken - digamma(a) + digamma(a + b)
+        total += math.log(stretch)
+        gradient[k] += slopes[k] * stretch + math.tanh(vector[k] / WARP) / WARP
     return total
 
 
@@ -137,9 +101,9 @@ def _means(prior: ScaledPrior, vector: Floats, state: State, gradient: Floats, h
 
 
 @internal
-def _form_jacobian(prior: ScaledPrior, vector: Floats, at: int, gradient: Floats) -> float:
+def _shape_jacobian(prior: ScaledPrior, vector: Floats, at: int, gradient: Floats) -> float:
     total = 0.0
-    for i in range((prior.d - 1) * (prior.family == FULL)):
+    for i in range((prior.d - 1) * (prior.shape_kind == FULL)):
         total += (i + 1 - prior.d) * vector[at + i]
         gradient[at + i] += i + 1 - prior.d
     return total
@@ -164,46 +128,46 @@ def _wishart_slopes(
     state: State,
     k: int,
     has_volume: bool,
-    has_form: bool,
+    has_shape: bool,
     center_slope: Floats,
     hyper_slope: Floats,
 ) -> tuple[float, Floats]:
     """Derivatives of a slot's prior: returned for its log volume and form, and added up for the hyperparameters."""
-    d, center, degrees, form = prior.d, state.center, state.hyper[DEGREES], state.forms[k]
-    shape, trace, slope = degrees * d / 2, inner(center, form), np.zeros((d, d))
+    d, center, degrees, inverse_shape = prior.d, state.center, state.hyper[DEGREES], state.inverse_shapes[k]
+    shape, trace, slope = degrees * d / 2, inner(center, inverse_shape), np.zeros((d, d))
     by_volume = by_trace = by_log_det = 0.0
-    if has_form and prior.family != IDENTITY:
+    if has_shape and prior.shape_kind != IDENTITY:
         by_trace, by_log_det = -shape / trace, degrees / 2
         hyper_slope[DEGREES] += (log_det(center) + d * (digamma(shape) - math.log(trace))) / 2
         for i in range(d):
-            hyper_slope[DEGREES] -= digamma((degrees - i * (prior.family == FULL)) / 2) / 2
+            hyper_slope[DEGREES] -= digamma((degrees - i * (prior.shape_kind == FULL)) / 2) / 2
     if has_volume:
-        ratio = typical_volume(prior, center, form) * math.exp(-state.log_volumes[k])
+        ratio = typical_volume(prior, center, inverse_shape) * math.exp(-state.log_volumes[k])
         by_volume = shape * (ratio - 1)
         hyper_slope[DEGREES] += d / 2 * (math.log(shape * ratio) + 1 - ratio - digamma(shape))
-        if prior.own_volume == prior.own_form:
+        if prior.own_volume == prior.own_shape:
             by_trace -= by_volume / trace
         else:
             by_log_det -= by_volume / d
     add(slope, by_trace, center)
     if prior.center_degrees > 0:
-        add(center_slope, by_trace, form)
+        add(center_slope, by_trace, inverse_shape)
         add(center_slope, by_log_det, inverse(center))
     return by_volume, slope
 
 
 @internal
-def _lkj_slopes(prior: ScaledPrior, state: State, k: int, has_volume: bool, has_form: bool) -> tuple[float, Floats]:
+def _lkj_slopes(prior: ScaledPrior, state: State, k: int, has_volume: bool, has_shape: bool) -> tuple[float, Floats]:
     """Derivatives of a slot's LKJ prior with respect to its log volume and form."""
-    d, center, covariance = prior.d, state.center, inverse(state.forms[k])
+    d, center, covariance = prior.d, state.center, inverse(state.inverse_shapes[k])
     by_volume, by_variance = 0.0, np.zeros((d, d))
     if has_volume:
-        gap = state.log_volumes[k] - math.log(typical_volume(prior, center, state.forms[k]))
+        gap = state.log_volumes[k] - math.log(typical_volume(prior, center, state.inverse_shapes[k]))
         by_volume = -gap * d / LOG_VARIANCE_SPREAD
     mean_gap = log_variance_gaps(center, covariance)[1]
-    for i in range(d * has_form):
+    for i in range(d * has_shape):
         gap = math.log(covariance[i, i] / center[i, i]) - mean_gap
-        by_log = by_volume / d * (prior.own_volume == prior.own_form) - prior.eta - (d - 1) / 2
+        by_log = by_volume / d * (prior.own_volume == prior.own_shape) - prior.eta - (d - 1) / 2
         by_variance[i, i] = -(by_log - gap / LOG_VARIANCE_SPREAD) / covariance[i, i]
     return by_volume, sandwich(covariance, by_variance)
 
@@ -223,22 +187,22 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
     for k in range(prior.slots):
         total += log_level_prior(prior, state.log_levels[k], True)
     for k in range(prior.slots * (d > 0)):
-        _, volume, form, angles = places(prior, layout, k)
-        has_volume, has_form = prior.own_volume or k == 0, prior.own_form or k == 0
+        _, volume, inverse_shape, angles = places(prior, layout, k)
+        has_volume, has_shape = prior.own_volume or k == 0, prior.own_shape or k == 0
         if has_volume:
-            typical = typical_volume(prior, center, state.forms[k])
+            typical = typical_volume(prior, center, state.inverse_shapes[k])
             total += log_volume_prior(prior, typical, degrees, state.log_volumes[k])
-        if has_form:
-            total += log_form_prior(prior, center, degrees, state.forms[k])
-            total += _form_jacobian(prior, vector, form, gradient)
+        if has_shape:
+            total += log_shape_prior(prior, center, degrees, state.inverse_shapes[k])
+            total += _shape_jacobian(prior, vector, inverse_shape, gradient)
         if prior.rotation == OWN_AXES or (prior.rotation == SHARED_AXES and k == 0):
             total += _angles(d, vector, angles, gradient)
         if prior.eta > 0:
-            by_volume, slope = _lkj_slopes(prior, state, k, has_volume, has_form)
+            by_volume, slope = _lkj_slopes(prior, state, k, has_volume, has_shape)
         else:
-            by_volume, slope = _wishart_slopes(prior, state, k, has_volume, has_form, center_slope, hyper_slope)
+            by_volume, slope = _wishart_slopes(prior, state, k, has_volume, has_shape, center_slope, hyper_slope)
         gradient[volume] += by_volume
-        pull_form(prior.family, slope, vector, form, gradient)
+        pull_shape(prior.shape_kind, slope, vector, inverse_shape, gradient)
     at = layout.hyper
     for i in range(len(prior.hyper)):
         _, learnt, shape, rate, _ = prior.hyper[i]
@@ -247,10 +211,10 @@ def log_prior(prior: ScaledPrior, vector: Floats) -> tuple[float, Floats]:
             gradient[at] += shape + (hyper_slope[i] - rate) * math.exp(vector[at])
             at += 1
     if prior.center_degrees > 0:
-        total += log_center_prior(prior, center) + _form_jacobian(prior, vector, at + 1, gradient)
+        total += log_center_prior(prior, center) + _shape_jacobian(prior, vector, at + 1, gradient)
         add(center_slope, -prior.center_degrees / 2, inverse(prior.center))
         gradient[at] += prior.center_degrees * d / 2 + inner(center_slope, center)
-        pull_form(prior.family, times(math.exp(vector[at]), center_slope), vector, at + 1, gradient)
+        pull_shape(prior.shape_kind, times(math.exp(vector[at]), center_slope), vector, at + 1, gradient)
     return total, gradient
 
 
@@ -270,34 +234,34 @@ def prior_terms(prior: ScaledPrior, vectors: Floats, sizes: Floats) -> tuple[Flo
     terms, centers = np.zeros((len(vectors), first + 5)), np.zeros((len(vectors), d, d))
     for s in range(len(vectors)):
         state, pooled = to_state(prior, vectors[s]), np.zeros((d, d))
-        concentration, pull, degrees = state.hyper[CONCENTRATION], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
+        concentration, mean_precision, degrees = (
+            state.hyper[CONCENTRATION],
+            state.hyper[MEAN_PRECISION],
+            state.hyper[DEGREES],
+        )
         for i in range(first):
             _, learnt, shape, rate, floor = prior.hyper[i]
             if learnt:
                 excess = math.log(state.hyper[i] - floor)
                 terms[s, i] = log_gamma_density(excess, shape, rate) - excess
         log_weights = log_weights_of(state.logits, prior.slots)
-        terms[s, first] = 0.0 if prior.process else math.lgamma(prior.slots * concentration)
+        terms[s, first] = log_cluster_weight_prior(prior, concentration, log_weights, sizes[s])
         for k in range(prior.slots):
-            used, form, log_volume = sizes[s, k] > 0, state.forms[k], state.log_volumes[k]
+            used, inverse_shape, log_volume = sizes[s, k] > 0, state.inverse_shapes[k], state.log_volumes[k]
             if used:
-                terms[s, first] += (
-                    math.log(concentration)
-                    if prior.process
-                    else concentration * log_weights[k] - math.lgamma(concentration)
-                )
-                terms[s, first] -= log_weights[k]
                 terms[s, first + 4] += log_level_prior(prior, state.log_levels[k], False)
                 distance = mean_distance(prior, precision_of(prior, state, k), state.means[k], k)
-                terms[s, first + 1] += d / 2 * (math.log(pull / (2 * math.pi)) - log_volume) - pull * distance / 2
+                terms[s, first + 1] += (
+                    d / 2 * (math.log(mean_precision / (2 * math.pi)) - log_volume) - mean_precision * distance / 2
+                )
                 for i in range(d):
-                    pooled[i, i] -= math.exp(log_weights[k] + log_volume) / form[i, i]
+                    pooled[i, i] -= math.exp(log_weights[k] + log_volume) / inverse_shape[i, i]
             if d == 0:
                 continue
-            if used if prior.own_form else k == 0:
-                terms[s, first + 2] += log_form_prior(prior, state.center, degrees, form)
+            if used if prior.own_shape else k == 0:
+                terms[s, first + 2] += log_shape_prior(prior, state.center, degrees, inverse_shape)
             if used if prior.own_volume else k == 0:
-                typical = typical_volume(prior, state.center, form)
+                typical = typical_volume(prior, state.center, inverse_shape)
                 terms[s, first + 2] += log_volume_prior(prior, typical, degrees, log_volume)
         terms[s, first + 3] = log_center_prior(prior, state.center) if prior.center_degrees > 0 else 0.0
         ranks, turned = diagonal_ranks(pooled), prior.rotation != FIXED_AXES

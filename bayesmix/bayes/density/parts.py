@@ -17,6 +17,7 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.records import DIAGONAL, FULL, IDENTITY, ScaledPrior
+from bayesmix.bayes.density.scalars import log_gamma_density
 from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import (
     add,
@@ -38,50 +39,44 @@ LOG_VARIANCE_SPREAD = 4.0
 
 
 @internal
-def log_gamma_density(log_value: float, shape: float, rate: float) -> float:
-    """The log density of the logarithm of a gamma variable."""
-    return shape * (math.log(rate) + log_value) - rate * math.exp(log_value) - math.lgamma(shape)
-
-
-@internal
-def log_form_density(family: int, form: Floats, scale: Floats, degrees: float) -> float:
+def log_shape_density(shape_kind: int, inverse_shape: Floats, scale: Floats, degrees: float) -> float:
     """The log density of a Wishart matrix with inverse scale ``scale``, once scaled to determinant one."""
-    if family == IDENTITY:
+    if shape_kind == IDENTITY:
         return 0.0
-    d = len(form)
+    d = len(inverse_shape)
     total = math.log(d) + math.lgamma(degrees * d / 2)
-    total += degrees / 2 * (log_det(scale) - d * math.log(inner(scale, form)))
+    total += degrees / 2 * (log_det(scale) - d * math.log(inner(scale, inverse_shape)))
     for i in range(d):
-        lost = i * (family == FULL)
+        lost = i * (shape_kind == FULL)
         total -= math.lgamma((degrees - lost) / 2) + lost / 2 * math.log(math.pi)
     return total
 
 
 @internal
-def draw_form(family: int, scale: Floats, degrees: float, rng: np.random.Generator) -> Floats:
-    """A draw from `log_form_density`, by Bartlett's decomposition."""
+def draw_shape(shape_kind: int, scale: Floats, degrees: float, rng: np.random.Generator) -> Floats:
+    """A draw from `log_shape_density`, by Bartlett's decomposition."""
     d = len(scale)
-    if family == IDENTITY:
+    if shape_kind == IDENTITY:
         return identity(d)
     if not degrees < math.inf:  # A gamma draw with a NaN shape never returns.
         return times(math.nan, scale)
     factor, lower, log_size = np.zeros((d, d)), invert_lower(root(scale)), 0.0
     for i in range(d):
         # The bound keeps a prior with barely enough degrees of freedom from drawing a numerically singular matrix.
-        factor[i, i] = math.sqrt(max(2 * rng.standard_gamma((degrees - i * (family == FULL)) / 2), 1e-10))
+        factor[i, i] = math.sqrt(max(2 * rng.standard_gamma((degrees - i * (shape_kind == FULL)) / 2), 1e-10))
         log_size += math.log(factor[i, i] * lower[i, i]) / d
-        for j in range(i * (family == FULL)):
+        for j in range(i * (shape_kind == FULL)):
             factor[i, j] = rng.standard_normal()
     factor = times(math.exp(-log_size), matmul(lower, factor))
     return matmul(factor, transposed(factor))
 
 
 @internal
-def matched_degrees(family: int, scale: Floats) -> float:
-    """Degrees of freedom at which `log_form_density` is closest to ``exp(-trace(scale @ form) / 2)``."""
+def matched_degrees(shape_kind: int, scale: Floats) -> float:
+    """Degrees of freedom at which `log_shape_density` is closest to ``exp(-trace(scale @ form) / 2)``."""
     d = len(scale)
     size = math.exp(log_det(scale) / d)
-    return max(size + (d + 1) / 2, d + 0.0) if family == FULL else size + 1
+    return max(size + (d + 1) / 2, d + 0.0) if shape_kind == FULL else size + 1
 
 
 @internal
@@ -98,12 +93,12 @@ def log_variance_gaps(center: Floats, covariance: Floats) -> tuple[float, float,
 
 
 @internal
-def log_form_prior(prior: ScaledPrior, center: Floats, degrees: float, form: Floats) -> float:
+def log_shape_prior(prior: ScaledPrior, center: Floats, degrees: float, inverse_shape: Floats) -> float:
     """The prior log density of a form."""
-    if prior.eta == 0 or prior.family == IDENTITY:
-        return log_form_density(prior.family, form, center, degrees)
+    if prior.eta == 0 or prior.shape_kind == IDENTITY:
+        return log_shape_density(prior.shape_kind, inverse_shape, center, degrees)
     d = prior.d
-    log_variances, _, squares = log_variance_gaps(center, inverse(form))
+    log_variances, _, squares = log_variance_gaps(center, inverse(inverse_shape))
     total = 0.5 * math.log(d) - (d - 1) / 2 * math.log(2 * math.pi * LOG_VARIANCE_SPREAD)
     for i in range(1, d):
         shape = prior.eta + (d - 1 - i) / 2
@@ -112,13 +107,13 @@ def log_form_prior(prior: ScaledPrior, center: Floats, degrees: float, form: Flo
 
 
 @internal
-def typical_volume(prior: ScaledPrior, center: Floats, form: Floats) -> float:
+def typical_volume(prior: ScaledPrior, center: Floats, inverse_shape: Floats) -> float:
     """The volume about which the prior is centred, given the form."""
-    if prior.own_volume != prior.own_form:
+    if prior.own_volume != prior.own_shape:
         return math.exp(log_det(center) / prior.d)
     if prior.eta == 0:
-        return inner(center, form) / prior.d
-    return math.exp(-log_variance_gaps(center, inverse(form))[1])
+        return inner(center, inverse_shape) / prior.d
+    return math.exp(-log_variance_gaps(center, inverse(inverse_shape))[1])
 
 
 @internal
@@ -136,19 +131,19 @@ def log_center_prior(prior: ScaledPrior, center: Floats) -> float:
     """The Wishart hyperprior of the typical covariance, split into volume and form like any other."""
     log_size, scale = log_det(center) / prior.d, times(prior.center_degrees, inverse(prior.center))
     shape = times(math.exp(-log_size), center)
-    return log_form_density(prior.family, shape, scale, prior.center_degrees) + log_gamma_density(
+    return log_shape_density(prior.shape_kind, shape, scale, prior.center_degrees) + log_gamma_density(
         log_size, prior.center_degrees * prior.d / 2, inner(scale, shape) / 2
     )
 
 
 @internal
-def draw_form_from_prior(prior: ScaledPrior, center: Floats, degrees: float, rng: np.random.Generator) -> Floats:
-    """A draw from `log_form_prior`."""
-    if prior.eta == 0 or prior.family == IDENTITY:
-        return draw_form(prior.family, center, degrees, rng)
+def draw_shape_from_prior(prior: ScaledPrior, center: Floats, degrees: float, rng: np.random.Generator) -> Floats:
+    """A draw from `log_shape_prior`."""
+    if prior.eta == 0 or prior.shape_kind == IDENTITY:
+        return draw_shape(prior.shape_kind, center, degrees, rng)
     # The correlations of a Wishart matrix with an identity scale are LKJ.
     d = prior.d
-    matrix = draw_form(prior.family, identity(d), 2 * prior.eta + d - 1, rng)
+    matrix = draw_shape(prior.shape_kind, identity(d), 2 * prior.eta + d - 1, rng)
     for i in range(d):
         stretch = math.sqrt(center[i, i] / matrix[i, i] * math.exp(LOG_VARIANCE_SPREAD**0.5 * rng.standard_normal()))
         for j in range(d):
@@ -167,7 +162,7 @@ def draw_volume_from_prior(prior: ScaledPrior, typical: float, degrees: float, r
 
 
 @internal
-def _form_proposal(prior: ScaledPrior, center: Floats, degrees: float, scatter: Floats) -> tuple[Floats, float]:
+def _shape_proposal(prior: ScaledPrior, center: Floats, degrees: float, scatter: Floats) -> tuple[Floats, float]:
     """Scale and degrees of freedom of a form's proposal, given its scatter in units of the volume."""
     if prior.eta > 0:
         # LKJ shrinks correlations, so its nearest Wishart has the cluster's own variances.
@@ -180,13 +175,13 @@ def _form_proposal(prior: ScaledPrior, center: Floats, degrees: float, scatter: 
     for _ in range(4):
         scale = times(mixing, center)
         add(scale, 1.0, scatter)
-        matched = matched_degrees(prior.family, scale)
+        matched = matched_degrees(prior.shape_kind, scale)
         mixing = degrees * prior.d / (matched * inner(center, inverse(scale)))
     return scale, matched
 
 
 @internal
-def _log_marginal(family: int, center: Floats, degrees: float, size: float, scale: Floats) -> float:
+def _log_marginal(shape_kind: int, center: Floats, degrees: float, size: float, scale: Floats) -> float:
     """The log marginal likelihood of rows under a conjugate prior, which they update to this `scale`."""
     d, after = len(center), degrees + size
     total = (
@@ -194,7 +189,7 @@ def _log_marginal(family: int, center: Floats, degrees: float, size: float, scal
         - after / 2 * log_det(scale)
         + size * d / 2 * math.log(2)
     )
-    if family != FULL:
+    if shape_kind != FULL:
         return total + d * (math.lgamma(after / 2) - math.lgamma(degrees / 2))
     for i in range(0, d - 1, 2):  # By Legendre's formula, two gamma functions half a unit apart are one.
         total += math.lgamma(after - i - 1) - math.lgamma(degrees - i - 1) - size * math.log(2)
@@ -209,9 +204,9 @@ def propose_parts(
     size: float,
     scatter: Floats,
     log_volume: float,
-    form: Floats,
+    inverse_shape: Floats,
     free_volume: bool,
-    free_form: bool,
+    free_shape: bool,
     redraw: bool,
     rng: np.random.Generator,
 ) -> tuple[float, float, Floats]:
@@ -226,29 +221,29 @@ def propose_parts(
         The new parts, or without ``redraw`` the given ones, whose weight is then returned.
     """
     d, log_weight = prior.d, 0.0
-    if free_form and prior.family != IDENTITY:
-        if prior.family == DIAGONAL:
+    if free_shape and prior.shape_kind != IDENTITY:
+        if prior.shape_kind == DIAGONAL:
             scatter = diagonal_part(scatter)
         scale, matched = times(degrees if prior.eta == 0 else 1.0, center), degrees + size
         add(scale, 1.0, scatter)
         if free_volume and prior.eta == 0:
             if redraw:
-                form = draw_form(prior.family, scale, matched, rng)
-                log_volume = math.log(inner(form, scale) / 2 / rng.standard_gamma(matched * d / 2))
-            return _log_marginal(prior.family, center, degrees, size, scale), log_volume, form
+                inverse_shape = draw_shape(prior.shape_kind, scale, matched, rng)
+                log_volume = math.log(inner(inverse_shape, scale) / 2 / rng.standard_gamma(matched * d / 2))
+            return _log_marginal(prior.shape_kind, center, degrees, size, scale), log_volume, inverse_shape
         if not free_volume:
-            scale, matched = _form_proposal(prior, center, degrees, times(math.exp(-log_volume), scatter))
+            scale, matched = _shape_proposal(prior, center, degrees, times(math.exp(-log_volume), scatter))
         else:
             volume = math.exp(log_det(scale) / d) / (size + 1)
-            scale, matched = _form_proposal(prior, center, degrees, times(1 / volume, scatter))
+            scale, matched = _shape_proposal(prior, center, degrees, times(1 / volume, scatter))
         if redraw:
-            form = draw_form(prior.family, scale, matched, rng)
-        log_weight += log_form_prior(prior, center, degrees, form) - log_form_density(
-            prior.family, form, scale, matched
+            inverse_shape = draw_shape(prior.shape_kind, scale, matched, rng)
+        log_weight += log_shape_prior(prior, center, degrees, inverse_shape) - log_shape_density(
+            prior.shape_kind, inverse_shape, scale, matched
         )
-    spread = inner(form, scatter)
+    spread = inner(inverse_shape, scatter)
     if free_volume:
-        typical = typical_volume(prior, center, form)
+        typical = typical_volume(prior, center, inverse_shape)
         shape = size * d / 2
         if prior.eta > 0:
             # Centred between the rows' own volume and the prior's, and as wide as the likelihood alone.
@@ -261,4 +256,4 @@ def propose_parts(
         log_weight += log_volume_prior(prior, typical, degrees, log_volume) - log_gamma_density(
             -log_volume, shape, rate
         )
-    return log_weight - size * d / 2 * log_volume - spread / 2 * math.exp(-log_volume), log_volume, form
+    return log_weight - size * d / 2 * log_volume - spread / 2 * math.exp(-log_volume), log_volume, inverse_shape

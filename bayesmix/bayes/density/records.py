@@ -1,6 +1,6 @@
 """The records that the compiled Bayesian code passes around.
 
-Every structure writes a covariance as ``volume * axes @ inverse(form) @ axes.T``. The form has determinant one and is
+Every structure writes a covariance as ``volume * axes @ shape @ axes.T``. The shape has determinant one and is
 the identity, diagonal or full. The axes are a rotation, and are the identity unless shape and orientation are shared
 differently (EVE, VVE, EEV, VEV). Each part is either shared by all components or is a component's own.
 """
@@ -12,6 +12,7 @@ from bayesmix.jit.compiled import Floats, Integers
 
 IDENTITY, DIAGONAL, FULL = 0, 1, 2
 FIXED_AXES, SHARED_AXES, OWN_AXES = 0, 1, 2
+SYMMETRIC_DIRICHLET, DIRICHLET_PROCESS = 0, 1
 CONCENTRATION, MEAN_PRECISION, DEGREES, TAIL, NOISE = range(5)
 
 
@@ -35,12 +36,12 @@ class ScaledPrior(NamedTuple):
         which integrates the empty ones out.
     d : int
         Columns.
-    family, rotation : int
-        The kind of form, and who owns the axes.
-    own_volume, own_form : bool
+    shape_kind, rotation : int
+        The kind of shape, and who owns the axes.
+    own_volume, own_shape : bool
         Whether each component has its own.
-    process : bool
-        Stick-breaking weights of a Dirichlet process, or else a symmetric Dirichlet distribution.
+    partition : int
+        The kind of prior on the weights. Only `bayesmix.bayes.density.weights` reads it.
     eta : float
         The LKJ parameter, or 0 for the Wishart family.
     center_degrees : float
@@ -51,7 +52,7 @@ class ScaledPrior(NamedTuple):
     mean : (1, d) or (truncation, d) array
         The prior mean of the component means: one for all, or each one's own.
     center : (d, d) array
-        The typical covariance or its prior mean, in the family of the form (so along ``frame`` where axes rotate).
+        The typical covariance or its prior mean, with the same kind of shape (so along ``frame`` where axes rotate).
     frame : (d, d) array
         The axes from which angles are measured.
     rounding : (d,) array
@@ -72,11 +73,11 @@ class ScaledPrior(NamedTuple):
     slots: int
     truncation: int
     d: int
-    family: int
+    shape_kind: int
     rotation: int
     own_volume: bool
-    own_form: bool
-    process: bool
+    own_shape: bool
+    partition: int
     eta: float
     center_degrees: float
     hyper: tuple[Hyper, ...]
@@ -100,7 +101,8 @@ class State(NamedTuple):
         The logit of each stick's share of what the sticks before it left.
     means : (slots, d) array
     log_volumes : (slots,) array
-    forms, axes : (slots, d, d) arrays
+    inverse_shapes, axes : (slots, d, d) arrays
+        Densities need a shape's inverse, so that is what is kept.
     center : (d, d) array
         The typical covariance. The inverse-Wishart scale is this times the degrees of freedom.
     hyper : (5,) array
@@ -111,7 +113,7 @@ class State(NamedTuple):
     logits: Floats
     means: Floats
     log_volumes: Floats
-    forms: Floats
+    inverse_shapes: Floats
     axes: Floats
     center: Floats
     hyper: Floats
@@ -131,7 +133,7 @@ class Observed(NamedTuple):
         The kernel's: what each row's log density has in each slot beyond its Gaussian factor. Noise has a last line.
     scales : (n,) array
         What each row multiplies its cluster's precision by: the latest draw under Student's t, and otherwise one.
-    strays : (n,) array, or an empty one without noise
+    noise_log_weights : (n,) array, or an empty one without noise
         What each filled row's log weight as noise has beyond its offset; see `bayesmix.bayes.jump.strays`.
     """
 
@@ -139,7 +141,7 @@ class Observed(NamedTuple):
     filled: Floats
     offsets: Floats
     scales: Floats
-    strays: Floats
+    noise_log_weights: Floats
 
 
 class Groups(NamedTuple):

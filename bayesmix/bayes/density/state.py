@@ -1,28 +1,21 @@
-"""Making, copying and reading a `State`, and drawing one from the prior."""
+"""Making, copying and reading a `State`."""
 
 import math
 
 import numpy as np
 
-from bayesmix.bayes.density.levels import draw_levels
-from bayesmix.bayes.density.orientation import draw_axes
-from bayesmix.bayes.density.parts import draw_form, draw_form_from_prior, draw_volume_from_prior, typical_volume
 from bayesmix.bayes.density.records import (
-    CONCENTRATION,
-    DEGREES,
     FIXED_AXES,
     FULL,
     MEAN_PRECISION,
     NOISE,
-    OWN_AXES,
-    SHARED_AXES,
     TAIL,
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.weights import draw_logits, log_weights_of, stick_count
+from bayesmix.bayes.density.weights import log_weights_of, stick_count
 from bayesmix.jit.compiled import Floats, compiled, internal
-from bayesmix.mixture.linalg import assign, identity, inner, inverse, root, sandwich, times, transposed
+from bayesmix.mixture.linalg import assign, root, sandwich, times, transposed
 from bayesmix.mixture.records import Factored
 
 
@@ -30,23 +23,32 @@ from bayesmix.mixture.records import Factored
 def blank_state(prior: ScaledPrior) -> State:
     """A state with the fixed values in place, and identity matrices and zeros elsewhere."""
     slots, d = prior.slots, prior.d
-    forms, axes, hyper = np.zeros((slots, d, d)), np.zeros((slots, d, d)), np.zeros(len(prior.hyper))
+    inverse_shapes, axes, hyper = np.zeros((slots, d, d)), np.zeros((slots, d, d)), np.zeros(len(prior.hyper))
     for k in range(slots):
         for i in range(d):
-            forms[k, i, i] = 1.0
+            inverse_shapes[k, i, i] = 1.0
         assign(axes[k], prior.frame)
     for i in range(len(prior.hyper)):
         hyper[i] = prior.hyper[i].value
     logits, log_levels = np.zeros(stick_count(prior)), np.zeros((slots, prior.bounds[-1] + prior.named))
-    return State(logits, np.zeros((slots, d)), np.zeros(slots), forms, axes, prior.center.copy(), hyper, log_levels)
+    return State(
+        logits, np.zeros((slots, d)), np.zeros(slots), inverse_shapes, axes, prior.center.copy(), hyper, log_levels
+    )
 
 
 @internal
 def copied(state: State) -> State:
     """A state whose covariances and hyperparameters can change without changing the original's."""
-    volumes, forms, axes = state.log_volumes.copy(), state.forms.copy(), state.axes.copy()
+    volumes, inverse_shapes, axes = state.log_volumes.copy(), state.inverse_shapes.copy(), state.axes.copy()
     return State(
-        state.logits, state.means, volumes, forms, axes, state.center.copy(), state.hyper.copy(), state.log_levels
+        state.logits,
+        state.means,
+        volumes,
+        inverse_shapes,
+        axes,
+        state.center.copy(),
+        state.hyper.copy(),
+        state.log_levels,
     )
 
 
@@ -54,7 +56,7 @@ def copied(state: State) -> State:
 def copy_slot(target: State, to: int, source: State, k: int) -> None:
     """Copy one slot's covariance."""
     target.log_volumes[to] = source.log_volumes[k]
-    assign(target.forms[to], source.forms[k])
+    assign(target.inverse_shapes[to], source.inverse_shapes[k])
     assign(target.axes[to], source.axes[k])
 
 
@@ -87,7 +89,7 @@ def mean_distance(prior: ScaledPrior, precision: Floats, mean: Floats, k: int) -
 @internal
 def is_diagonal(prior: ScaledPrior) -> bool:
     """Whether every covariance is diagonal."""
-    return prior.family != FULL and prior.rotation == FIXED_AXES
+    return prior.shape_kind != FULL and prior.rotation == FIXED_AXES
 
 
 @internal
@@ -99,14 +101,14 @@ def along_axes(prior: ScaledPrior, axes: Floats, matrix: Floats) -> Floats:
 @internal
 def precision_of(prior: ScaledPrior, state: State, k: int) -> Floats:
     """The inverse covariance of a slot."""
-    precision = times(math.exp(-state.log_volumes[k]), state.forms[k])
+    precision = times(math.exp(-state.log_volumes[k]), state.inverse_shapes[k])
     return precision if prior.rotation == FIXED_AXES else sandwich(transposed(state.axes[k]), precision)
 
 
 @internal
 def factors_of(prior: ScaledPrior, state: State) -> Floats:
     """Every slot's precision factor, as the kernel takes them."""
-    factors = np.zeros(state.forms.shape)
+    factors = np.zeros(state.inverse_shapes.shape)
     for k in range(prior.slots):
         assign(factors[k], root(precision_of(prior, state, k)))
     return factors
@@ -135,47 +137,3 @@ def draw_mean(prior: ScaledPrior, state: State, k: int, mass: float, average: Fl
             rest -= factor[i, j] * noise[j]
         noise[i] = rest / factor[i, i]
         state.means[k, i] = (1 - mass / rows) * prior_mean(prior, k, i) + mass / rows * average[i] + noise[i]
-
-
-@compiled
-def refresh_empty(prior: ScaledPrior, state: State, sizes: Floats, rng: np.random.Generator) -> None:
-    """Draw what each empty slot has of its own from the prior."""
-    degrees = state.hyper[DEGREES]
-    for k in range(prior.slots):
-        if sizes[k] > 0:
-            continue
-        if prior.rotation == OWN_AXES:
-            assign(state.axes[k], draw_axes(prior.frame, rng))
-        if prior.own_form:
-            assign(state.forms[k], draw_form_from_prior(prior, state.center, degrees, rng))
-        if prior.own_volume:
-            typical = typical_volume(prior, state.center, state.forms[k])
-            state.log_volumes[k] = draw_volume_from_prior(prior, typical, degrees, rng)
-        draw_mean(prior, state, k, sizes[k], prior.mean[0], rng)
-        draw_levels(prior, k, sizes[:0], state.log_levels[k], rng)
-
-
-@compiled
-def draw_from_prior(prior: ScaledPrior, rng: np.random.Generator) -> State:
-    """An independent draw of every parameter."""
-    state, sizes = blank_state(prior), np.zeros(prior.slots)
-    for i in range(len(prior.hyper)):
-        if prior.hyper[i].learnt:
-            state.hyper[i] = prior.hyper[i].floor + rng.standard_gamma(prior.hyper[i].shape) / prior.hyper[i].rate
-    if prior.center_degrees > 0:
-        scale = times(prior.center_degrees, inverse(prior.center))
-        shape = draw_form(prior.family, scale, prior.center_degrees, rng)
-        size = 2 * rng.standard_gamma(prior.center_degrees * prior.d / 2) / inner(scale, shape)
-        assign(state.center, times(size, shape))
-    if prior.d:
-        degrees = state.hyper[DEGREES]
-        axes = draw_axes(prior.frame, rng) if prior.rotation == SHARED_AXES else identity(prior.d)
-        form = draw_form_from_prior(prior, state.center, degrees, rng)
-        log_volume = draw_volume_from_prior(prior, typical_volume(prior, state.center, form), degrees, rng)
-        for k in range(prior.slots):
-            state.log_volumes[k] = log_volume
-            assign(state.forms[k], form)
-            assign(state.axes[k], axes)
-    refresh_empty(prior, state, sizes, rng)
-    draw_logits(prior, state.hyper[CONCENTRATION], sizes, state.logits, rng)
-    return state

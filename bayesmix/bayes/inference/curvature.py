@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.bayes.density.coordinates import WARP, layout_of, pull_levels, to_mixtures, to_state
-from bayesmix.bayes.density.log_density import log_posterior, log_prior, pull_statistics
+from bayesmix.bayes.density.coordinates import WARP, layout_of, pull_levels, pull_statistics, to_mixtures, to_state
+from bayesmix.bayes.density.log_density import log_posterior, log_prior
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior
 
 _STEP = 1e-6

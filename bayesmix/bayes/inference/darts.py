@@ -19,14 +19,13 @@ from scipy.special import logsumexp
 
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of, to_state, to_vector
 from bayesmix.bayes.density.log_density import log_prior
+from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior, State
-from bayesmix.bayes.density.state import refresh_empty
-from bayesmix.bayes.density.weights import draw_logits, log_allocation
+from bayesmix.bayes.density.weights import draw_logits, log_allocation, log_placing, place
 from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.starts import MOST_PARAMETERS, draw_start, labels_from, observed
 from bayesmix.bayes.inference.target import MixtureTarget
 from bayesmix.bayes.jump.labels import draw_labels
-from bayesmix.bayes.jump.mode_jump import log_placing, place
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.core.deadline import out_of_time

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from arviz_stats.base import array_stats
-from scipy.special import gammaln, softmax
+from scipy.special import softmax
 
 from bayesmix.bayes.density.coordinates import layout_of, to_state, to_vector
+from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
-from bayesmix.bayes.density.state import refresh_empty
-from bayesmix.bayes.density.weights import draw_logits, log_allocation, stick_count
+from bayesmix.bayes.density.weights import draw_logits, log_relabellings, stick_count
 from bayesmix.bayes.draws import Run, draw_sizes
 from bayesmix.bayes.inference.advi import Approximation, optimise
 from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels, slots_for
@@ -63,21 +63,6 @@ class Start(NamedTuple):
         return self.fit.points(noise)
 
 
-def _log_relabellings(prior: ScaledPrior, concentration: float, sizes: np.ndarray) -> float:
-    """The log of a partition's prior probability over that of the one labelling which an approximation covers."""
-    prior, sizes = (
-        prior._replace(named=0, truncation=prior.truncation - prior.named, slots=prior.slots - prior.named),
-        sizes[prior.named :],
-    )
-    if not prior.process:
-        return math.lgamma(prior.truncation + 1) - math.lgamma(prior.truncation - len(sizes) + 1)
-    partition = len(sizes) * math.log(concentration) + gammaln(sizes).sum()
-    partition += math.lgamma(concentration) - math.lgamma(concentration + sizes.sum())
-    # A partition that fills every slot does not break the last stick, in any order.
-    every_stick = prior._replace(truncation=prior.truncation + 1)
-    return partition - log_allocation(every_stick, concentration, sizes)
-
-
 def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
     """An approximation with its ELBO from so many draws.
 
@@ -87,7 +72,7 @@ def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
     ratios, state = fit.log_ratios(noise := np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
     elbo, sizes = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf, target.sizes(fit.mean)
     elbo = elbo if fit.steps[-1] else float(np.where(np.isfinite(ratios), ratios, -math.inf).max())
-    relabellings = _log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
+    relabellings = log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
     return Start(fit, target.prior.slots, elbo, ratios, relabellings, noise)
 
 
@@ -158,7 +143,10 @@ def _complete(
     source = np.minimum(np.arange(prior.slots), start.n_clusters - 1)
     state = fitted._replace(
         logits=np.empty(stick_count(prior)),
-        **{name: getattr(fitted, name)[source] for name in ("means", "log_volumes", "forms", "axes", "log_levels")},
+        **{
+            name: getattr(fitted, name)[source]
+            for name in ("means", "log_volumes", "inverse_shapes", "axes", "log_levels")
+        },
     )
     refresh_empty(prior, state, (np.arange(prior.slots) < start.n_clusters).astype(float), rng)
     draw_logits(prior, state.hyper[CONCENTRATION], np.zeros(prior.slots), state.logits, rng)

@@ -20,7 +20,7 @@ class Guide(NamedTuple):
 
     Attributes
     ----------
-    mean, pull, precision, degrees
+    mean, mean_precision, precision, degrees
         Its prior: the mean and its weight in rows, the inverse covariance and its weight in rows.
     diagonal : bool
         Whether the groups learn their variances only.
@@ -29,7 +29,7 @@ class Guide(NamedTuple):
     """
 
     mean: Floats
-    pull: float
+    mean_precision: float
     precision: Floats
     degrees: float
     diagonal: bool
@@ -54,7 +54,7 @@ def allocate(
     floor : float
         Stop, and return minus infinity, once the log probability falls below this.
     """
-    mean, pull, precision, degrees, diagonal, rivals = guide
+    mean, mean_precision, precision, degrees, diagonal, rivals = guide
     d, lanes = len(mean), whole_vectors(len(mean))
     sizes, heights, distances, scores = np.zeros(2), np.zeros(2), np.zeros(2), np.zeros(2)
     means, gaps, solved, inverses = (
@@ -81,7 +81,7 @@ def allocate(
                     along = fma(splat_short(gaps[side, i]), load_short(inverses, side * d + i, j), along)
                 store(solved, side, j, along)
                 distance = fma(along, load_short(gaps, side, j), distance)
-            distances[side] = total(distance) * (pull + sizes[side]) / (pull + sizes[side] + 1)
+            distances[side] = total(distance) * (mean_precision + sizes[side]) / (mean_precision + sizes[side] + 1)
             scores[side] = math.log(1 + distances[side])
         lead = heights[1] - (degrees + sizes[1] + 1) / 2 * scores[1]
         lead -= rivals[m] if len(rivals) else heights[0] - (degrees + sizes[0] + 1) / 2 * scores[0]
@@ -108,7 +108,7 @@ def allocate(
         for line in range(variables):
             counts[side, codes[line, members[m]]] += 1
             seen[side, line] += codes[line, members[m]] > 0
-        share = (pull + sizes[side]) / (pull + sizes[side] + 1)
+        share = (mean_precision + sizes[side]) / (mean_precision + sizes[side] + 1)
         growth = 1.0
         add_line(means, side, 1 - share, gaps, side, lanes)
         for i in range(d):
@@ -120,6 +120,10 @@ def allocate(
                 add_line(inverses, side * d + i, -share / (1 + distances[side]) * solved[side, i], solved, side, lanes)
         half_log_dets[side] += (math.log(growth) if diagonal else scores[side]) / 2
         sizes[side] += 1
-        worth = (degrees + sizes[side] - (0 if diagonal else d / 2)) * (pull + sizes[side]) / (pull + sizes[side] + 1)
+        worth = (
+            (degrees + sizes[side] - (0 if diagonal else d / 2))
+            * (mean_precision + sizes[side])
+            / (mean_precision + sizes[side] + 1)
+        )
         heights[side] = math.log(sizes[side]) + d / 2 * math.log(worth) - half_log_dets[side]
     return log_chance

@@ -59,7 +59,7 @@ def draw_missing(
     """
     columns, rows, d, tail = observed.chunk.columns, observed.filled, prior.d, state.hyper[TAIL]
     gaps, centre, shift, sides, limits = np.zeros(d + 1, np.int64), np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
-    factor, precisions = np.zeros((d, d)), np.empty(state.forms.shape)
+    factor, precisions = np.zeros((d, d)), np.empty(state.inverse_shapes.shape)
     for k in range(prior.slots):
         assign(precisions[k], precision_of(prior, state, k))
     for row in range(len(labels)):
@@ -132,15 +132,15 @@ def shift_unseen(
     Drawn in turn, the two would hold each other in place. The shift is normal (Liu and Sabatti 2000), and is refused if
     it would take a censored cell across its limit.
     """
-    columns, rows, d, pull = observed.chunk.columns, observed.filled, prior.d, state.hyper[MEAN_PRECISION]
+    columns, rows, d, mean_precision = observed.chunk.columns, observed.filled, prior.d, state.hyper[MEAN_PRECISION]
     excess, sides, limits = mostly_unseen(observed.chunk, labels, prior.slots), np.zeros(d), np.zeros(d)
     for k in range(prior.slots):
         for j in range(d):
             if excess[k, j] <= 0:
                 continue
-            precision, mass, slope, low, high = precision_of(prior, state, k), pull, 0.0, -math.inf, math.inf
+            precision, mass, slope, low, high = precision_of(prior, state, k), mean_precision, 0.0, -math.inf, math.inf
             for i in range(d):
-                slope += pull * precision[j, i] * (prior_mean(prior, k, i) - state.means[k, i])
+                slope += mean_precision * precision[j, i] * (prior_mean(prior, k, i) - state.means[k, i])
             for row in range(len(labels)):
                 if labels[row] == k and math.isnan(columns[j, row]):
                     find_limits(observed.chunk, row, sides, limits)

@@ -10,11 +10,10 @@ import numpy as np
 
 from bayesmix.bayes.density.orientation import propose_axes, sweep_axes
 from bayesmix.bayes.density.parts import (
-    draw_form,
+    draw_shape,
     log_center_prior,
-    log_form_density,
-    log_form_prior,
-    log_gamma_density,
+    log_shape_density,
+    log_shape_prior,
     log_volume_prior,
     matched_degrees,
     propose_parts,
@@ -30,28 +29,23 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
+from bayesmix.bayes.density.scalars import accepts, log_gamma_density
 from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot, prior_mean
 from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
 
 
 @internal
-def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
-    """The Metropolis-Hastings decision. A NaN is a rejection."""
-    return log_ratio > -rng.standard_exponential()
-
-
-@internal
 def is_conjugate(prior: ScaledPrior) -> bool:
     """Whether a cluster's own parts can be drawn exactly. A move's weight then does not depend on what is drawn."""
-    return prior.eta == 0 and prior.own_volume and prior.own_form
+    return prior.eta == 0 and prior.own_volume and prior.own_shape
 
 
 @internal
 def spread_of(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Floats:
     """A slot's scatter with its mean integrated out and its rows' rounding error added."""
-    mass, pull = groups.masses[k], state.hyper[MEAN_PRECISION]
-    spread, weight = groups.scatters[k].copy(), pull * mass / (pull + mass)
+    mass, mean_precision = groups.masses[k], state.hyper[MEAN_PRECISION]
+    spread, weight = groups.scatters[k].copy(), mean_precision * mass / (mean_precision + mass)
     for i in range(prior.d):
         spread[i, i] += mass * prior.rounding[i]
         gap = weight * (groups.means[k, i] - prior_mean(prior, k, i))
@@ -68,25 +62,28 @@ def propose_slot(
 
     Own axes take part only with ``turn``, and otherwise count as fixed.
     """
-    d, size, pull, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
-    spread, log_weight = spread_of(prior, state, groups, k), d / 2 * math.log(pull / (pull + groups.masses[k]))
+    d, size, mean_precision, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
+    spread, log_weight = (
+        spread_of(prior, state, groups, k),
+        d / 2 * math.log(mean_precision / (mean_precision + groups.masses[k])),
+    )
     if turn and prior.rotation == OWN_AXES:
         volume = math.exp(state.log_volumes[k])
         if prior.own_volume:
-            along, precisions = eigh(spread)[0], eigh(state.forms[k])[0]
-            volume = degrees * typical_volume(prior, state.center, state.forms[k]) / (degrees + size)
+            along, precisions = eigh(spread)[0], eigh(state.inverse_shapes[k])[0]
+            volume = degrees * typical_volume(prior, state.center, state.inverse_shapes[k]) / (degrees + size)
             for i in range(d):
                 volume += along[i] * precisions[d - 1 - i] / (d * (degrees + size))
-        ratio, axes = propose_axes(spread, times(1 / volume, state.forms[k]), state.axes[k], redraw, rng)
+        ratio, axes = propose_axes(spread, times(1 / volume, state.inverse_shapes[k]), state.axes[k], redraw, rng)
         log_weight += ratio
         assign(state.axes[k], axes)
     spread = along_axes(prior, state.axes[k], spread)
-    weight, log_volume, form = propose_parts(
-        prior, state.center, degrees, size, spread, state.log_volumes[k], state.forms[k],
-        prior.own_volume, prior.own_form, redraw, rng,
+    weight, log_volume, inverse_shape = propose_parts(
+        prior, state.center, degrees, size, spread, state.log_volumes[k], state.inverse_shapes[k],
+        prior.own_volume, prior.own_shape, redraw, rng,
     )  # fmt: skip
     state.log_volumes[k] = log_volume
-    assign(state.forms[k], form)
+    assign(state.inverse_shapes[k], inverse_shape)
     return log_weight + weight
 
 
@@ -95,12 +92,12 @@ def log_shared_prior(prior: ScaledPrior, state: State) -> float:
     """The log prior of the shared parts and the typical covariance."""
     if prior.d == 0:
         return 0.0
-    center, degrees, form = state.center, state.hyper[DEGREES], state.forms[0]
+    center, degrees, inverse_shape = state.center, state.hyper[DEGREES], state.inverse_shapes[0]
     total = log_center_prior(prior, center) if prior.center_degrees > 0 else 0.0
-    if not prior.own_form:
-        total += log_form_prior(prior, center, degrees, form)
+    if not prior.own_shape:
+        total += log_shape_prior(prior, center, degrees, inverse_shape)
     if not prior.own_volume:
-        total += log_volume_prior(prior, typical_volume(prior, center, form), degrees, state.log_volumes[0])
+        total += log_volume_prior(prior, typical_volume(prior, center, inverse_shape), degrees, state.log_volumes[0])
     return total
 
 
@@ -140,7 +137,7 @@ def update_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random
         if groups.sizes[k] > 0:
             assign(spreads[k], along_axes(prior, state.axes[k], spread_of(prior, state, groups, k)))
             for i in range(d):
-                precisions[k, i] = state.forms[k, i, i] * math.exp(-state.log_volumes[k])
+                precisions[k, i] = state.inverse_shapes[k, i, i] * math.exp(-state.log_volumes[k])
             if prior.rotation == OWN_AXES:
                 sweep_axes(state.axes[k], spreads[k : k + 1], precisions[k : k + 1], rng)
     if prior.rotation != OWN_AXES:
@@ -157,10 +154,13 @@ def swap_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.G
     trial = copied(state)
     for k in range(prior.slots):
         turn_columns(trial.axes[k], i, j, math.pi / 2)
-        trial.forms[k, i, i], trial.forms[k, j, j] = trial.forms[k, j, j], trial.forms[k, i, i]
+        trial.inverse_shapes[k, i, i], trial.inverse_shapes[k, j, j] = (
+            trial.inverse_shapes[k, j, j],
+            trial.inverse_shapes[k, i, i],
+        )
     gain = 0.0
     for k in range(prior.slots):
-        if groups.sizes[k] > 0 if prior.own_form else k == 0:
+        if groups.sizes[k] > 0 if prior.own_shape else k == 0:
             gain += _log_slot_prior(prior, trial, k) - _log_slot_prior(prior, state, k)
     if accepts(gain, rng):
         adopt(state, trial)
@@ -168,8 +168,8 @@ def swap_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.G
 
 @internal
 def _log_slot_prior(prior: ScaledPrior, state: State, k: int) -> float:
-    degrees, typical = state.hyper[DEGREES], typical_volume(prior, state.center, state.forms[k])
-    return log_form_prior(prior, state.center, degrees, state.forms[k]) + log_volume_prior(
+    degrees, typical = state.hyper[DEGREES], typical_volume(prior, state.center, state.inverse_shapes[k])
+    return log_shape_prior(prior, state.center, degrees, state.inverse_shapes[k]) + log_volume_prior(
         prior, typical, degrees, state.log_volumes[k]
     )
 
@@ -181,51 +181,57 @@ def update_shared(prior: ScaledPrior, state: State, groups: Groups, force: bool,
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
             spread = along_axes(prior, state.axes[k], spread_of(prior, state, groups, k))
-            if prior.own_form:
-                spread = times(inner(state.forms[k], spread) / d, identity(d))
+            if prior.own_shape:
+                spread = times(inner(state.inverse_shapes[k], spread) / d, identity(d))
             add(pooled, math.exp(-state.log_volumes[k]) if prior.own_volume else 1.0, spread)
             size += groups.sizes[k]
     log_volume = 0.0 if prior.own_volume else state.log_volumes[0]
-    form = identity(d) if prior.own_form else state.forms[0].copy()
+    inverse_shape = identity(d) if prior.own_shape else state.inverse_shapes[0].copy()
     gain = 0.0
     for stage in range(2):
-        weight, log_volume, form = propose_parts(
-            prior, state.center, state.hyper[DEGREES], size, pooled, log_volume, form,
-            not prior.own_volume, not prior.own_form, stage > 0, rng,
+        weight, log_volume, inverse_shape = propose_parts(
+            prior, state.center, state.hyper[DEGREES], size, pooled, log_volume, inverse_shape,
+            not prior.own_volume, not prior.own_shape, stage > 0, rng,
         )  # fmt: skip
         gain = weight - gain
     if accepts(gain, rng) or force:
         for k in range(prior.slots):
             if not prior.own_volume:
                 state.log_volumes[k] = log_volume
-            if not prior.own_form:
-                assign(state.forms[k], form)
+            if not prior.own_shape:
+                assign(state.inverse_shapes[k], inverse_shape)
 
 
 @internal
 def update_center(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.Generator) -> None:
     """Update the typical covariance: its shape given its size, then its size."""
-    d, degrees, together = prior.d, state.hyper[DEGREES], prior.own_volume == prior.own_form
+    d, degrees, together = prior.d, state.hyper[DEGREES], prior.own_volume == prior.own_shape
     size, shape = math.exp(log_det(state.center) / d), unit(state.center)
     hyper_scale = times(prior.center_degrees, inverse(prior.center))
-    if prior.family != IDENTITY:
+    if prior.shape_kind != IDENTITY:
         scale = times(size, hyper_scale)
         for k in range(prior.slots):
-            if groups.sizes[k] > 0 if prior.own_form else k == 0:
+            if groups.sizes[k] > 0 if prior.own_shape else k == 0:
                 # A form with no volume of its own is completed to a Wishart matrix by a latent one.
-                latent = 2 * rng.standard_gamma(degrees * d / 2) / inner(shape, state.forms[k])
-                add(scale, size * degrees * math.exp(-state.log_volumes[k]) if together else latent, state.forms[k])
-        matched = matched_degrees(prior.family, scale)
-        trial = draw_form(prior.family, scale, matched, rng)
+                latent = 2 * rng.standard_gamma(degrees * d / 2) / inner(shape, state.inverse_shapes[k])
+                add(
+                    scale,
+                    size * degrees * math.exp(-state.log_volumes[k]) if together else latent,
+                    state.inverse_shapes[k],
+                )
+        matched = matched_degrees(prior.shape_kind, scale)
+        trial = draw_shape(prior.shape_kind, scale, matched, rng)
         gain = (inner(scale, shape) - inner(scale, trial)) / 2
-        gain += log_form_density(prior.family, shape, scale, matched)
-        if accepts(gain - log_form_density(prior.family, trial, scale, matched), rng):
+        gain += log_shape_density(prior.shape_kind, shape, scale, matched)
+        if accepts(gain - log_shape_density(prior.shape_kind, trial, scale, matched), rng):
             shape = trial
     count, rate = prior.center_degrees, inner(hyper_scale, shape)
     for k in range(prior.slots):
         if groups.sizes[k] > 0 if prior.own_volume else k == 0:
             count += degrees
-            rate += degrees * d * typical_volume(prior, shape, state.forms[k]) * math.exp(-state.log_volumes[k])
+            rate += (
+                degrees * d * typical_volume(prior, shape, state.inverse_shapes[k]) * math.exp(-state.log_volumes[k])
+            )
     assign(state.center, times(2 * rng.standard_gamma(count * d / 2) / rate, shape))
 
 
@@ -261,7 +267,7 @@ def update_covariances(prior: ScaledPrior, state: State, groups: Groups, force: 
     if prior.hyper[DEGREES].learnt:
         update_degrees(prior, state, groups, rng)
     update_own(prior, state, groups, force, rng)
-    if not (prior.own_volume and prior.own_form):
+    if not (prior.own_volume and prior.own_shape):
         update_shared(prior, state, groups, force, rng)
     if prior.center_degrees > 0:
         update_center(prior, state, groups, rng)

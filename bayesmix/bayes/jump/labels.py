@@ -13,7 +13,7 @@ from bayesmix.bayes.density.records import (
     State,
 )
 from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, prior_mean
-from bayesmix.bayes.density.weights import expected_weights, total_of
+from bayesmix.bayes.density.weights import expected_weights
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.jit.simd import SHORT, exp, fma, load_short, log, maximum, splat_short, store, total
@@ -26,22 +26,12 @@ _MASS, _PEAK, _PENALTY, _SCORE, _SEEN = range(5)
 
 
 @internal
-def choose(weights: Floats, uniform: float) -> int:
-    """The index that a uniform variable picks in proportion to ``weights``."""
-    left, last = uniform * total_of(weights), 0
-    for k in range(len(weights)):
-        if weights[k] > 0:
-            left, last = left - weights[k], k
-            if left < 0:
-                break
-    return last
-
-
-@internal
 def offset_of(rows: Observed, row: int, k: int) -> float:
     """What a row's log weight in slot `k` has beyond the terms that `Groups` give, less a constant of the row's own."""
-    if len(rows.strays) and k == len(rows.offsets) - 1:
-        return rows.offsets[k, row] + rows.strays[row] - rows.filled.shape[1] / 2 * math.log(rows.scales[row])
+    if len(rows.noise_log_weights) and k == len(rows.offsets) - 1:
+        return (
+            rows.offsets[k, row] + rows.noise_log_weights[row] - rows.filled.shape[1] / 2 * math.log(rows.scales[row])
+        )
     return rows.offsets[k, row] if rows.offsets.size else 0.0
 
 
@@ -99,7 +89,13 @@ def sweep_labels(
     Only the covariances are held fixed, so the pass is the same for every structure, and a row can found a cluster in
     an empty slot wherever it lies (compare algorithm 8 of Neal 2000). The slots run along the lines of the arrays.
     """
-    slots, d, pull, rows, scales = prior.slots, prior.d, state.hyper[MEAN_PRECISION], observed.filled, observed.scales
+    slots, d, mean_precision, rows, scales = (
+        prior.slots,
+        prior.d,
+        state.hyper[MEAN_PRECISION],
+        observed.filled,
+        observed.scales,
+    )
     codes, variables = observed.chunk.codes, len(prior.bounds) - 1
     width, lanes, options = 1 if is_diagonal(prior) else d, whole_vectors(slots + 1), slots + prior.hyper[NOISE].learnt
     factors, sums, lines = (
@@ -116,12 +112,12 @@ def sweep_labels(
     # Line k of `own` marks slot k, and of `shares` has the weights without one of its rows, unless that is `stale`.
     own, shares, stale = aligned_zeros(slots + 1, lanes), aligned_zeros(slots + 1, lanes), np.ones(slots + 1)
     sizes, gaps, roots = np.zeros(slots + 1), aligned_zeros(d, SHORT), factors_of(prior, state)
-    lines[_MASS].fill(pull)
+    lines[_MASS].fill(mean_precision)
     for k in range(slots):
         own[k, k], lines[_PEAK, k] = 1.0, -d / 2 * state.log_volumes[k]
         lines[_PENALTY, k] = rounding_penalty(roots[k], False, prior.rounding)
         for i in range(d):
-            sums[i, k] = pull * prior_mean(prior, k, i)
+            sums[i, k] = mean_precision * prior_mean(prior, k, i)
             for j in range(max(i + 1 - width, 0), i + 1):
                 factors[i * width + j % width, k] = roots[k, i, j]
     for row in range(len(labels)):
@@ -140,7 +136,7 @@ def sweep_labels(
             stale[old], shares[old, slots] = 0.0, options - slots
         for lane in range(0, slots, SHORT):
             mass, distance = load_short(lines, _MASS, lane), splat_short(0.0)
-            share = one / maximum(mass - scale * load_short(own, old, lane), splat_short(pull))
+            share = one / maximum(mass - scale * load_short(own, old, lane), splat_short(mean_precision))
             for i in range(d):
                 gap = (splat_short(rows[row, i]) * mass - load_short(sums, i, lane)) * share
                 store(gaps, i, 0, gap)

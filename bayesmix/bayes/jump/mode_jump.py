@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.records import TAIL, Groups, Modes, Observed, ScaledPrior, State
+from bayesmix.bayes.density.scalars import accepts
 from bayesmix.bayes.density.state import adopt, copied
-from bayesmix.bayes.density.weights import total_of
-from bayesmix.bayes.jump.conditionals import accepts
+from bayesmix.bayes.density.weights import log_placing, place
 from bayesmix.bayes.jump.groups import tally
-from bayesmix.bayes.jump.labels import choose, offset_of
+from bayesmix.bayes.jump.labels import offset_of
 from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 
@@ -98,36 +98,6 @@ def _carry_scales(
 
 
 @internal
-def place(prior: ScaledPrior, sizes: Floats, count: int, rng: np.random.Generator) -> Integers:
-    """A slot for each of the first ``count`` clusters: in size-biased order for the process, or else at random.
-
-    Those of known labels have their own.
-    """
-    slots, odds = np.zeros(count, np.int64), sizes.copy() if prior.process else np.ones(prior.slots)
-    for j in range(prior.named):
-        slots[j], odds[j] = j, 0.0
-    for j in range(prior.named, count):
-        pick = choose(odds, rng.random())
-        odds[pick] = 0.0
-        slots[pick if prior.process else j] = j if prior.process else pick
-    return slots
-
-
-@internal
-def log_placing(prior: ScaledPrior, sizes: Floats) -> float:
-    """The log probability that `place` gives clusters the slots which have these sizes."""
-    total, later, free = 0.0, total_of(sizes[prior.named :]), prior.slots - prior.named
-    for size in sizes[prior.named :]:
-        if prior.process and later > 0:
-            total += math.log(size / later)
-        elif size > 0:
-            total -= math.log(free)
-            free -= 1
-        later -= size
-    return total
-
-
-@internal
 def jump_to_mode(
     prior: ScaledPrior,
     state: State,
@@ -158,7 +128,7 @@ def jump_to_mode(
     slots = place(prior, sizes, count, rng)
     for row in range(len(labels)):
         proposed[row] = slots[proposed[row]] if proposed[row] < prior.slots else prior.slots
-    moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy(), rows.strays)
+    moved = Observed(rows.chunk, rows.filled, rows.offsets, rows.scales.copy(), rows.noise_log_weights)
     if modes.distances.shape[2]:
         gain += _carry_scales(prior, state.hyper[TAIL], modes, labels, groups.sizes, proposed, moved.scales)
     for row in range(len(labels) if rows.offsets.size else 0):

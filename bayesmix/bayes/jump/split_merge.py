@@ -19,12 +19,12 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
+from bayesmix.bayes.density.scalars import accepts, choose, total_of
 from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_of
-from bayesmix.bayes.density.weights import expected_weights, total_of
+from bayesmix.bayes.density.weights import expected_weights
 from bayesmix.bayes.jump.allocation import Guide, allocate
-from bayesmix.bayes.jump.conditionals import accepts
 from bayesmix.bayes.jump.groups import add_row, copy_of, unite, vacate
-from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, offset_gain
+from bayesmix.bayes.jump.labels import cluster_offset_gain, offset_gain
 from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.linalg import inverse, log_det, matmul, sandwich, times
@@ -77,7 +77,7 @@ def _divide(
     if rng.random() < 0.5 or prior.eta > 0:
         # A loose guide finds groups that look nothing like the cluster that hides them.
         precision, degrees = times(10 ** rng.random(), precision), (d + 2) * 10 ** rng.random()
-    elif prior.own_form:
+    elif prior.own_shape:
         precision = inverse(merged.center)
     else:
         degrees = (d + 2) * 10 ** (1 + 3 * rng.random())
@@ -125,7 +125,7 @@ def split_or_merge(
         odds = _vacancies(prior, state, after.sizes)
         gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
 
-    carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_form)) and rng.random() < 0.5
+    carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_shape)) and rng.random() < 0.5
     if carried and not carry_shared(prior, trial, groups, after):
         return groups
     gain += move_weight(prior, trial, after, kept, other, carried, True, rng)
@@ -199,7 +199,10 @@ def gather_or_scatter(
     degrees, sides, rivals = (d + 2) * 10 ** rng.random(), np.zeros(len(members), np.int64), np.zeros(len(members))
     level = math.log(len(labels)) - (log_det(precision) - d * math.log(degrees)) / 2
     for m in range(len(members)):
-        sides[m], rivals[m] = labels[members[m]] == k, level + rows.offsets[noise, members[m]] + rows.strays[members[m]]
+        sides[m], rivals[m] = (
+            labels[members[m]] == k,
+            level + rows.offsets[noise, members[m]] + rows.noise_log_weights[members[m]],
+        )
     guide = Guide(
         prior.mean[k % len(prior.mean)], state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals
     )

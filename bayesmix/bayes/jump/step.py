@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
 from bayesmix.bayes.density.levels import draw_levels
+from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
@@ -22,19 +23,12 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import (
-    blank_state,
-    copied,
-    copy_slot,
-    draw_mean,
-    mean_distance,
-    precision_of,
-    refresh_empty,
-)
-from bayesmix.bayes.density.weights import draw_logits, log_allocation, total_of
-from bayesmix.bayes.jump.conditionals import accepts, propose_hyper, update_covariances
+from bayesmix.bayes.density.scalars import accepts, choose, total_of
+from bayesmix.bayes.density.state import blank_state, copied, copy_slot, draw_mean, mean_distance, precision_of
+from bayesmix.bayes.density.weights import draw_logits, first_free_slot, is_ordered, keeps_slots_filled, log_allocation
+from bayesmix.bayes.jump.conditionals import propose_hyper, update_covariances
 from bayesmix.bayes.jump.groups import tally
-from bayesmix.bayes.jump.labels import choose, cluster_offset_gain, draw_labels, sweep_labels
+from bayesmix.bayes.jump.labels import cluster_offset_gain, draw_labels, sweep_labels
 from bayesmix.bayes.jump.mode_jump import jump_to_mode
 from bayesmix.bayes.jump.split_merge import gather_or_scatter, split_or_merge, transfer_row
 from bayesmix.bayes.jump.strays import draw_latent
@@ -48,8 +42,7 @@ _SETTLING = 40  # Draws of the parameters given the labels of a start. The first
 @internal
 def _proposals(prior: ScaledPrior) -> int:
     """The split-merge proposals of a sweep. Under a prior that keeps every slot filled, nearly all are refused."""
-    concentration = prior.hyper[CONCENTRATION]
-    return 1 if not (prior.process or concentration.learnt) and concentration.value >= 4 else 4
+    return 1 if keeps_slots_filled(prior) else 4
 
 
 @internal
@@ -65,8 +58,9 @@ def _reorder_slots(
     for k in range(slots):
         source[k] = k
     current = log_allocation(prior, concentration, sizes)
-    for i in range(prior.named, slots - 1):
-        j = i + 1 if rng.random() < 0.5 else prior.named + int(rng.random() * (slots - prior.named))
+    first = first_free_slot(prior)
+    for i in range(first, slots - 1):
+        j = i + 1 if rng.random() < 0.5 else first + int(rng.random() * (slots - first))
         if i == j or sizes[i] + sizes[j] == 0:
             continue
         sizes[i], sizes[j] = sizes[j], sizes[i]
@@ -118,7 +112,7 @@ def _move_labels(
     prior: ScaledPrior, state: State, rows: Observed, labels: Integers, modes: Modes, rng: np.random.Generator
 ) -> Groups:
     """One sweep over the labels, with the proposals that move many at once."""
-    if prior.process or len(prior.mean) > 1:
+    if is_ordered(prior) or len(prior.mean) > 1:
         _reorder_slots(prior, state, rows, labels, rng)
     sweep_labels(prior, state, rows, labels, rng)
     groups = tally(prior, rows, labels)
@@ -128,7 +122,7 @@ def _move_labels(
         groups = split_or_merge(prior, state, groups, rows, labels, row, rng)
         if prior.hyper[NOISE].learnt:
             groups = gather_or_scatter(prior, state, groups, rows, labels, rng)
-    for turn in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_form):
+    for turn in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_shape):
         row = choose(modes.rarity if turn % 2 else modes.doubt, rng.random())
         groups = transfer_row(prior, state, groups, rows, labels, row, rng)
     return jump_to_mode(prior, state, groups, rows, labels, modes, rng) if len(modes.counts) > 1 else groups

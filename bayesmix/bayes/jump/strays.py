@@ -11,9 +11,10 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior, State
+from bayesmix.bayes.density.scalars import accepts
 from bayesmix.bayes.density.state import factors_of
 from bayesmix.bayes.jump.cells import draw_missing, find_limits, shift_unseen
-from bayesmix.bayes.jump.conditionals import accepts, propose_hyper
+from bayesmix.bayes.jump.conditionals import propose_hyper
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.kernel import rounding_penalty
 from bayesmix.mixture.missing import HALF_LOG_2PI
@@ -72,7 +73,7 @@ def _update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Inte
     whole = math.log(state.hyper[NOISE]) + prior.d * HALF_LOG_2PI
     sides, limits = np.zeros(prior.d), np.zeros(prior.d)
     for row in range(n):
-        rows.strays[row] = whole
+        rows.noise_log_weights[row] = whole
         find_limits(rows.chunk, row, sides, limits)
         for i in range(prior.d * rows.chunk.missing):
             if math.isnan(rows.chunk.columns[i, row]):
@@ -80,7 +81,9 @@ def _update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Inte
                 if labels[row] == prior.slots:
                     z = rng.standard_normal()
                     rows.filled[row, i] = origin + (sides[i] * abs(z) if sides[i] else z)
-                rows.strays[row] += abs(sides[i]) * math.log(2) - HALF_LOG_2PI - (rows.filled[row, i] - origin) ** 2 / 2
+                rows.noise_log_weights[row] += (
+                    abs(sides[i]) * math.log(2) - HALF_LOG_2PI - (rows.filled[row, i] - origin) ** 2 / 2
+                )
 
 
 @internal

@@ -61,7 +61,7 @@ def _principal_axes(prior: ScaledPrior, state: State, groups: Groups) -> Floats:
 def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Floats]:
     """The log volume and the shape that the clusters' pooled scatter suggests."""
     d, pooled, volume = prior.d, np.zeros((prior.d, prior.d)), 0.0
-    rank = diagonal_ranks(state.forms[0])
+    rank = diagonal_ranks(state.inverse_shapes[0])
     for k in range(prior.slots):
         if groups.sizes[k] == 0:
             continue
@@ -70,16 +70,16 @@ def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Fl
             values, spread = eigh(spread)[0], np.zeros((d, d))
             for i in range(d):
                 spread[i, i] = values[rank[i]]
-        elif prior.family == IDENTITY:
+        elif prior.shape_kind == IDENTITY:
             spread = times(inner(spread, identity(d)) / d, identity(d))
-        elif prior.family == DIAGONAL:
+        elif prior.shape_kind == DIAGONAL:
             spread = diagonal_part(along_axes(prior, state.axes[k], spread))
         add(pooled, 1.0, spread)
         # The ridge keeps a cluster of fewer rows than columns from having no volume.
         add(spread, 1e-6, prior.center)
         volume += math.exp(log_det(spread) / d)
     add(pooled, 1e-6, prior.center)
-    return math.log(volume) if prior.own_form else log_det(pooled) / d, unit(pooled)
+    return math.log(volume) if prior.own_shape else log_det(pooled) / d, unit(pooled)
 
 
 @internal
@@ -97,13 +97,16 @@ def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups
     forward = matmul(invert_lower(root(old_shape)), root(new_shape))
     if prior.center_degrees > 0:
         assign(trial.center, times(math.exp(new_volume - old_volume), sandwich(forward, trial.center)))
-    rank, form = diagonal_ranks(trial.forms[0]), sandwich(transposed(invert_lower(forward)), trial.forms[0])
+    rank, inverse_shape = (
+        diagonal_ranks(trial.inverse_shapes[0]),
+        sandwich(transposed(invert_lower(forward)), trial.inverse_shapes[0]),
+    )
     for k in range(prior.slots):
         if not prior.own_volume:
             trial.log_volumes[k] += new_volume - old_volume
-        if not prior.own_form:
-            assign(trial.forms[k], form)
-    new_rank, same = diagonal_ranks(form), True
+        if not prior.own_shape:
+            assign(trial.inverse_shapes[k], inverse_shape)
+    new_rank, same = diagonal_ranks(inverse_shape), True
     for i in range(prior.d):
         same &= new_rank[i] == rank[i]
     return same or prior.rotation != OWN_AXES
