@@ -4,7 +4,6 @@ Both follow Vehtari, Gelman and Gabry (2017), and are in the user's units. A row
 """
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +21,7 @@ from bayesmix.comparison.clusterings import caveat_of, is_mixture, rows_for, unw
 from bayesmix.comparison.unseen import predictive_log_densities, split_constant
 from bayesmix.core.arguments import check_integer, generator
 from bayesmix.core.display import counted
+from bayesmix.core.isolation import ignoring_warnings
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.coding import stated_heaps
@@ -206,7 +206,7 @@ def kfold(
     with progress_bar("Cross-validation", folds, progress) as advance:
         for fold, seed in enumerate(rng.integers(2**31, size=folds).tolist()):
             if (held := fold_of == fold).any():
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # Counted, and said once below.
+                with quietly() if is_mixture(model) else ignoring_warnings(UserWarning):  # Said once, below.
                     refit = clone(template).set_params(random_state=seed)
                     pointwise[held] = _held_out(refit, table[~held & (fold_of >= 0)], table[held])
                 unconverged += not refit.converged_

@@ -1,6 +1,5 @@
 """ArviZ's trace and rank plots, of the quantities that tell whether a mixture's chains agree."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
+from bayesmix.core.isolation import ignoring_warnings
 from bayesmix.plots.canvas import INK, Canvas, Target, key
 from bayesmix.plots.scene import fitted
 
@@ -78,7 +78,7 @@ def ranks(fit: BayesianGaussianMixture, *, ax: Target = None) -> Figure:
     if model.approximate_ or model.idata_["posterior"].sizes["chain"] < 2:
         raise ValueError("Ranks compare chains, so they need a NUTS fit with two or more. For ADVI, see trace(fit).")
     data = _quantities(model).drop_vars(_COUNT)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of ArviZ's own use of xarray.
+    with ignoring_warnings(FutureWarning):  # Of ArviZ's own use of xarray.
         canvas = _draw(plot_rank, model, data, ax, method="envelope")
     title = "Ranks by chain" if len(data) > 1 else "Ranks of the log-likelihood by chain"
     return canvas.finish(title, [model], _keys(data.sizes["chain"]))

@@ -5,7 +5,6 @@ under those row weights. For a plain sum the forward and backward nodes are the 
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import generate_fallback_impl, numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.extra_ops import cpu_contiguous
 
+from bayesmix.core.isolation import ignoring_warnings
 from bayesmix.data.chunk import NO_CODES, NO_LIMITS, Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled
 from bayesmix.jit.fingerprint import fingerprint
@@ -158,5 +158,5 @@ def _compile_terms(op: MixtureTerms, node: Apply, **_: Any) -> tuple[Any, str | 
 @register_funcify_and_cache_key(Call)
 def _compile_call(op: Call, node: Apply, **_: Any) -> tuple[Any, None]:
     """Call back into Python as PyTensor would, without its warning: the work is all in that one call."""
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings(UserWarning, "Numba will use object mode"):
         return generate_fallback_impl(op, node), None

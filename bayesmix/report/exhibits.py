@@ -1,7 +1,6 @@
 """The report's figures and tables, each with the words that explain it."""
 
 import base64
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
@@ -18,6 +17,7 @@ from bayesmix.comparison.clusterings import marked
 from bayesmix.comparison.fits import DOUBT, SURE
 from bayesmix.comparison.parameters import parameter_text
 from bayesmix.core.display import counted, joined, level, rounded, table_text, with_interval
+from bayesmix.core.isolation import ignoring_warnings
 from bayesmix.mixture.forms import Form
 from bayesmix.plots import chains, choice, classes, densities, profiles, rows
 from bayesmix.plots.scene import separating_columns
@@ -56,8 +56,7 @@ class Listing(NamedTuple):
 
 
 def _picture(draw: Callable[[], Figure], title: str, caption: str) -> Picture:
-    with style.context(["default", _SVG]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with ignoring_warnings(UserWarning, "Glyph .* missing from"), style.context(["default", _SVG]):
         figure = draw()
         figure.savefig(image := BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -2,8 +2,9 @@
 
 import os
 import signal
+import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 from bayesmix import BayesianGaussianMixture
 from bayesmix.sampling.ops import INTERPRETED
+from bayesmix.sampling.settings import own_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -55,18 +57,55 @@ def test_single_precision_in_pytensor_does_not_change_the_model():
     assert_allclose(evaluated(theirs), evaluated(estimator().build_model(X)), rtol=1e-12)
 
 
-def test_fits_in_threads_give_the_same_draws_and_never_show_their_pytensor_settings():
-    def settings():
-        return tuple(getattr(pytensor.config, name) for name in ("floatX", "mode", "cxx", "traceback__limit"))
+def process_state():
+    """The settings of the whole process that a fit, or a library that it calls, changes for a while."""
+    names = ("floatX", "warn_float64", "mode", "cxx", "traceback__limit", "optdb__max_use_ratio")
+    return {
+        "pytensor": {name: getattr(pytensor.config, name) for name in names},
+        "filters": list(warnings.filters),
+        "pools": {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()},
+    }
 
+
+def test_fits_in_threads_give_the_same_draws_and_leave_no_setting_behind():
     kinds = ["nuts", "advi"]
-    with pytensor.config.change_flags(floatX="float32"), ThreadPoolExecutor(4) as pool:
-        seen, running = {settings()}, [pool.submit(draws, kind) for kind in 2 * kinds]
-        while wait(running, 0.001).not_done:
-            seen.add(settings())
-        assert len(seen | {settings()}) == 1
-    assert_array_equal([fit.result() for fit in running[::2]], 2 * [draws("nuts")])
-    assert_array_equal([fit.result() for fit in running[1::2]], 2 * [draws("advi")])
+    expected = [draws(kind) for kind in kinds]
+    with pytensor.config.change_flags(floatX="float32"), warnings.catch_warnings(record=True) as caught:
+        before = process_state()
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(draws, 2 * kinds))
+        assert process_state() == before
+        warnings.warn("the user's own", stacklevel=1)
+    assert str(caught[-1].message) == "the user's own"
+    for theirs, ours in zip(found, 2 * expected, strict=True):
+        assert_array_equal(theirs, ours)
+
+
+def test_threads_sample_at_once_and_the_last_to_finish_restores_the_settings():
+    both_inside, first_has_left = threading.Barrier(2, timeout=60), threading.Event()
+
+    @own_settings
+    def precision(is_last):
+        both_inside.wait()
+        if is_last:
+            first_has_left.wait(60)
+        return pytensor.config.floatX
+
+    with pytensor.config.change_flags(floatX="float32"), ThreadPoolExecutor(1) as pool:
+        last = pool.submit(precision, True)
+        first = precision(False)
+        first_has_left.set()
+        assert (first, last.result(), pytensor.config.floatX) == ("float64", "float64", "float32")
+
+
+def test_a_setting_that_the_user_changes_during_a_fit_is_kept():
+    @own_settings
+    def change():
+        pytensor.config.on_opt_error = "raise"
+
+    with pytensor.config.change_flags(on_opt_error="warn"):
+        change()
+        assert pytensor.config.on_opt_error == "raise"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="It sets a timer.")
@@ -82,18 +121,3 @@ def test_an_interrupted_fit_raises_keyboard_interrupt_and_spoils_no_later_one(in
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert_array_equal(draws(inference), expected)
-
-
-def test_fits_in_threads_silence_no_other_thread_and_leave_no_setting_behind():
-    def pools():
-        return {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
-
-    draws("nuts")
-    with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(4) as pool:
-        before, given = (list(warnings.filters), pools()), 0
-        running = [pool.submit(draws, kind) for kind in 2 * ["nuts", "advi"]]
-        while wait(running, 0.0005).not_done:
-            warnings.warn("the user's own", (UserWarning, RuntimeWarning)[given % 2], stacklevel=1)
-            given += 1
-        assert all(fit.result().size for fit in running) and (warnings.filters, pools()) == before
-    assert sum("user's own" in str(warning.message) for warning in caught) == given

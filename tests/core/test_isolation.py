@@ -1,62 +1,44 @@
-"""Settings that one thread changes for a while reach no other thread, and do not outlast it."""
+"""Settings that threads change for a while do not outlast them."""
 
-import pickle
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_info
 
-from bayesmix.core.isolation import isolated, one_blas_thread
+from bayesmix.core.isolation import ignoring_warnings, one_blas_thread
 
 
-def test_overlapping_blocks_silence_only_their_own_threads():
-    inside, may_leave = threading.Semaphore(0), [threading.Event(), threading.Event()]
+def test_only_the_named_warnings_are_ignored_and_only_inside_the_block():
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        with ignoring_warnings(FutureWarning, "old"):
+            warnings.warn("old call", FutureWarning, stacklevel=1)
+            warnings.warn("other text", FutureWarning, stacklevel=1)
+            warnings.warn("old, of another category", UserWarning, stacklevel=1)
+        warnings.warn("old, afterwards", FutureWarning, stacklevel=1)
+    assert [str(warning.message) for warning in caught] == ["other text", "old, of another category", "old, afterwards"]
 
-    @isolated
-    def quiet(event):
-        with warnings.catch_warnings(action="ignore"):
-            warnings.warn("silenced", stacklevel=1)
-            inside.release()
-            event.wait(60)
-        with pytest.raises(UserWarning):
-            warnings.warn("heard again", stacklevel=1)
 
-    with warnings.catch_warnings(action="error"), ThreadPoolExecutor(2) as pool:
+def test_two_threads_take_turns_and_leave_no_filter_behind():
+    """Without turns, the second would enter while the first is inside, leave last and put back the first's filter."""
+    second_is_inside, first_has_left = threading.Event(), threading.Event()
+
+    def second():
+        with ignoring_warnings(FutureWarning):
+            second_is_inside.set()
+            first_has_left.wait(60)
+
+    with warnings.catch_warnings(action="error"), ThreadPoolExecutor(1) as pool:
         before = list(warnings.filters)
-        running = [(pool.submit(quiet, event), inside.acquire(timeout=60))[0] for event in may_leave]
-        try:
-            with pytest.raises(UserWarning):
-                warnings.warn("the user's own", stacklevel=1)
-            assert pickle.dumps(warnings.filters)
-        finally:
-            for event, future in zip(may_leave, running, strict=True):  # The first in is the first out.
-                event.set()
-                future.exception()
-        assert [future.result() for future in running] == [None, None] and warnings.filters == before
-
-
-def test_a_block_records_only_its_own_threads_warnings():
-    @isolated
-    def record():
-        with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(1) as pool:
-            warnings.warn("ours", stacklevel=1)
-            pool.submit(warnings.warn, "theirs").result()
-        return [str(warning.message) for warning in caught]
-
-    with pytest.warns(UserWarning, match="theirs"):
-        assert record() == ["ours"]
-
-
-def test_scikit_learn_can_copy_the_filters_meanwhile():
-    @isolated
-    def copy():
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as pool:
-            return pool.submit(Parallel(1), [delayed(abs)(-1)]).result()
-
-    assert copy() == [1]
+        with ignoring_warnings(UserWarning):
+            running = pool.submit(second)
+            overlapped = second_is_inside.wait(0.1)
+        first_has_left.set()
+        running.result()
+        assert not overlapped and warnings.filters == before
+        with pytest.raises(UserWarning):
+            warnings.warn("the user's own", stacklevel=1)
 
 
 def test_overlapping_limits_on_blas_threads_are_lifted():
