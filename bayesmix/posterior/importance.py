@@ -1,6 +1,8 @@
 """Leave-one-out densities by Pareto smoothed importance sampling (Vehtari, Simpson, Gelman, Yao and Gabry 2024).
 
-ArviZ fits one row's tail at a time. Here all the rows of a block are fitted at once, to the same result.
+ArviZ fits one row's tail at a time, in Python, which would make `loo` 3.5 times as slow: a wait of seconds on large
+tables, also in every comparison and report (docs/performance.md). Here all the rows of a block are fitted at once. The
+tests hold the result to ArviZ's.
 """
 
 import math

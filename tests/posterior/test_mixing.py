@@ -1,5 +1,7 @@
 """R-hat and effective sample sizes against ArviZ's."""
 
+import warnings
+
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -28,3 +30,15 @@ def test_counts_constants_and_what_cannot_be_judged():
     found = measure(values)
     assert_allclose(found[:2], [[array_stats.rhat(values[0], method="z_scale"), array_stats.ess(values[0])], [1, 400]])
     assert np.isnan(found[2:]).all() and np.isnan(measure(values[:1, :1])).all()
+
+
+def test_chains_that_each_stay_at_a_count_of_their_own_have_not_mixed():
+    r_hat, size = measure(np.repeat([[[2], [2], [3], [3]]], 100, axis=2))[0]
+    assert r_hat > 100 and size < 10
+
+
+def test_the_warning_filters_are_never_swapped(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        found = measure(np.random.default_rng(0).normal(size=(1, 4, 100)))
+    assert np.isfinite(found).all()
