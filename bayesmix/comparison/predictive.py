@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
 from sklearn import mixture
 from sklearn.base import clone
@@ -30,6 +29,7 @@ from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import RowTerms
 from bayesmix.posterior.diagnostics import pareto_limit
 from bayesmix.posterior.importance import leave_one_out
+from bayesmix.posterior.mixing import array_statistics
 
 _QUICK = 10**7  # Draws x rows that need no progress bar.
 MIN_LOO_DRAWS = 25  # Fewer leave no tail to fit.
@@ -57,7 +57,7 @@ def _relative_efficiency(fit: BayesianGaussianMixture) -> float:
         return 1.0
     draws = fit.idata_["sample_stats"]["total_log_likelihood"].to_numpy()
     with np.errstate(all="ignore"):
-        return float(np.nan_to_num(array_stats.ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
+        return float(np.nan_to_num(array_statistics().ess(draws, method="mean") / draws.size, nan=1.0).clip(0.05, 1))
 
 
 def pointwise_loo(fit: BayesianGaussianMixture, values: np.ndarray, progress: bool) -> tuple[ELPDDataLOO, list[str]]:

@@ -7,6 +7,7 @@ from bayesmix.core.display import counted, joined
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align, modal_count
+from bayesmix.posterior.mixing import array_statistics
 
 _SHARED = 0.8  # The Jaccard similarity at which two chains have the same cluster
 _ROWS = 2000
@@ -22,14 +23,12 @@ def count_table(sizes: np.ndarray, prior_sizes: np.ndarray, min_size: int) -> pd
 
     `sizes` are (chains, draws, components), and `prior_sizes` (draws, components).
     """
-    from arviz_stats.base import array_stats  # Slow to import, and a loaded fit predicts without it.
-
     drawn = {name: (sizes >= least).sum(axis=-1) for name, least in {"": 1, "large_": min_size}.items()}
     counts, columns = np.arange(drawn["large_"].min(), drawn[""].max() + 1), dict[str, object]()
     for (name, values), least in zip(drawn.items(), (1, min_size), strict=True):
         marks = (values == counts[:, None, None]).astype(float)
         with np.errstate(all="ignore"):
-            errors = [array_stats.mcse(mark) if np.ptp(mark) else 0.0 for mark in marks]
+            errors = [array_statistics().mcse(mark) if np.ptp(mark) else 0.0 for mark in marks]
         prior = np.bincount((prior_sizes >= least).sum(axis=-1), minlength=counts[-1] + 1)[counts] / len(prior_sizes)
         columns |= {f"{name}probability": marks.mean(axis=(1, 2)), f"{name}mcse": errors, f"{name}prior": prior}
     return pd.DataFrame(columns, pd.Index(counts, name="n_clusters"), dtype=float)

@@ -17,7 +17,7 @@ def _autocovariances(values: np.ndarray, axis: int) -> np.ndarray:
 
 
 @cache
-def _arviz() -> Any:
+def array_statistics() -> Any:
     """ArviZ's statistics of arrays, in a subclass that leaves the warning filters alone.
 
     Its own `autocov` silences every warning of the process while it lets other threads run. A thread that saved the
@@ -41,7 +41,7 @@ def _measure_one(draws: np.ndarray) -> tuple[float, float]:
     # Folding a count about its median can leave it constant, so a count's R-hat is the unfolded one.
     is_count = (draws == np.rint(draws)).all()
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _arviz().rhat(draws, method="z_scale" if is_count else "rank"), _arviz().ess(draws)
+        return array_statistics().rhat(draws, method="z_scale" if is_count else "rank"), array_statistics().ess(draws)
 
 
 def measure(values: np.ndarray) -> np.ndarray:
