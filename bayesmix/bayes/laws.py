@@ -1,6 +1,6 @@
 """The built-in model's priors that PyMC lacks, such as those of a covariance's shape and orientation.
 
-`bayesmix.bayes.density.parts` derives them. A shape is a matrix of determinant one, or the diagonal of one. Its density
+`bayesmix.bayes.density.covariances` derives them. A shape is a matrix of determinant one, or its diagonal. Its density
 is per unit of the measure that linear maps of the data leave unchanged, and an orientation's per unit of Haar measure.
 """
 
@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import IntervalTransform, Transform
 from scipy import stats
 
-from bayesmix.bayes.density.parts import LOG_VARIANCE_SPREAD
+from bayesmix.bayes.density.covariances import LOG_VARIANCE_SPREAD
 from bayesmix.pymc.laws import Law
 
 

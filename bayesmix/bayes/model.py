@@ -12,7 +12,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmix.bayes.density.parts import LOG_VARIANCE_SPREAD
+from bayesmix.bayes.density.covariances import LOG_VARIANCE_SPREAD
 from bayesmix.bayes.density.records import FULL, IDENTITY
 from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.hyperpriors import Gamma

@@ -1,11 +1,11 @@
 """The unconstrained vector on which NUTS and ADVI work, and the chain rule back to it.
 
 The vector holds the sticks, a block for each slot, the shared parts, and the learnt hyperparameters. Every value of it
-keeps the structure's constraint exactly.
+keeps the structure's constraint exactly. A function named ``pull_...`` pulls a derivative back to the vector.
 
 - A stick's logit is ``WARP * sinh(u / WARP)``: near-linear for used components, and logarithmic over the enormous range
   of surplus ones.
-- A form is ``N.T @ diag(exp(s)) @ N`` with ``N`` unit lower triangular and ``s`` summing to zero.
+- An inverse shape is ``N.T @ diag(exp(s)) @ N`` with ``N`` unit lower triangular and ``s`` summing to zero.
 - An angle is ``pi / 2 * tanh(u)``.
 """
 
@@ -18,7 +18,7 @@ from bayesmix.bayes.density.levels import free_levels, normalise_levels
 from bayesmix.bayes.density.orientation import angles_from_axes, axes_from_angles
 from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES, SHARED_AXES, ScaledPrior, State
 from bayesmix.bayes.density.scalars import total_of
-from bayesmix.bayes.density.state import along_axes, blank_state, precision_of
+from bayesmix.bayes.density.state import along_axes, blank_state, entries_below, precision_of
 from bayesmix.bayes.density.weights import log_weights_of, stick_count
 from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.linalg import (
@@ -53,29 +53,47 @@ class Layout(NamedTuple):
 @compiled
 def layout_of(prior: ScaledPrior) -> Layout:
     """The layout of a model's vector."""
-    d = prior.d
+    d, sticks = prior.d, stick_count(prior)
     pairs = d * (d - 1) // 2
-    inverse_shape = d - 1 + pairs if prior.shape_kind == FULL else d - 1 if prior.shape_kind == DIAGONAL else 0
-    own = prior.own_volume + inverse_shape * prior.own_shape + pairs * (prior.rotation == OWN_AXES)
-    shared = stick_count(prior) + prior.slots * (d + own + free_levels(prior))
-    hyper = shared + (d > 0) + inverse_shape + pairs * (prior.rotation != FIXED_AXES) - own
-    center = hyper
+    shape_size = 0
+    if prior.shape_kind == DIAGONAL:
+        shape_size = d - 1
+    elif prior.shape_kind == FULL:
+        shape_size = d - 1 + pairs
+    parts = (
+        (min(d, 1), prior.own_volume),
+        (shape_size, prior.own_shape),
+        (0 if prior.rotation == FIXED_AXES else pairs, prior.rotation == OWN_AXES),
+    )
+    block, shared_size = d + free_levels(prior), 0
+    for part_size, is_own in parts:
+        if is_own:
+            block += part_size
+        else:
+            shared_size += part_size
+    shared = sticks + prior.slots * block
+    hyper = center = shared + shared_size
     for i in range(len(prior.hyper)):
-        center += prior.hyper[i].learnt
-    size = center + (1 + inverse_shape) * (prior.center_degrees > 0)
-    return Layout(stick_count(prior), d + own + free_levels(prior), shared, hyper, center, size, inverse_shape)
+        if prior.hyper[i].learnt:
+            center += 1
+    size = center + 1 + shape_size if prior.center_degrees > 0 else center
+    return Layout(sticks, block, shared, hyper, center, size, shape_size)
 
 
 @internal
 def places(prior: ScaledPrior, layout: Layout, k: int) -> tuple[int, int, int, int]:
-    """Where slot ``k``'s mean, volume, form and angles start. Shared parts have one place for all slots."""
-    mean = layout.sticks + k * layout.block
-    own, shared = mean + prior.d, layout.shared
-    volume = own if prior.own_volume else shared
-    own, shared = own + prior.own_volume, shared + (not prior.own_volume)
-    inverse_shape = own if prior.own_shape else shared
-    own, shared = own + layout.shape_size * prior.own_shape, shared + layout.shape_size * (not prior.own_shape)
-    return mean, volume, inverse_shape, shared if prior.rotation == SHARED_AXES else own
+    """Where slot ``k``'s mean, volume, shape and angles start. Shared parts have one place for all slots."""
+    mean_at = layout.sticks + k * layout.block
+    own, shared = mean_at + prior.d, layout.shared
+    if prior.own_volume:
+        volume_at, own = own, own + 1
+    else:
+        volume_at, shared = shared, shared + 1
+    if prior.own_shape:
+        shape_at, own = own, own + layout.shape_size
+    else:
+        shape_at, shared = shared, shared + layout.shape_size
+    return mean_at, volume_at, shape_at, shared if prior.rotation == SHARED_AXES else own
 
 
 @internal
@@ -99,13 +117,13 @@ def pull_levels(prior: ScaledPrior, state: State, counts: Floats, gradient: Floa
 
 @internal
 def shape_root(shape_kind: int, d: int, vector: Floats, at: int) -> Floats:
-    """``diag(exp(s / 2)) @ N`` of the form that starts at ``at``."""
+    """``diag(exp(s / 2)) @ N`` of the inverse shape that starts at ``at``."""
     factor, last, below = np.zeros((d, d)), 0.0, at + d - 1
     for i in range(d):
         s = last if i == d - 1 else vector[at + i] if shape_kind >= DIAGONAL else 0.0
         last -= s
         factor[i, i] = math.exp(s / 2)
-        for j in range(i * (shape_kind == FULL)):
+        for j in range(entries_below(shape_kind, i)):
             factor[i, j] = factor[i, i] * vector[below]
             below += 1
     return factor
@@ -124,14 +142,14 @@ def _write_shape(shape_kind: int, inverse_shape: Floats, vector: Floats, at: int
     for i in range(d):
         if shape_kind >= DIAGONAL and i < d - 1:
             vector[at + i] = 2 * math.log(factor[i, i])
-        for j in range(i * (shape_kind == FULL)):
+        for j in range(entries_below(shape_kind, i)):
             vector[below] = factor[i, j] / factor[i, i]
             below += 1
 
 
 @internal
 def pull_shape(shape_kind: int, slope: Floats, vector: Floats, at: int, gradient: Floats) -> None:
-    """Add to ``gradient`` the effect of ``slope``, a symmetric derivative with respect to a form."""
+    """Add to ``gradient`` the effect of ``slope``, a symmetric derivative with respect to an inverse shape."""
     d = len(slope)
     if shape_kind < DIAGONAL:
         return
@@ -146,7 +164,7 @@ def pull_shape(shape_kind: int, slope: Floats, vector: Floats, at: int, gradient
         else:
             for j in range(i):
                 gradient[at + j] -= along
-        for j in range(i * (shape_kind == FULL)):
+        for j in range(entries_below(shape_kind, i)):
             gradient[below] += 2 * factor[i, i] * pulled[i, j]
             below += 1
 
@@ -183,17 +201,17 @@ def to_state(prior: ScaledPrior, vector: Floats) -> State:
     for k in range(layout.sticks):
         state.logits[k] = WARP * math.sinh(vector[k] / WARP)
     for k in range(prior.slots):
-        mean, volume, inverse_shape, angles = places(prior, layout, k)
+        mean_at, volume_at, shape_at, angles_at = places(prior, layout, k)
         for i in range(d):
-            state.means[k, i] = vector[mean + i]
+            state.means[k, i] = vector[mean_at + i]
         for variable in range(len(prior.bounds) - 1):
             for level in range(prior.bounds[variable] + 1, prior.bounds[variable + 1]):
                 state.log_levels[k, level] = vector[levels_at(prior, layout, k, variable) + level]
         normalise_levels(prior, k, state.log_levels[k])
-        state.log_volumes[k] = vector[volume] if d else 0.0
-        assign(state.inverse_shapes[k], _read_shape(prior.shape_kind, d, vector, inverse_shape))
+        state.log_volumes[k] = vector[volume_at] if d else 0.0
+        assign(state.inverse_shapes[k], _read_shape(prior.shape_kind, d, vector, shape_at))
         if prior.rotation != FIXED_AXES:
-            assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles)))
+            assign(state.axes[k], axes_from_angles(prior.frame, read_angles(d, vector, angles_at)))
     at = layout.hyper
     for i in range(len(prior.hyper)):
         if prior.hyper[i].learnt:
@@ -212,16 +230,16 @@ def to_vector(prior: ScaledPrior, state: State) -> Floats:
     for k in range(layout.sticks):
         vector[k] = WARP * math.asinh(state.logits[k] / WARP)
     for k in range(prior.slots):
-        mean, volume, inverse_shape, at = places(prior, layout, k)
+        mean_at, volume_at, shape_at, at = places(prior, layout, k)
         for i in range(d):
-            vector[mean + i] = state.means[k, i]
+            vector[mean_at + i] = state.means[k, i]
         for variable in range(len(prior.bounds) - 1):
             first = state.log_levels[k, prior.bounds[variable]]
             for level in range(prior.bounds[variable] + 1, prior.bounds[variable + 1]):
                 vector[levels_at(prior, layout, k, variable) + level] = state.log_levels[k, level] - first
         if d:
-            vector[volume] = state.log_volumes[k]
-        _write_shape(prior.shape_kind, state.inverse_shapes[k], vector, inverse_shape)
+            vector[volume_at] = state.log_volumes[k]
+        _write_shape(prior.shape_kind, state.inverse_shapes[k], vector, shape_at)
         if prior.rotation != FIXED_AXES:
             angles = angles_from_axes(prior.frame, state.axes[k])
             for i in range(d):
@@ -269,16 +287,16 @@ def pull_statistics(
     for k in range(prior.slots):
         if counts[k] == 0 or d == 0:
             continue
-        mean, volume, inverse_shape, angles = places(prior, layout, k)
+        mean_at, volume_at, shape_at, angles_at = places(prior, layout, k)
         precision = precision_of(prior, state, k)
         for i in range(d):
             for j in range(d):
-                gradient[mean + i] += precision[i, j] * sums[k, j]
+                gradient[mean_at + i] += precision[i, j] * sums[k, j]
         slope = times(-0.5 * math.exp(-state.log_volumes[k]), along_axes(prior, state.axes[k], scatters[k]))
-        gradient[volume] -= counts[k] * d / 2 + inner(slope, state.inverse_shapes[k])
-        pull_shape(prior.shape_kind, slope, vector, inverse_shape, gradient)
+        gradient[volume_at] -= counts[k] * d / 2 + inner(slope, state.inverse_shapes[k])
+        pull_shape(prior.shape_kind, slope, vector, shape_at, gradient)
         if prior.rotation != FIXED_AXES:
-            pull_angles(times(2.0, matmul(slope, state.inverse_shapes[k])), vector, angles, gradient)
+            pull_angles(times(2.0, matmul(slope, state.inverse_shapes[k])), vector, angles_at, gradient)
 
 
 @internal
@@ -288,3 +306,36 @@ def pull_counts(vector: Floats, logits: Floats, counts: Floats, gradient: Floats
     for k in range(len(logits)):
         gradient[k] += (counts[k] - max(left, 0.0) / (1 + math.exp(-logits[k]))) * math.cosh(vector[k] / WARP)
         left -= counts[k]
+
+
+@internal
+def pull_logits(vector: Floats, slopes: Floats, gradient: Floats) -> float:
+    """Add the effect of derivatives in the sticks' logits, and the gradient of their log Jacobian. Returns that."""
+    log_jacobian = 0.0
+    for k in range(len(slopes)):
+        stretch = math.cosh(vector[k] / WARP)
+        log_jacobian += math.log(stretch)
+        gradient[k] += slopes[k] * stretch + math.tanh(vector[k] / WARP) / WARP
+    return log_jacobian
+
+
+@internal
+def pull_hyper(prior: ScaledPrior, vector: Floats, slopes: Floats, gradient: Floats) -> None:
+    """Add to ``gradient`` the effect of derivatives in the hyperparameters, of which only the learnt ones count."""
+    at = layout_of(prior).hyper
+    for i in range(len(prior.hyper)):
+        if prior.hyper[i].learnt:
+            gradient[at] += slopes[i] * math.exp(vector[at])
+            at += 1
+
+
+@internal
+def pull_level_prior(prior: ScaledPrior, state: State, gradient: Floats) -> float:
+    """Add the gradient of the levels' log prior and log Jacobian, and return the latter."""
+    strengths, log_jacobian = np.zeros(state.log_levels.shape), 0.0
+    for k in range(prior.slots):
+        for level in range(len(prior.level_strengths)):
+            strengths[k, level] = prior.level_strengths[level]
+            log_jacobian += state.log_levels[k, level]
+    pull_levels(prior, state, strengths, gradient)
+    return log_jacobian

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.records import ScaledPrior
+from bayesmix.bayes.density.records import ScaledPrior, State
 from bayesmix.bayes.density.scalars import draw_log_gamma
 from bayesmix.data.coding import IMPOSSIBLE
-from bayesmix.jit.compiled import Floats, internal
+from bayesmix.jit.compiled import Floats, Integers, internal
 
 
 @internal
@@ -43,17 +43,18 @@ def draw_levels(prior: ScaledPrior, k: int, counts: Floats, logs: Floats, rng: n
 
 
 @internal
-def log_level_prior(prior: ScaledPrior, logs: Floats, of_odds: bool) -> float:
-    """One slot's Dirichlet densities: of the log odds, or else of the probabilities."""
-    total = 0.0
+def log_level_prior(prior: ScaledPrior, state: State, sizes: Floats) -> float:
+    """The log Dirichlet densities of the levels' probabilities, in the slots that have rows."""
+    constant = total = 0.0
     for variable in range(len(prior.bounds) - 1):
-        count, strength = (
-            prior.bounds[variable + 1] - prior.bounds[variable],
-            prior.level_strengths[prior.bounds[variable]],
-        )
-        total += math.lgamma(count * strength) - count * math.lgamma(strength)
-    for level in range(prior.bounds[-1]):
-        total += (prior.level_strengths[level] - 1 + of_odds) * logs[level]
+        count = prior.bounds[variable + 1] - prior.bounds[variable]
+        strength = prior.level_strengths[prior.bounds[variable]]
+        constant += math.lgamma(count * strength) - count * math.lgamma(strength)
+    for k in range(prior.slots):
+        if sizes[k] > 0:
+            total += constant
+            for level in range(prior.bounds[-1]):
+                total += (prior.level_strengths[level] - 1) * state.log_levels[k, level]
     return total
 
 
@@ -71,3 +72,9 @@ def level_evidence(prior: ScaledPrior, k: int, counts: Floats) -> float:
     for label in range(prior.named):
         total += 0.0 if label == k else IMPOSSIBLE * counts[prior.bounds[-1] + label + 1]
     return total
+
+
+@internal
+def has_known_label(prior: ScaledPrior, codes: Integers, row: int) -> bool:
+    """Whether a row's label is known. Its code follows those of the discrete variables."""
+    return prior.named > 0 and codes[len(prior.bounds) - 1, row] > 0

@@ -134,7 +134,7 @@ class Observed(NamedTuple):
     scales : (n,) array
         What each row multiplies its cluster's precision by: the latest draw under Student's t, and otherwise one.
     noise_log_weights : (n,) array, or an empty one without noise
-        What each filled row's log weight as noise has beyond its offset; see `bayesmix.bayes.jump.strays`.
+        What each filled row's log weight as noise has beyond its offset; see `bayesmix.bayes.jump.noise`.
     """
 
     chunk: Chunk

@@ -7,16 +7,12 @@ import numpy as np
 from bayesmix.bayes.density.records import (
     FIXED_AXES,
     FULL,
-    MEAN_PRECISION,
-    NOISE,
-    TAIL,
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.weights import log_weights_of, stick_count
+from bayesmix.bayes.density.weights import stick_count
 from bayesmix.jit.compiled import Floats, compiled, internal
 from bayesmix.mixture.linalg import assign, root, sandwich, times, transposed
-from bayesmix.mixture.records import Factored
 
 
 @compiled
@@ -71,22 +67,6 @@ def adopt(state: State, accepted: State) -> None:
 
 
 @internal
-def prior_mean(prior: ScaledPrior, k: int, i: int) -> float:
-    """Entry `i` of the prior mean of slot `k`'s mean."""
-    return prior.mean[min(k, len(prior.mean) - 1), i]
-
-
-@internal
-def mean_distance(prior: ScaledPrior, precision: Floats, mean: Floats, k: int) -> float:
-    """The squared distance of a mean from slot `k`'s prior mean."""
-    total = 0.0
-    for i in range(prior.d):
-        for j in range(prior.d):
-            total += precision[i, j] * (mean[i] - prior_mean(prior, k, i)) * (mean[j] - prior_mean(prior, k, j))
-    return total
-
-
-@internal
 def is_diagonal(prior: ScaledPrior) -> bool:
     """Whether every covariance is diagonal."""
     return prior.shape_kind != FULL and prior.rotation == FIXED_AXES
@@ -115,25 +95,19 @@ def factors_of(prior: ScaledPrior, state: State) -> Floats:
 
 
 @internal
-def factored(prior: ScaledPrior, state: State) -> Factored:
-    """The state's mixture as the kernel takes it."""
-    odds, own = state.hyper[NOISE], log_weights_of(state.logits, prior.slots)
-    log_weights, factors = np.zeros(prior.slots + prior.hyper[NOISE].learnt), factors_of(prior, state)
-    for k in range(len(log_weights)):
-        log_weights[k] = (own[k] if k < prior.slots else math.log(odds)) - math.log1p(odds)
-    return Factored(
-        log_weights, state.means, factors, is_diagonal(prior), prior.rounding, state.hyper[TAIL], state.log_levels
-    )
+def squared_distance(precision: Floats, point: Floats, mean: Floats) -> float:
+    """The squared Mahalanobis distance of a point from a mean."""
+    total = 0.0
+    for i in range(len(mean)):
+        gap = point[i] - mean[i]
+        half = precision[i, i] * gap / 2
+        for j in range(i):
+            half += precision[i, j] * (point[j] - mean[j])
+        total += 2 * gap * half
+    return total
 
 
 @internal
-def draw_mean(prior: ScaledPrior, state: State, k: int, mass: float, average: Floats, rng: np.random.Generator) -> None:
-    """Draw a slot's mean given its covariance and rows of this ``mass`` and average."""
-    factor, noise = root(precision_of(prior, state, k)), np.zeros(prior.d)
-    rows = state.hyper[MEAN_PRECISION] + mass
-    for i in range(prior.d):
-        rest = rng.standard_normal() / math.sqrt(rows)
-        for j in range(i):
-            rest -= factor[i, j] * noise[j]
-        noise[i] = rest / factor[i, i]
-        state.means[k, i] = (1 - mass / rows) * prior_mean(prior, k, i) + mass / rows * average[i] + noise[i]
+def entries_below(shape_kind: int, i: int) -> int:
+    """How many free entries line `i` of a shape's triangular factor has before its diagonal."""
+    return i if shape_kind == FULL else 0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.density.levels import has_known_label
 from bayesmix.bayes.density.records import Observed, ScaledPrior
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store, total
@@ -25,7 +26,7 @@ class Guide(NamedTuple):
     diagonal : bool
         Whether the groups learn their variances only.
     rivals : (m,) array, or an empty one
-        Each point's log weight in a first group that learns nothing, as noise does.
+        Each point's log weight in a first group that learns nothing, because it has no parameters.
     """
 
     mean: Floats
@@ -93,7 +94,7 @@ def allocate(
                 odds *= chance if side else 1 / chance
             if line % 16 == 15 or line == variables - 1:
                 lead, odds = lead + math.log(odds), 1.0
-        if prior.named and codes[variables, members[m]]:
+        if has_known_label(prior, codes, members[m]):
             lead = -50.0
         if m < 2:
             sides[m] = m
@@ -101,7 +102,9 @@ def allocate(
             odds = math.exp(-abs(lead))
             if redraw:
                 sides[m] = (rng.random() * (1 + odds) < 1) == (lead > 0)
-            log_chance -= math.log(1 + odds) + abs(lead) * (sides[m] != (lead > 0))
+            log_chance -= math.log(1 + odds)
+            if sides[m] != (lead > 0):
+                log_chance -= abs(lead)
             if log_chance < floor:
                 return -math.inf
         side = sides[m]

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from bayesmix.bayes.density.means import mean_prior_slope
 from bayesmix.bayes.density.records import MEAN_PRECISION, TAIL, Observed, ScaledPrior, State
-from bayesmix.bayes.density.state import precision_of, prior_mean
+from bayesmix.bayes.density.state import precision_of, squared_distance
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.mixture.linalg import assign, dot
@@ -84,10 +85,7 @@ def draw_missing(
             centre[a] = rest / factor[a, a]
             distance -= centre[a] ** 2
         if tail < math.inf and count:  # The squared distance of the observed cells
-            for i in range(d):
-                gap = rows[row, i] - state.means[k, i]
-                for j in range(d):
-                    distance += gap * precisions[k, i, j] * (rows[row, j] - state.means[k, j])
+            distance += squared_distance(precisions[k], rows[row], state.means[k])
         a, tries = count - 1, 0
         while a >= 0:
             rest, side, least = centre[a], sides[gaps[a]], -math.inf
@@ -132,15 +130,14 @@ def shift_unseen(
     Drawn in turn, the two would hold each other in place. The shift is normal (Liu and Sabatti 2000), and is refused if
     it would take a censored cell across its limit.
     """
-    columns, rows, d, mean_precision = observed.chunk.columns, observed.filled, prior.d, state.hyper[MEAN_PRECISION]
+    columns, rows, d = observed.chunk.columns, observed.filled, prior.d
     excess, sides, limits = mostly_unseen(observed.chunk, labels, prior.slots), np.zeros(d), np.zeros(d)
     for k in range(prior.slots):
         for j in range(d):
             if excess[k, j] <= 0:
                 continue
-            precision, mass, slope, low, high = precision_of(prior, state, k), mean_precision, 0.0, -math.inf, math.inf
-            for i in range(d):
-                slope += mean_precision * precision[j, i] * (prior_mean(prior, k, i) - state.means[k, i])
+            precision, low, high = precision_of(prior, state, k), -math.inf, math.inf
+            mass, slope = state.hyper[MEAN_PRECISION], mean_prior_slope(prior, state, precision, k, j)
             for row in range(len(labels)):
                 if labels[row] == k and math.isnan(columns[j, row]):
                     find_limits(observed.chunk, row, sides, limits)
@@ -154,4 +151,5 @@ def shift_unseen(
             if low < shift < high:
                 state.means[k, j] += shift
                 for row in range(len(labels)):
-                    rows[row, j] += shift * (labels[row] == k and math.isnan(columns[j, row]))
+                    if labels[row] == k and math.isnan(columns[j, row]):
+                        rows[row, j] += shift

@@ -8,30 +8,30 @@ import math
 
 import numpy as np
 
-from bayesmix.bayes.density.orientation import propose_axes, sweep_axes
-from bayesmix.bayes.density.parts import (
+from bayesmix.bayes.density.covariances import (
     draw_shape,
+    holds_part,
     log_center_prior,
+    log_covariance_prior,
     log_shape_density,
-    log_shape_prior,
-    log_volume_prior,
-    matched_degrees,
-    propose_parts,
     typical_volume,
 )
+from bayesmix.bayes.density.hyper import propose_hyper
+from bayesmix.bayes.density.means import log_mean_factor, spread_of
+from bayesmix.bayes.density.orientation import propose_axes, sweep_axes
 from bayesmix.bayes.density.records import (
     DEGREES,
     FIXED_AXES,
     IDENTITY,
-    MEAN_PRECISION,
     OWN_AXES,
     Groups,
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.scalars import accepts, log_gamma_density
-from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot, prior_mean
-from bayesmix.jit.compiled import Floats, internal
+from bayesmix.bayes.density.scalars import accepts
+from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot
+from bayesmix.bayes.jump.covariance_proposals import matched_degrees, propose_parts
+from bayesmix.jit.compiled import internal
 from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
 
 
@@ -42,19 +42,6 @@ def is_conjugate(prior: ScaledPrior) -> bool:
 
 
 @internal
-def spread_of(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Floats:
-    """A slot's scatter with its mean integrated out and its rows' rounding error added."""
-    mass, mean_precision = groups.masses[k], state.hyper[MEAN_PRECISION]
-    spread, weight = groups.scatters[k].copy(), mean_precision * mass / (mean_precision + mass)
-    for i in range(prior.d):
-        spread[i, i] += mass * prior.rounding[i]
-        gap = weight * (groups.means[k, i] - prior_mean(prior, k, i))
-        for j in range(prior.d):
-            spread[i, j] += gap * (groups.means[k, j] - prior_mean(prior, k, j))
-    return spread
-
-
-@internal
 def propose_slot(
     prior: ScaledPrior, state: State, groups: Groups, k: int, redraw: bool, turn: bool, rng: np.random.Generator
 ) -> float:
@@ -62,11 +49,8 @@ def propose_slot(
 
     Own axes take part only with ``turn``, and otherwise count as fixed.
     """
-    d, size, mean_precision, degrees = prior.d, groups.sizes[k], state.hyper[MEAN_PRECISION], state.hyper[DEGREES]
-    spread, log_weight = (
-        spread_of(prior, state, groups, k),
-        d / 2 * math.log(mean_precision / (mean_precision + groups.masses[k])),
-    )
+    d, size, degrees = prior.d, groups.sizes[k], state.hyper[DEGREES]
+    spread, log_weight = spread_of(prior, state, groups, k), log_mean_factor(prior, state, groups, k)
     if turn and prior.rotation == OWN_AXES:
         volume = math.exp(state.log_volumes[k])
         if prior.own_volume:
@@ -90,15 +74,8 @@ def propose_slot(
 @internal
 def log_shared_prior(prior: ScaledPrior, state: State) -> float:
     """The log prior of the shared parts and the typical covariance."""
-    if prior.d == 0:
-        return 0.0
-    center, degrees, inverse_shape = state.center, state.hyper[DEGREES], state.inverse_shapes[0]
-    total = log_center_prior(prior, center) if prior.center_degrees > 0 else 0.0
-    if not prior.own_shape:
-        total += log_shape_prior(prior, center, degrees, inverse_shape)
-    if not prior.own_volume:
-        total += log_volume_prior(prior, typical_volume(prior, center, inverse_shape), degrees, state.log_volumes[0])
-    return total
+    no_rows = np.zeros(prior.slots)
+    return log_center_prior(prior, state.center) + log_covariance_prior(prior, state, no_rows)
 
 
 @internal
@@ -115,13 +92,15 @@ def log_weight_of_all(
 
 @internal
 def update_own(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
-    """Update each cluster's own volume and form, and then try new axes with them."""
+    """Update each cluster's own volume and shape, and then try new axes with them."""
     trial = copied(state)
     for k in range(prior.slots):
-        if is_conjugate(prior) and groups.sizes[k] > 0:
+        if groups.sizes[k] == 0:
+            continue
+        if is_conjugate(prior):
             propose_slot(prior, state, groups, k, True, False, rng)
             continue
-        for stage in range((1 + (prior.rotation == OWN_AXES)) * (groups.sizes[k] > 0)):
+        for stage in range(2 if prior.rotation == OWN_AXES else 1):
             copy_slot(trial, k, state, k)
             before = propose_slot(prior, trial, groups, k, False, stage > 0, rng)
             if accepts(propose_slot(prior, trial, groups, k, True, stage > 0, rng) - before, rng) or force:
@@ -158,25 +137,14 @@ def swap_axes(prior: ScaledPrior, state: State, groups: Groups, rng: np.random.G
             trial.inverse_shapes[k, j, j],
             trial.inverse_shapes[k, i, i],
         )
-    gain = 0.0
-    for k in range(prior.slots):
-        if groups.sizes[k] > 0 if prior.own_shape else k == 0:
-            gain += _log_slot_prior(prior, trial, k) - _log_slot_prior(prior, state, k)
+    gain = log_covariance_prior(prior, trial, groups.sizes) - log_covariance_prior(prior, state, groups.sizes)
     if accepts(gain, rng):
         adopt(state, trial)
 
 
 @internal
-def _log_slot_prior(prior: ScaledPrior, state: State, k: int) -> float:
-    degrees, typical = state.hyper[DEGREES], typical_volume(prior, state.center, state.inverse_shapes[k])
-    return log_shape_prior(prior, state.center, degrees, state.inverse_shapes[k]) + log_volume_prior(
-        prior, typical, degrees, state.log_volumes[k]
-    )
-
-
-@internal
 def update_shared(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
-    """Update the shared volume and form, by treating the pooled scatter as one cluster's."""
+    """Update the shared volume and shape, by treating the pooled scatter as one cluster's."""
     d, pooled, size = prior.d, np.zeros((prior.d, prior.d)), 0.0
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
@@ -211,8 +179,8 @@ def update_center(prior: ScaledPrior, state: State, groups: Groups, rng: np.rand
     if prior.shape_kind != IDENTITY:
         scale = times(size, hyper_scale)
         for k in range(prior.slots):
-            if groups.sizes[k] > 0 if prior.own_shape else k == 0:
-                # A form with no volume of its own is completed to a Wishart matrix by a latent one.
+            if holds_part(prior.own_shape, groups.sizes, k):
+                # A shape with no volume of its own is completed to a Wishart matrix by a latent one.
                 latent = 2 * rng.standard_gamma(degrees * d / 2) / inner(shape, state.inverse_shapes[k])
                 add(
                     scale,
@@ -227,21 +195,12 @@ def update_center(prior: ScaledPrior, state: State, groups: Groups, rng: np.rand
             shape = trial
     count, rate = prior.center_degrees, inner(hyper_scale, shape)
     for k in range(prior.slots):
-        if groups.sizes[k] > 0 if prior.own_volume else k == 0:
+        if holds_part(prior.own_volume, groups.sizes, k):
             count += degrees
             rate += (
                 degrees * d * typical_volume(prior, shape, state.inverse_shapes[k]) * math.exp(-state.log_volumes[k])
             )
     assign(state.center, times(2 * rng.standard_gamma(count * d / 2) / rate, shape))
-
-
-@internal
-def propose_hyper(prior: ScaledPrior, state: State, which: int, rng: np.random.Generator) -> tuple[float, float]:
-    """A random-walk step, of random size, for a learnt hyperparameter, and the log ratio of its hyperprior."""
-    _, _, shape, rate, floor = prior.hyper[which]
-    before = math.log(state.hyper[which] - floor)
-    after = before + rng.standard_normal() * math.exp(1 - 3 * rng.random())
-    return floor + math.exp(after), log_gamma_density(after, shape, rate) - log_gamma_density(before, shape, rate)
 
 
 @internal

@@ -36,7 +36,9 @@ def tally(prior: ScaledPrior, observed: Observed, labels: Integers) -> Groups:
                 other = gap if diagonal else splat_short(rows[row, j + i] - firsts[k, j + i])
                 store(products, k * d + j + i, j, fma(weighted, other, load_short(products, k * d + j + i, j)))
     for k in range(slots):
-        for i in range(d * (sizes[k] > 0)):
+        if sizes[k] == 0:
+            continue
+        for i in range(d):
             shift = sums[k, i] / masses[k]
             means[k, i] = firsts[k, i] + shift
             for j in range(i if diagonal else 0, i + 1):

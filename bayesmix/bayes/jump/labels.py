@@ -4,15 +4,17 @@ import math
 
 import numpy as np
 
+from bayesmix.bayes.density.components import factored, label_count, latent_log_weight
+from bayesmix.bayes.density.levels import has_known_label
+from bayesmix.bayes.density.means import prior_mean
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     MEAN_PRECISION,
-    NOISE,
     Observed,
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import factored, factors_of, is_diagonal, prior_mean
+from bayesmix.bayes.density.state import factors_of, is_diagonal
 from bayesmix.bayes.density.weights import expected_weights
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
@@ -28,11 +30,7 @@ _MASS, _PEAK, _PENALTY, _SCORE, _SEEN = range(5)
 @internal
 def offset_of(rows: Observed, row: int, k: int) -> float:
     """What a row's log weight in slot `k` has beyond the terms that `Groups` give, less a constant of the row's own."""
-    if len(rows.noise_log_weights) and k == len(rows.offsets) - 1:
-        return (
-            rows.offsets[k, row] + rows.noise_log_weights[row] - rows.filled.shape[1] / 2 * math.log(rows.scales[row])
-        )
-    return rows.offsets[k, row] if rows.offsets.size else 0.0
+    return rows.offsets[k, row] + latent_log_weight(rows, row, k) if rows.offsets.size else 0.0
 
 
 @internal
@@ -97,7 +95,7 @@ def sweep_labels(
         observed.scales,
     )
     codes, variables = observed.chunk.codes, len(prior.bounds) - 1
-    width, lanes, options = 1 if is_diagonal(prior) else d, whole_vectors(slots + 1), slots + prior.hyper[NOISE].learnt
+    width, lanes, options = 1 if is_diagonal(prior) else d, whole_vectors(slots + 1), label_count(prior)
     factors, sums, lines = (
         aligned_zeros(d * width, lanes),
         aligned_zeros(d, lanes),
@@ -117,13 +115,13 @@ def sweep_labels(
         own[k, k], lines[_PEAK, k] = 1.0, -d / 2 * state.log_volumes[k]
         lines[_PENALTY, k] = rounding_penalty(roots[k], False, prior.rounding)
         for i in range(d):
-            sums[i, k] = mean_precision * prior_mean(prior, k, i)
+            sums[i, k] = mean_precision * prior_mean(prior, k)[i]
             for j in range(max(i + 1 - width, 0), i + 1):
                 factors[i * width + j % width, k] = roots[k, i, j]
     for row in range(len(labels)):
         _count_row(observed, row, labels[row], 1.0, sizes, lines, sums, levels)
     for row in range(len(labels)):
-        if prior.named and codes[variables, row]:
+        if has_known_label(prior, codes, row):
             continue
         # Nothing is written unless the row moves, so that the processor can work on several rows at once.
         old, scale, one = labels[row], splat_short(scales[row]), splat_short(1.0)

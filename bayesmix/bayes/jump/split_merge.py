@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from bayesmix.bayes.density.means import prior_mean
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     DEGREES,
@@ -27,21 +28,24 @@ from bayesmix.bayes.jump.groups import add_row, copy_of, unite, vacate
 from bayesmix.bayes.jump.labels import cluster_offset_gain, offset_gain
 from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
-from bayesmix.mixture.linalg import inverse, log_det, matmul, sandwich, times
+from bayesmix.mixture.linalg import inverse, matmul, sandwich, times
 
 
 @internal
-def _vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
+def vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
     """The odds of each empty slot to receive a new cluster."""
     odds = np.zeros(prior.slots)
     expected_weights(prior, state.hyper[CONCENTRATION], sizes, total_of(sizes), odds)
     for k in range(prior.slots):
-        odds[k] *= sizes[k] == 0
+        if sizes[k] > 0:
+            odds[k] = 0.0
     return odds
 
 
 @internal
-def _members(labels: Integers, first: int, second: int, kept: int, other: int, rng: np.random.Generator) -> Integers:
+def shuffled_members(
+    labels: Integers, first: int, second: int, kept: int, other: int, rng: np.random.Generator
+) -> Integers:
     """Two rows, then in random order the rest of those that have either of two labels."""
     members, count = np.zeros(len(labels) + 1, np.int64), 2
     members[0], members[1] = first, second
@@ -55,7 +59,8 @@ def _members(labels: Integers, first: int, second: int, kept: int, other: int, r
 
 
 @internal
-def _points(rows: Observed, members: Integers) -> Floats:
+def points_of(rows: Observed, members: Integers) -> Floats:
+    """The filled cells (m, d) of these rows."""
     points = np.zeros((len(members), rows.filled.shape[1]))
     for m in range(len(members)):
         for i in range(points.shape[1]):
@@ -70,7 +75,7 @@ def _divide(
 ) -> float:  # fmt: skip
     """`allocate` under a guide drawn at random given the merged state, and so alike for a split and its reverse."""
     d, precision, degrees = prior.d, precision_of(prior, merged, k), merged.hyper[DEGREES]
-    points, mean = _points(rows, members), prior.mean[k % len(prior.mean)].copy()
+    points, mean = points_of(rows, members), prior_mean(prior, k).copy()
     if prior.rotation == SHARED_AXES:
         points, mean = matmul(points, merged.axes[k]), matmul(mean.reshape(1, d), merged.axes[k])[0]
         precision = sandwich(merged.axes[k], precision)
@@ -109,10 +114,10 @@ def split_or_merge(
     after = copy_of(groups)
     members = sides = np.zeros(0, np.int64)
     if splitting:
-        odds = _vacancies(prior, state, groups.sizes)
+        odds = vacancies(prior, state, groups.sizes)
         if total_of(odds) == 0:
             return groups
-        other, members = choose(odds, rng.random()), _members(labels, first, second, kept, kept, rng)
+        other, members = choose(odds, rng.random()), shuffled_members(labels, first, second, kept, kept, rng)
         sides = np.zeros(len(members), np.int64)
         gain = -_divide(prior, state, kept, rows, members, sides, splitting, -math.inf, rng)
         gain -= math.log(odds[other] / total_of(odds))
@@ -122,7 +127,7 @@ def split_or_merge(
             gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
     else:
         unite(after, kept, other, gap)
-        odds = _vacancies(prior, state, after.sizes)
+        odds = vacancies(prior, state, after.sizes)
         gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
 
     carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_shape)) and rng.random() < 0.5
@@ -139,7 +144,7 @@ def split_or_merge(
         needed = -rng.standard_exponential() - gain
         if not needed < 0:
             return groups
-        members = _members(labels, first, second, kept, other, rng)
+        members = shuffled_members(labels, first, second, kept, other, rng)
         sides = np.zeros(len(members), np.int64)
         for m in range(len(members)):
             sides[m] = labels[members[m]] == other
@@ -148,79 +153,6 @@ def split_or_merge(
             return groups
     for m in range(len(members)):
         labels[members[m]] = other if splitting and sides[m] else kept
-    adopt(state, trial)
-    return after
-
-
-@internal
-def _row_with(labels: Integers, label: int, rank: int) -> int:
-    """The row that has this rank among those with a label."""
-    for row in range(len(labels)):
-        rank -= labels[row] == label
-        if rank < 0:
-            return row
-    return -1
-
-
-@internal
-def gather_or_scatter(
-    prior: ScaledPrior, state: State, groups: Groups, rows: Observed, labels: Integers, rng: np.random.Generator
-) -> Groups:
-    """Try to gather noise rows into a new cluster around one of them, or to turn a whole cluster into noise.
-
-    One at a time, stray rows that lie together would seldom become a cluster or cease to be one.
-    """
-    d, noise, gathering, after, trial = prior.d, prior.slots, rng.random() < 0.5, copy_of(groups), copied(state)
-    others, strays = np.zeros(prior.slots), len(labels) - total_of(groups.sizes)
-    for k in range(prior.slots):
-        others[k] = groups.sizes[k] > 0
-    k = choose(_vacancies(prior, state, groups.sizes) if gathering else others, rng.random())
-    if gathering and (others[k] or strays == 0):
-        return groups
-    others[k], size = 0.0, groups.sizes[k]
-    if total_of(others) == 0:
-        return groups
-    vacate(after, k)
-    odds = _vacancies(prior, state, after.sizes)
-    # The log odds of the reverse choices over the forward ones when gathering, but for the cluster's size.
-    choices = math.log((strays + size) * total_of(odds) / odds[k] / (total_of(others) + 1))
-    gain = needed = -math.inf
-    if not gathering:
-        gain = move_weight(prior, trial, after, k, k, False, True, rng) - choices + math.log(size)
-        gain += cluster_offset_gain(rows, labels, k, k, noise) - move_weight(
-            prior, state, groups, k, k, False, False, rng
-        )
-        needed = -rng.standard_exponential() - gain
-        if not needed < 0:
-            return groups
-    anchor = _row_with(labels, noise if gathering else k, int(rng.random() * (strays if gathering else size)))
-    members = _members(labels, anchor, anchor, noise, k, rng)
-    precision = times(10 ** (1.5 * rng.random() - 0.5), precision_of(prior, state, choose(others, rng.random())))
-    degrees, sides, rivals = (d + 2) * 10 ** rng.random(), np.zeros(len(members), np.int64), np.zeros(len(members))
-    level = math.log(len(labels)) - (log_det(precision) - d * math.log(degrees)) / 2
-    for m in range(len(members)):
-        sides[m], rivals[m] = (
-            labels[members[m]] == k,
-            level + rows.offsets[noise, members[m]] + rows.noise_log_weights[members[m]],
-        )
-    guide = Guide(
-        prior.mean[k % len(prior.mean)], state.hyper[MEAN_PRECISION], precision, degrees, is_diagonal(prior), rivals
-    )
-    log_proposal = allocate(prior, rows, members, _points(rows, members), sides, guide, gathering, needed, rng)
-    if gathering:
-        gain, gap = choices - log_proposal, np.zeros((1, d))
-        for m in range(1, len(members)):
-            if sides[m]:
-                add_row(after, k, rows, members[m], 1.0, gap)
-                gain += offset_gain(rows, members[m], noise, k)
-        gain += move_weight(prior, trial, after, k, k, False, True, rng) - math.log(after.sizes[k])
-        if not accepts(gain - move_weight(prior, state, groups, k, k, False, False, rng), rng):
-            return groups
-    elif not log_proposal > needed:
-        return groups
-    for m in range(1, len(members)):
-        labels[members[m]] = k if gathering and sides[m] else noise
-    complete(prior, trial, after, k, k, False, rng)
     adopt(state, trial)
     return after
 

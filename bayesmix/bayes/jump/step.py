@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.coordinates import to_state, to_vector
+from bayesmix.bayes.density.hyper import propose_hyper
 from bayesmix.bayes.density.levels import draw_levels
+from bayesmix.bayes.density.means import draw_mean, has_mean_prior_by_slot, mean_prior_gain, update_mean_precision
 from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
-    MEAN_PRECISION,
-    NOISE,
     Groups,
     Modes,
     Observed,
@@ -24,14 +24,14 @@ from bayesmix.bayes.density.records import (
     State,
 )
 from bayesmix.bayes.density.scalars import accepts, choose, total_of
-from bayesmix.bayes.density.state import blank_state, copied, copy_slot, draw_mean, mean_distance, precision_of
+from bayesmix.bayes.density.state import blank_state, copied, copy_slot
 from bayesmix.bayes.density.weights import draw_logits, first_free_slot, is_ordered, keeps_slots_filled, log_allocation
-from bayesmix.bayes.jump.conditionals import propose_hyper, update_covariances
+from bayesmix.bayes.jump.components import draw_latent, move_between_components
+from bayesmix.bayes.jump.conditionals import update_covariances
 from bayesmix.bayes.jump.groups import tally
 from bayesmix.bayes.jump.labels import cluster_offset_gain, draw_labels, sweep_labels
 from bayesmix.bayes.jump.mode_jump import jump_to_mode
-from bayesmix.bayes.jump.split_merge import gather_or_scatter, split_or_merge, transfer_row
-from bayesmix.bayes.jump.strays import draw_latent
+from bayesmix.bayes.jump.split_merge import split_or_merge, transfer_row
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 
 NOT_HELD = np.zeros(0, np.int64)
@@ -68,10 +68,7 @@ def _reorder_slots(
         gain = 0.0
         for old, new in ((i, j), (j, i)):
             gain += cluster_offset_gain(rows, labels, source[old], old, new)
-            if len(prior.mean) > 1:
-                precision, mean = precision_of(prior, state, source[old]), state.means[source[old]]
-                closer = mean_distance(prior, precision, mean, old) - mean_distance(prior, precision, mean, new)
-                gain += state.hyper[MEAN_PRECISION] * closer / 2
+            gain += mean_prior_gain(prior, state, source[old], old, new)
         if accepts(trial - current + gain, rng):
             current, source[i], source[j] = trial, source[j], source[i]
         else:
@@ -85,24 +82,28 @@ def _reorder_slots(
 
 
 @internal
+def _update_concentration(prior: ScaledPrior, state: State, sizes: Floats, rng: np.random.Generator) -> None:
+    """Update a learnt concentration given the slot sizes, with the weights integrated out."""
+    if not prior.hyper[CONCENTRATION].learnt:
+        return
+    for _ in range(3):
+        trial, gain = propose_hyper(prior, state, CONCENTRATION, rng)
+        gain += log_allocation(prior, trial, sizes) - log_allocation(prior, state.hyper[CONCENTRATION], sizes)
+        if accepts(gain, rng):
+            state.hyper[CONCENTRATION] = trial
+
+
+@internal
 def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
     """Update every parameter given the labels."""
     if prior.d:
         update_covariances(prior, state, groups, force, rng)
-    shape, rate = prior.hyper[MEAN_PRECISION].shape, prior.hyper[MEAN_PRECISION].rate
     for k in range(prior.slots):
         if groups.sizes[k] > 0:
             draw_mean(prior, state, k, groups.masses[k], groups.means[k], rng)
             draw_levels(prior, k, groups.levels[k], state.log_levels[k], rng)
-            shape += prior.d / 2
-            rate += mean_distance(prior, precision_of(prior, state, k), state.means[k], k) / 2
-    if prior.hyper[MEAN_PRECISION].learnt:
-        state.hyper[MEAN_PRECISION] = rng.standard_gamma(shape) / rate
-    for _ in range(3 * (prior.hyper[CONCENTRATION].learnt)):
-        trial, gain = propose_hyper(prior, state, CONCENTRATION, rng)
-        gain += log_allocation(prior, trial, groups.sizes)
-        if accepts(gain - log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes), rng):
-            state.hyper[CONCENTRATION] = trial
+    update_mean_precision(prior, state, groups.sizes, rng)
+    _update_concentration(prior, state, groups.sizes, rng)
     refresh_empty(prior, state, groups.sizes, rng)
     draw_logits(prior, state.hyper[CONCENTRATION], groups.sizes, state.logits, rng)
 
@@ -112,17 +113,18 @@ def _move_labels(
     prior: ScaledPrior, state: State, rows: Observed, labels: Integers, modes: Modes, rng: np.random.Generator
 ) -> Groups:
     """One sweep over the labels, with the proposals that move many at once."""
-    if is_ordered(prior) or len(prior.mean) > 1:
+    if is_ordered(prior) or has_mean_prior_by_slot(prior):
         _reorder_slots(prior, state, rows, labels, rng)
     sweep_labels(prior, state, rows, labels, rng)
     groups = tally(prior, rows, labels)
-    for turn in range(_proposals(prior) * (len(labels) > 1)):
+    proposals = _proposals(prior) if len(labels) > 1 else 0
+    for turn in range(proposals):
         # A row picked evenly would seldom be one of a small cluster's.
         row = choose(modes.rarity, rng.random()) if turn % 2 and len(modes.rarity) else int(rng.random() * len(labels))
         groups = split_or_merge(prior, state, groups, rows, labels, row, rng)
-        if prior.hyper[NOISE].learnt:
-            groups = gather_or_scatter(prior, state, groups, rows, labels, rng)
-    for turn in range(min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) * prior.own_shape):
+        groups = move_between_components(prior, state, groups, rows, labels, rng)
+    transfers = min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) if prior.own_shape else 0
+    for turn in range(transfers):
         row = choose(modes.rarity if turn % 2 else modes.doubt, rng.random())
         groups = transfer_row(prior, state, groups, rows, labels, row, rng)
     return jump_to_mode(prior, state, groups, rows, labels, modes, rng) if len(modes.counts) > 1 else groups

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.levels import level_evidence
+from bayesmix.bayes.density.means import spread_of
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     DIAGONAL,
@@ -22,7 +23,7 @@ from bayesmix.bayes.density.records import (
 )
 from bayesmix.bayes.density.state import along_axes
 from bayesmix.bayes.density.weights import log_allocation
-from bayesmix.bayes.jump.conditionals import is_conjugate, log_shared_prior, propose_slot, spread_of
+from bayesmix.bayes.jump.conditionals import is_conjugate, log_shared_prior, propose_slot
 from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import (
     add,
@@ -139,6 +140,8 @@ def complete(
     prior: ScaledPrior, state: State, groups: Groups, kept: int, other: int, carried: bool, rng: np.random.Generator
 ) -> None:
     """Draw the conjugate parts that `move_weight` has left undrawn."""
-    for k in range(prior.slots * is_conjugate(prior)):
+    if not is_conjugate(prior):
+        return
+    for k in range(prior.slots):
         if groups.sizes[k] > 0 and (carried or k in (kept, other)):
             propose_slot(prior, state, groups, k, True, False, rng)
