@@ -21,7 +21,7 @@ _SHARED: tuple[str, ...] = ("EEE", "VEE")
 
 def _wide_prior(d: int) -> tuple[float, float]:
     """A large sample's prior on the means. Under a narrow one, diagonal clusters would multiply to fit correlations."""
-    from bayesmix.bayes.defaults import default_mean_precision
+    from bayesmix.bayes.means import default_mean_precision
 
     return default_mean_precision(d, np.inf)[:2]
 

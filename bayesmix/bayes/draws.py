@@ -7,16 +7,18 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
+from bayesmix.bayes.components import cluster_share, scalars_of, with_components
+from bayesmix.bayes.covariances import part_dimensions, typical_draws
 from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import PRIOR_TERMS, prior_terms
-from bayesmix.bayes.density.records import FULL, IDENTITY, NOISE, TAIL, ScaledPrior, State
+from bayesmix.bayes.density.records import ScaledPrior, State
 from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.hyperpriors import Gamma
 from bayesmix.bayes.priors import Priors
-from bayesmix.bayes.tree import coords_of, hide_empty, observed_data, part_dimensions
+from bayesmix.bayes.tree import coords_of, hide_empty, observed_data
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
-from bayesmix.mixture.records import Mixture, Noise, noise_offsets
+from bayesmix.mixture.records import Mixture, noise_offsets
 from bayesmix.posterior.alignment import align, modal_count
 from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
 
@@ -44,9 +46,10 @@ def offsets_of(prior: ScaledPrior, rows: Chunk) -> np.ndarray:
 
 
 def draw_sizes(prior: ScaledPrior, state: State, n: int, rng: np.random.Generator) -> np.ndarray:
-    """How many of `n` new rows each slot gets. The rest are noise."""
-    if odds := state.hyper[NOISE]:
-        n = rng.binomial(n, 1 / (1 + odds))
+    """How many of `n` new rows each slot gets. The rest are in no cluster."""
+    share = cluster_share(scalars_of(prior, state.hyper)).item()
+    if share < 1:
+        n = rng.binomial(n, share)
     return rng.multinomial(n, softmax(log_weights_of(state.logits, prior.slots)))
 
 
@@ -55,10 +58,10 @@ def mixture_of(
 ) -> tuple[Mixture, np.ndarray]:
     """The mixture in scaled units, and the hyperparameters, of ``vectors`` (draws, size) with these slot sizes."""
     log_weights, means, covariances, hyper, log_levels = to_mixtures(prior, vectors)
-    odds, tails = hyper[:, NOISE], hyper[:, TAIL] if prior.hyper[TAIL].learnt else None
-    noise = Noise(odds / (1 + odds), *prior.box) if prior.hyper[NOISE].learnt else None
-    weights, levels = np.exp(log_weights) / (1 + odds[:, None]), np.exp(log_levels) if coding else None
-    return Mixture(weights, means, covariances, sizes, noise, tails, None, levels, coding), hyper
+    scalars = scalars_of(prior, hyper)
+    weights = np.exp(log_weights) * cluster_share(scalars)
+    clusters = Mixture(weights, means, covariances, sizes, levels=np.exp(log_levels) if coding else None, coding=coding)
+    return with_components(clusters, scalars, prior.box), hyper
 
 
 def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dataset, xr.Dataset]:
@@ -73,9 +76,7 @@ def variables_of(priors: Priors, run: Run, aligned: bool = True) -> tuple[xr.Dat
     arrays = arrays_of(draws) | {name: values for name, values in zip(learnt, hyper.T, strict=True) if learnt[name]}
     terms, typical = prior_terms(prior, vectors, sizes.astype(float))
     if prior.center_degrees:
-        typical = priors.transform.linear.inverse_covariances(typical)
-        typical = typical if prior.shape_kind == FULL else np.diagonal(typical, axis1=1, axis2=2)
-        arrays["typical_covariance"] = typical[:, 0] if prior.shape_kind == IDENTITY else typical
+        arrays["typical_covariance"] = typical_draws(priors, typical)
     by_name = {name: values for name, values in zip([*learnt, *PRIOR_TERMS], terms.T, strict=True) if name in arrays}
     return by_chain(arrays, chains, DIMENSIONS | part_dimensions(priors), coords_of(priors)), by_chain(by_name, chains)
 

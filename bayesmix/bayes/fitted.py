@@ -36,15 +36,15 @@ def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
     if "variational" in tree:
         diagnosis = diagnose_advi(tree, priors.partition)
     else:
-        posterior, names = (
-            tree["posterior"].to_dataset(),
-            ["tail_degrees", "noise_odds", *tree.attrs.get("added", "").split("\n")],
-        )
+        posterior = tree["posterior"].to_dataset()
+        names = [own.parameter for own in priors.components] + tree.attrs.get("added", "").split("\n")
         others = posterior[[name for name in names if name in posterior]]
         diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.partition, others)
-    if diagnosis.slow_mixing and (draws := draws_of(tree, priors)).counts.min() > 0:
-        chains, values = tree["posterior"].sizes["chain"], tree["observed_data"]["x"].to_numpy()
-        diagnosis.problems[:0] = [common_ground(draws, chains, values)] if chains > 1 else []
+    chains = tree["posterior"].sizes["chain"]
+    if diagnosis.slow_mixing and chains > 1:
+        draws = draws_of(tree, priors)
+        if draws.counts.min() > 0:
+            diagnosis.problems.insert(0, common_ground(draws, chains, tree["observed_data"]["x"].to_numpy()))
     count = int(np.bincount(tree["posterior"]["n_clusters"].to_numpy().astype(int).ravel()).argmax())
     if unidentified := identification_problem(priors.coding, count):
         diagnosis.problems.insert(0, unidentified)
@@ -95,7 +95,10 @@ class FittedPosterior(MixtureEstimator):
 
     def describe(self) -> str:
         """A few words on how the fit was made."""
-        return f"Bayesian {self._model_words()}" + " by ADVI" * self.approximate_ + ", changed" * self.changed_model_
+        words = f"Bayesian {self._model_words()}"
+        if self.approximate_:
+            words += " by ADVI"
+        return f"{words}, changed" if self.changed_model_ else words
 
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order."""
@@ -137,7 +140,8 @@ class FittedPosterior(MixtureEstimator):
 
         A noise component adds a last column.
         """
-        count = (clusters := self.clusters(n_clusters)).weights.shape[1]
+        clusters = self.clusters(n_clusters)
+        count = clusters.weights.shape[1]
         probabilities = Predictor(clusters, self.n_jobs).probabilities(self.checked_rows(self.labelled(X, labels))[0])
         surplus = np.zeros((len(probabilities), len(self.weights_) - count))
         return np.hstack([probabilities[:, :count], surplus, probabilities[:, count:]])
@@ -216,9 +220,8 @@ class FittedPosterior(MixtureEstimator):
         """Replicates of the fitted table, one for each of about ``draws`` posterior draws, as an ArviZ tree."""
         (values, index), posterior = self.read_rows(None), self.idata_["posterior"].to_dataset()
         step = max(1, posterior["n_clusters"].size // check_integer("draws", draws))
-        posterior = (thinned := self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore"))[
-            "posterior"
-        ].to_dataset()
+        thinned = self.idata_.isel(draw=slice(None, None, step), missing_dims="ignore")
+        posterior = thinned["posterior"].to_dataset()
         check_memory(8 * posterior["n_clusters"].size * values.size, "The replicates", "Ask for fewer draws.")
         tables = replicate(
             draws_of(thinned, self.priors_), posterior, len(values), row_coords(self.priors_), self._rng(random_state)

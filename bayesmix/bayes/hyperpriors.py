@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.density.records import Hyper
 from bayesmix.core.arguments import check_number
 
 
@@ -14,17 +15,32 @@ class Gamma(NamedTuple):
     rate: float
     floor: float = 0.0
 
+    @property
+    def mean(self) -> float:
+        """The expected value."""
+        return self.floor + self.shape / self.rate
+
     def __str__(self) -> str:
-        return f"{self.floor:g} + " * (self.floor > 0) + f"Gamma(shape {self.shape:.4g}, rate {self.rate:.4g})"
+        words = f"Gamma(shape {self.shape:.4g}, rate {self.rate:.4g})"
+        return f"{self.floor:g} + {words}" if self.floor > 0 else words
 
 
 def stated(value: float | Gamma) -> str:
+    """A scalar's statement: its hyperprior after "~", or its value after "="."""
     return f"~ {value}" if isinstance(value, Gamma) else f"= {value:.4g}"
 
 
 def number_or_gamma(name: str, value: Any) -> float | Gamma:
+    """The checked value of an argument that takes a number or a (shape, rate) pair."""
     if isinstance(value, tuple | list | np.ndarray):
         if np.shape(value) != (2,):
             raise ValueError(f"{name} must be a number, or the (shape, rate) of a gamma hyperprior; got {value!r}.")
         return Gamma(check_number(f"The shape in {name}", value[0]), check_number(f"The rate in {name}", value[1]))
     return check_number(name, value)
+
+
+def compiled_hyper(value: float | Gamma) -> Hyper:
+    """A scalar as the compiled code takes it. A learnt one starts at its mean."""
+    if isinstance(value, Gamma):
+        return Hyper(value.mean, True, float(value.shape), float(value.rate), float(value.floor))
+    return Hyper(float(value), False, 0.0, 0.0, 0.0)

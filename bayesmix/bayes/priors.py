@@ -1,4 +1,7 @@
-"""The prior as the user states and reads it: checked, completed from the data, and in the user's units."""
+"""The record of a model's priors, in the user's units. It is saved with the fit, and it prints.
+
+What its fields mean is left to `partitions`, `means`, `covariances` and `components` in this package.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,27 +9,24 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesmix.bayes.components import COMPONENTS, Component, scaled_components, with_components
+from bayesmix.bayes.covariances import covariance_statements, scaled_covariance_prior
 from bayesmix.bayes.density.records import (
-    DIAGONAL,
-    FIXED_AXES,
-    FULL,
-    IDENTITY,
-    OWN_AXES,
-    SHARED_AXES,
-    Hyper,
     ScaledPrior,
 )
-from bayesmix.bayes.hyperpriors import Gamma, stated
+from bayesmix.bayes.hyperpriors import Gamma, compiled_hyper, stated
+from bayesmix.bayes.means import mean_statements
 from bayesmix.bayes.partitions import PartitionPrior, partition_prior
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import Coding, chunk_of, noise_terms, stated_heaps
+from bayesmix.data.coding import Coding, chunk_of, stated_heaps
 from bayesmix.data.powers import Powers
 from bayesmix.data.rounding import dither
 from bayesmix.data.transform import Transform
-from bayesmix.mixture.records import Mixture, Noise
+from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import Structure, resolve
 
-_SCALARS = ("concentration", "mean_precision", "degrees_of_freedom", "tail_degrees", "noise_odds")
+_CLUSTER_SCALARS = ("concentration", "mean_precision", "degrees_of_freedom")
+_SCALARS = (*_CLUSTER_SCALARS, *(component.parameter for component in COMPONENTS))
 
 
 def default_level_strength(shares: np.ndarray) -> float:
@@ -35,15 +35,6 @@ def default_level_strength(shares: np.ndarray) -> float:
     A uniform prior expects uneven probabilities, and would average several clusters to make even ones.
     """
     return float(max(1, min(len(shares) / 12, shares.mean() ** 2 / (shares.var() + 1e-12))))
-
-
-def shape_and_rotation(structure: Structure) -> tuple[int, int]:
-    """The kind of shape, and who owns the axes."""
-    if structure.shape == "I":
-        return IDENTITY, FIXED_AXES
-    if structure.orientation == structure.shape:
-        return FULL, FIXED_AXES
-    return DIAGONAL, {"I": FIXED_AXES, "E": SHARED_AXES, "V": OWN_AXES}[structure.orientation]
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,17 +114,24 @@ class Priors:
         return resolve(self.covariance_type, len(self.names))
 
     @property
+    def components(self) -> list[Component]:
+        """The ways in which the model departs from Gaussian clusters."""
+        return [component for component in COMPONENTS if getattr(self, component.parameter)]
+
+    @property
     def hyperparameters(self) -> dict[str, float | Gamma]:
-        """The scalars that may be learnt, by their names in the posterior."""
-        absent = {"tail_degrees": np.inf, "noise_odds": 0.0}
-        return {name: getattr(self, name) or absent[name] for name in _SCALARS}
+        """The scalars that may be learnt, by their names in the posterior and in the compiled code's order."""
+        scalars = {name: getattr(self, name) for name in _CLUSTER_SCALARS}
+        return scalars | {own.parameter: getattr(self, own.parameter) or own.absent for own in COMPONENTS}
 
     @property
     def form(self) -> dict[str, Any]:
         """The `family`, `transform`, `noise` and `heaps` of the same model by EM, with nothing left to find."""
         powers = self.transform.powers and self.transform.powers.as_argument(list(self.names))
-        form = {"family": "t" if self.tail_degrees else "gaussian", "transform": powers, "noise": bool(self.noise_odds)}
-        return form | {"heaps": stated_heaps(self.coding)}
+        arguments = {"transform": powers, "heaps": stated_heaps(self.coding)}
+        for component in COMPONENTS:
+            arguments |= component.arguments(self)
+        return arguments
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
@@ -157,61 +155,39 @@ class Priors:
 
     def mixture(self, posterior: Any) -> Mixture:
         """The draws of an ArviZ group of this model, with its chains joined."""
-        tails, odds = (getattr(self, name) and posterior[name].to_numpy().ravel() for name in _SCALARS[-2:])
-        noise = None if odds is None else Noise(odds / (1 + odds), *self.noise_box)
-        draws = Mixture.of(posterior)._replace(
-            noise=noise, tails=tails, powers=self.transform.powers, coding=self.coding
-        )
+        scalars = {own.parameter: posterior[own.parameter].to_numpy().ravel() for own in self.components}
+        draws = Mixture.of(posterior)._replace(powers=self.transform.powers, coding=self.coding)
+        draws = with_components(draws, scalars, self.noise_box)
         return draws._replace(levels=draws.means[..., :0]) if self.coding and draws.levels is None else draws
 
     def chunk(self, values: np.ndarray) -> Chunk:
         """Rows in the user's units as those on which the likelihood is computed."""
         rows = chunk_of(values, self.transform, self.coding)
-        dither(rows.columns, self.dithered * self.resolution / self.transform.scale)
+        if self.dithered:
+            dither(rows.columns, self.resolution / self.transform.scale)
         return rows
 
     def record(self) -> ScaledPrior:
         """The same model on the standardised scale, for the compiled code."""
-        d, structure = len(self.names), self.structure
-        shape_kind, rotation = shape_and_rotation(structure)
-        linear, box = self.transform.linear, self.noise_box
-        center, frame = linear.forward_covariances(self.typical_covariance), np.eye(d)
-        if rotation != FIXED_AXES:
-            values, vectors = np.linalg.eigh(center)
-            if self.typical_degrees:
-                values[:] = values.mean()
-            center, frame = np.diag(np.maximum(values[::-1], 1e-14 * values[-1])), vectors[:, ::-1].copy()
-        elif shape_kind != FULL:
-            center = np.diag(np.diag(center)) if shape_kind == DIAGONAL else np.trace(center) / max(d, 1) * np.eye(d)
-        hyper = tuple(
-            Hyper(value.floor + value.shape / value.rate, True, *map(float, value))
-            if isinstance(value, Gamma)
-            else Hyper(float(value), False, 0.0, 0.0, 0.0)
-            for value in self.hyperparameters.values()
-        )
-        own_volume = structure.volume == "V"
+        steps = self.resolution / self.transform.scale
         return ScaledPrior(
             slots=self.n_components,
             truncation=self.n_components,
-            d=d,
-            shape_kind=shape_kind,
-            rotation=rotation,
-            own_volume=own_volume,
-            own_shape=own_volume if shape_kind == IDENTITY else structure.shape == "V",
+            d=len(self.names),
             partition=self.partition.code,
-            eta=float(self.lkj_eta),
-            center_degrees=float(self.typical_degrees),
-            hyper=hyper,
-            mean=np.atleast_2d(linear.forward(self.mean)),
-            center=np.ascontiguousarray(center),
-            frame=frame,
-            rounding=(self.resolution / self.transform.scale) ** 2 / 12 * (not self.dithered),
-            box=np.array([linear.forward(box[0]), box[1] / linear.scale]) if box.size else np.zeros((2, 0)),
+            hyper=tuple(compiled_hyper(value) for value in self.hyperparameters.values()),
+            mean=np.atleast_2d(self.transform.linear.forward(self.mean)),
+            rounding=np.zeros_like(steps) if self.dithered else steps**2 / 12,
             bounds=self.coding.bounds if self.coding else np.zeros(1, np.int64),
             named=self.named,
             level_strengths=np.concatenate([np.zeros(0), *self.level_strengths]),
-            noise_levels=noise_terms(self.coding),
+            **scaled_covariance_prior(self),
+            **scaled_components(self),
         )
+
+    def by_column(self, values: np.ndarray) -> str:
+        """A number for each numeric column, in words."""
+        return ", ".join(f"{name} {value:.5g}" for name, value in zip(self.names, values, strict=True))
 
     def statements(self) -> dict[str, str]:
         """What is assumed of each quantity, after "~" for a distribution or "=" for a fixed value."""
@@ -226,37 +202,16 @@ class Priors:
                 f"Dirichlet({own}) for {', '.join(names.index)}" for own, names in by_strength.groupby(by_strength)
             ]
             lines["levels"] = f"~ in each cluster, {'; '.join(listed)}"
-        return lines | self._numeric_statements() if self.names else lines
-
-    def _numeric_statements(self) -> dict[str, str]:
-        def listed(values: np.ndarray) -> str:
-            return ", ".join(f"{name} {value:.5g}" for name, value in zip(self.names, values, strict=True))
-
-        structure, words = self.structure, {"E": "shared", "V": "per cluster", "I": "fixed"}
-        lines = {
-            "means": "~ Normal(prior mean, covariance / mean precision)",
-            "prior mean": "= " + "; ".join(map(listed, np.atleast_2d(self.mean))),
-            "mean precision": stated(self.mean_precision),
-            "structure": f"= {structure.code}: volume {words[structure.volume]}, shape {words[structure.shape]}, "
-            f"orientation {words[structure.orientation]}",
-        }
-        deviations = listed(np.sqrt(np.diag(self.typical_covariance)))
-        if self.lkj_eta:
-            lines["covariances"] = f"~ LKJ({self.lkj_eta:g}) correlations, LogNormal(log median, 1) standard deviations"
-            lines["median deviations"] = f"= {deviations}"
-        else:
-            lines["covariances"] = "~ InverseWishart(degrees of freedom, degrees of freedom x typical), in parts"
-            lines["degrees of freedom"] = stated(self.degrees_of_freedom)
-            learnt = f"~ Wishart({self.typical_degrees:g}), whose mean has" if self.typical_degrees else "= fixed, with"
-            lines["typical covariance"] = f"{learnt} standard deviations {deviations}"
-        if self.tail_degrees:
-            lines["components"] = f"= Student's t, with degrees of freedom ~ {self.tail_degrees}"
-        if self.noise_odds:
-            lines["odds of noise"] = f"~ {self.noise_odds}, uniform on a box with sides {listed(self.noise_box[1])}"
-        if powers := self.transform.powers:
-            lines["Box-Cox powers"] = f"= {listed(powers.powers).replace(' nan', ' none')}; all else is on their scale"
+        if not self.names:
+            return lines
+        lines |= mean_statements(self) | covariance_statements(self)
+        for component in self.components:
+            lines |= component.statements(self)
+        if self.transform.powers:
+            powers = self.by_column(self.transform.powers.powers).replace(" nan", " none")
+            lines["Box-Cox powers"] = f"= {powers}; all else is on their scale"
         if self.resolution.any():
-            lines["rounding steps"] = f"= {listed(self.resolution)}"
+            lines["rounding steps"] = f"= {self.by_column(self.resolution)}"
         return lines
 
     def __repr__(self) -> str:

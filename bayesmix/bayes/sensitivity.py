@@ -27,9 +27,10 @@ def sensitivity_table(
     data, priors = resolved
     transform, own = priors.transform, priors.concentration
     if all(values is None for values in lists):
-        own = own.shape / own.rate if isinstance(own, Gamma) else own
-        pulls = [_times(priors.mean_precision, factor) for factor in (0.1, 10)]
-        lists = [own * factor for factor in (0.1, 1, 10, 100)], *((pulls, (0.05, 0.5)) if data.d else (None, None))
+        own = own.mean if isinstance(own, Gamma) else own
+        concentrations = [own * factor for factor in (0.1, 1, 10, 100)]
+        mean_precisions = [_times(priors.mean_precision, factor) for factor in (0.1, 10)]
+        lists = (concentrations, mean_precisions, (0.05, 0.5)) if data.d else (concentrations, None, None)
     covariance = transform.inverse_covariances(transform.linear.forward_covariances(robust_moments(data)[1]))
     degrees = 1 if priors.lkj_eta else estimator.degrees_of_freedom_prior or data.d + 2
     changes = {

@@ -16,7 +16,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, OWN_AXES
+from bayesmix.bayes.covariances import part_dimensions, part_draws
 from bayesmix.bayes.priors import Priors
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
@@ -33,7 +33,8 @@ def coords_of(priors: Priors) -> dict[str, Any]:
     axes = {"principal_axis": range(len(names))} if "orientations" in part_dimensions(priors) else {}
     coords: dict[str, Any] = {"cluster": range(priors.n_components), **axes}
     coords |= {"feature": names, "feature_bis": names} if names else {}
-    if (coding := priors.coding) and coding.size:
+    coding = priors.coding
+    if coding and coding.size:
         coords["level"] = coding.level_names
         coords |= {
             dim: [*map(str, own)]
@@ -52,21 +53,6 @@ def row_coords(priors: Priors) -> dict[str, list[str]]:
     """The dimension along a row, with its labels. Categories and known labels are their places among the levels."""
     names = priors.coding.header.coded if priors.coding else list(priors.names)
     return {"feature" if len(names) == len(priors.names) else "variable": names}
-
-
-def part_dimensions(priors: Priors) -> dict[str, tuple[str, ...]]:
-    """The dimensions of the typical covariance, and of each part that the structure has."""
-    if not priors.names:
-        return {}
-    prior, own = priors.record(), ("cluster",)
-    along = ("feature" if prior.rotation == FIXED_AXES else "principal_axis",)
-    shape = {FULL: ("feature", "feature_bis"), DIAGONAL: along}.get(prior.shape_kind, ())
-    found = {"typical_covariance": shape, "volumes": own * prior.own_volume}
-    if shape:
-        found["shapes"] = own * prior.own_shape + shape
-    if prior.rotation != FIXED_AXES:
-        found["orientations"] = own * (prior.rotation == OWN_AXES) + ("feature", *along)
-    return found
 
 
 def observed_data(values: np.ndarray, index: pd.Index, priors: Priors) -> xr.Dataset:
@@ -94,7 +80,8 @@ def draws_of(tree: xr.DataTree, priors: Priors) -> Mixture:
         return draws
     surplus, indexes = tree["surplus"], [posterior.indexes[dim] for dim in (*SAMPLE, "cluster")]
     chain, draw, cluster = places = [own.get_indexer(surplus[name]) for own, name in zip(indexes, _PLACES, strict=True)]
-    kept = slice(None) if (found := np.min(places, axis=0) >= 0).all() else found
+    found = np.min(places, axis=0) >= 0
+    kept = slice(None) if found.all() else found
     for name in (name for name in _OWN if name in surplus):
         draws = draws._replace(**{name: getattr(draws, name).copy()})
         getattr(draws, name)[(chain * len(indexes[1]) + draw)[kept], cluster[kept]] = surplus[name].to_numpy()[kept]
@@ -134,25 +121,6 @@ def _later(compute: Callable[[], np.ndarray], dims: tuple[str, ...], sizes: Mapp
     return xr.Variable((*SAMPLE, *dims), indexing.LazilyIndexedArray(array), {DERIVED: 1})
 
 
-def _part(draws: Mixture, name: str, dims: dict[str, tuple[str, ...]]) -> np.ndarray:
-    """A part of the covariances. Principal axes go by decreasing variance, each with its largest entry positive."""
-    used, d = draws.sizes > 0, draws.means.shape[-1]
-    covariances = np.where(used[..., None, None], draws.covariances, np.eye(d))
-    part = volumes = np.exp(np.linalg.slogdet(covariances)[1] / d)
-    if name != "volumes":
-        part = covariances / volumes[..., None, None]
-    if name != "volumes" and "orientations" in dims:
-        pooled = np.einsum("sk,skij->sij", used * draws.weights, covariances)[:, None]
-        axes = np.linalg.eigh(covariances if "cluster" in dims["orientations"] else pooled)[1][..., ::-1]
-        axes = axes * np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=-2, keepdims=True), axis=-2))
-        part = np.broadcast_to(axes, part.shape) if name == "orientations" else axes.mT @ part @ axes
-    if name == "shapes" and "feature_bis" not in dims[name]:
-        part = np.diagonal(part, axis1=-2, axis2=-1)
-    if "cluster" in dims[name]:
-        return np.where(np.expand_dims(used, tuple(range(2, part.ndim))), part, np.nan)
-    return part[np.arange(len(part)), draws.sizes.argmax(axis=1)]
-
-
 def _pointwise(draws: Mixture, values: np.ndarray) -> np.ndarray:
     return Predictor(draws).evaluate(values, False).log_densities
 
@@ -166,7 +134,7 @@ def with_derived(tree: xr.DataTree, priors: Priors, draws: Mixture) -> xr.DataTr
             {name: labels for name, labels in coords_of(priors).items() if name not in posterior.coords}
         )
         names = [name for name in dims if name != "typical_covariance"]
-        parts = {name: _later(partial(_part, draws, name, dims), dims[name], posterior.sizes) for name in names}
+        parts = {name: _later(partial(part_draws, draws, name, dims), dims[name], posterior.sizes) for name in names}
         for (name, own), places in zip(level_parts(priors).items(), pairwise(priors.record().bounds), strict=True):
             parts[name] = _later(partial(np.take, posterior["levels"].data, range(*places), -1), own, posterior.sizes)
         tree["posterior"] = posterior.assign(parts)

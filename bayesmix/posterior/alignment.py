@@ -76,7 +76,8 @@ def alignment(draws: Mixture, count: int, keep_numbers: bool = False) -> np.ndar
     positions that they mostly had. Other draws are matched to them as far as their own count allows. Surplus components
     follow by decreasing weight.
     """
-    draws = permuted(original := draws, by_weight := np.lexsort((-draws.weights, draws.sizes == 0), axis=1))
+    original, by_weight = draws, np.lexsort((-draws.weights, draws.sizes == 0), axis=1)
+    draws = permuted(original, by_weight)
     chosen = np.flatnonzero(draws.counts == count)
     sample = draws.take(chosen[np.linspace(0, len(chosen) - 1, min(500, len(chosen))).astype(int)], slice(count))
     pivots, orders = _pivots(sample.take([len(sample.weights) // 2])), None
@@ -106,7 +107,8 @@ def align(draws: Mixture, count: int, keep_numbers: bool = False) -> Mixture:
 
 def given_count(draws: Mixture, count: int) -> Mixture:
     """The clusters of the draws that have ``count`` of them, aligned. ``draws`` are aligned on their modal count."""
-    if not (chosen := draws.counts == count).any():
+    chosen = draws.counts == count
+    if not chosen.any():
         raise ValueError(f"No draw has n_clusters={count}. Choose one of {np.unique(draws.counts).tolist()}.")
     subset = draws.take(chosen)
     return (subset if count == modal_count(draws) else align(subset, count)).take(slice(None), slice(count))

@@ -38,7 +38,8 @@ def common_ground(draws: Mixture, chains: int, values: np.ndarray) -> str:
     """A sentence on the clusters of the rows `values` that every chain finds."""
     rows, members = values[:: -(-len(values) // _ROWS)], []
     for part in np.split(np.arange(draws.n_draws), chains):
-        count = modal_count(own := draws.take(part))
+        own = draws.take(part)
+        count = modal_count(own)
         clusters = align(own.take(own.counts == count).thinned(50), count).take(slice(None), slice(count))
         members.append((Predictor(clusters).labels(rows) == np.arange(count)[:, None]).astype(float))
     first, shared = members[0], np.ones(len(members[0]), bool)

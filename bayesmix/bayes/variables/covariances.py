@@ -1,6 +1,6 @@
-"""The built-in model's priors that PyMC lacks, such as those of a covariance's shape and orientation.
+"""The covariances in the PyMC model, by volume, shape and orientation.
 
-`bayesmix.bayes.density.covariances` derives them. A shape is a matrix of determinant one, or its diagonal. Its density
+`bayesmix.bayes.density.covariances` has the prior. A shape is a matrix of determinant one, or its diagonal. Its density
 is per unit of the measure that linear maps of the data leave unchanged, and an orientation's per unit of Haar measure.
 """
 
@@ -10,24 +10,29 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import IntervalTransform, Transform
+from pymc.logprob.transforms import Transform
 from scipy import stats
 
+from bayesmix.bayes.covariances import part_dimensions
 from bayesmix.bayes.density.covariances import LOG_VARIANCE_SPREAD
+from bayesmix.bayes.density.records import FULL, IDENTITY
+from bayesmix.bayes.priors import Priors
+from bayesmix.bayes.variables.scalars import scalar_variable
+from bayesmix.posterior.groups import DIMENSIONS
 from bayesmix.pymc.laws import Law
 
 
-def diagonal(matrices: Any) -> Any:
+def _diagonal(matrices: Any) -> Any:
     """The diagonals of matrices (..., d, d)."""
     return pt.diagonal(matrices, axis1=-2, axis2=-1)
 
 
-def log_det(matrices: Any, full: bool) -> Any:
+def _log_det(matrices: Any, full: bool) -> Any:
     """The log determinants of positive definite matrices, which unless `full` are given by their diagonals."""
-    return 2 * pt.log(diagonal(pt.linalg.cholesky(matrices))).sum(axis=-1) if full else pt.log(matrices).sum(axis=-1)
+    return 2 * pt.log(_diagonal(pt.linalg.cholesky(matrices))).sum(axis=-1) if full else pt.log(matrices).sum(axis=-1)
 
 
-def trace_ratio(typical: Any, shapes: Any, full: bool) -> Any:
+def _trace_ratio(typical: Any, shapes: Any, full: bool) -> Any:
     """``trace(typical @ inverse(shapes))``."""
     if not full:
         return (typical / shapes).sum(axis=-1)
@@ -45,12 +50,13 @@ class _ShapeTransform(Transform):
     name = "shape"
 
     def __init__(self, d: int, full: bool) -> None:
-        self.d, self.full, self.ndim_supp = d, full, 1 + full
+        self.d, self.full, self.ndim_supp = d, full, 2 if full else 1
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         if not self.full:
             return pt.log(value[..., :-1])
-        pivots = diagonal(factor := pt.linalg.cholesky(value))
+        factor = pt.linalg.cholesky(value)
+        pivots = _diagonal(factor)
         below = (factor / pivots[..., None, :])[..., *np.tril_indices(self.d, -1)]
         return pt.concatenate([2 * pt.log(pivots[..., :-1]), below], axis=-1)
 
@@ -63,7 +69,8 @@ class _ShapeTransform(Transform):
         return (lower * pivots[..., None, :]) @ lower.mT
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return (value[..., : self.d - 1] * np.arange(self.d - 1.0, 0, -1) * int(self.full)).sum(axis=-1)
+        powers = np.arange(self.d - 1.0, 0, -1) if self.full else np.zeros(self.d - 1)
+        return (value[..., : self.d - 1] * powers).sum(axis=-1)
 
 
 def _unit(matrices: np.ndarray) -> np.ndarray:
@@ -80,12 +87,12 @@ class InverseWishartShape(Law):
         self.signature = "(),(d,d)->(d,d)" if full else "(),(d)->(d)"
 
     def support_point(self, degrees: Any, typical: Any) -> Any:
-        return typical * pt.exp(-log_det(typical, self.full) / self.d)
+        return typical * pt.exp(-_log_det(typical, self.full) / self.d)
 
     def logp(self, value: Any, degrees: Any, typical: Any) -> Any:
-        d, lost = self.d, np.arange(self.d) * self.full
+        d, lost = self.d, np.arange(self.d) if self.full else np.zeros(self.d)
         constant = math.log(d) + pt.gammaln(degrees * d / 2) - lost.sum() / 2 * math.log(math.pi)
-        gap = log_det(typical, self.full) - d * pt.log(trace_ratio(typical, value, self.full))
+        gap = _log_det(typical, self.full) - d * pt.log(_trace_ratio(typical, value, self.full))
         return constant - pt.gammaln((degrees - lost) / 2).sum() + degrees / 2 * gap
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
@@ -102,8 +109,8 @@ class LKJShape(InverseWishartShape):
     name = "LKJShape"
 
     def logp(self, value: Any, eta: Any, typical: Any) -> Any:
-        d, logs, rank = self.d, pt.log(diagonal(value)), np.arange(1, self.d)
-        gaps, shapes = logs - pt.log(diagonal(typical)), eta + (d - 1 - rank) / 2
+        d, logs, rank = self.d, pt.log(_diagonal(value)), np.arange(1, self.d)
+        gaps, shapes = logs - pt.log(_diagonal(typical)), eta + (d - 1 - rank) / 2
         constant = math.log(d) / 2 - (d - 1) / 2 * math.log(2 * math.pi * LOG_VARIANCE_SPREAD)
         constant -= ((d - rank) * (math.log(math.pi) / 2 + pt.gammaln(shapes) - pt.gammaln(shapes + 0.5))).sum()
         return constant - (eta + (d - 1) / 2) * logs.sum(axis=-1) - d * gaps.var(axis=-1) / (2 * LOG_VARIANCE_SPREAD)
@@ -126,7 +133,8 @@ class _CayleyTransform(Transform):
         self.d = d
 
     def _skew(self, value: Any) -> Any:
-        return (lower := _strictly_lower(value, self.d)) - lower.mT
+        lower = _strictly_lower(value, self.d)
+        return lower - lower.mT
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         turn, one = inputs[-1].T @ value, np.eye(self.d)
@@ -138,7 +146,7 @@ class _CayleyTransform(Transform):
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         skew = self._skew(value)
-        return (1 - self.d) / 2 * log_det(np.eye(self.d) + skew.mT @ skew, True)
+        return (1 - self.d) / 2 * _log_det(np.eye(self.d) + skew.mT @ skew, True)
 
 
 class UniformRotation(Law):
@@ -159,57 +167,44 @@ class UniformRotation(Law):
         return parameters[0] @ stats.special_ortho_group.rvs(shape[-1], math.prod(shape[:-2]), rng)
 
 
-class ClusterMeans(Law):
-    """Normal means (K, d) that start apart. ``pm.do`` would refuse a model that had an ``initval`` for that."""
-
-    name, signature = "MvNormal", "(d),(d,d)->(d)"
-
-    def __init__(self, start: np.ndarray) -> None:
-        self.start = start
-
-    def support_point(self, mean: Any, covariances: Any) -> Any:
-        return pt.constant(self.start)
-
-    def logp(self, value: Any, mean: Any, covariances: Any) -> Any:
-        return pm.logp(pm.MvNormal.dist(mean, covariances), value)
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
-        return parameters[0] + np.matvec(np.linalg.cholesky(parameters[1]), rng.standard_normal(shape))
+def _typical(priors: Priors, dims: tuple[str, ...]) -> Any:
+    """The typical covariance: a matrix, or else its diagonal (d,)."""
+    prior, name = priors.record(), "typical_covariance"
+    center, degrees = priors.transform.linear.inverse_covariances(prior.center), np.float64(prior.center_degrees)
+    if prior.shape_kind == FULL:
+        return pm.Wishart(name, int(degrees), center / degrees, size=(), dims=dims) if degrees else pt.constant(center)
+    if not degrees:
+        return pt.constant(np.diag(center))
+    if prior.shape_kind == IDENTITY:
+        return pm.Gamma(name, degrees * prior.d / 2, degrees * prior.d / 2 / center[0, 0]) * np.ones(prior.d)
+    return pm.Gamma(name, degrees / 2, degrees / 2 / np.diag(center), size=prior.d, dims=dims)
 
 
-class ShiftedGamma(Law):
-    """A gamma variable with this shape and rate, plus a floor."""
-
-    name, signature = "ShiftedGamma", "(),(),()->()"
-    transform = IntervalTransform(lambda *inputs: (inputs[-1], None))
-
-    def support_point(self, shape: Any, rate: Any, floor: Any) -> Any:
-        return floor + shape / rate
-
-    def logp(self, value: Any, shape: Any, rate: Any, floor: Any) -> Any:
-        return pm.logp(pm.Gamma.dist(shape, rate), value - floor)
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
-        return np.asarray(parameters[2] + rng.gamma(parameters[0], 1 / parameters[1], shape))
-
-
-class KnownFirst(Law):
-    """A truncated Dirichlet process's `k` weights, given that its first `named` components are different clusters."""
-
-    name, signature, transform = "KnownFirstStickBreaking", "()->(k)", pm.distributions.transforms.simplex
-
-    def __init__(self, named: int, k: int) -> None:
-        self.later = np.maximum(named - 1 - np.arange(k - 1), 0).astype(float)
-
-    def support_point(self, concentration: Any) -> Any:
-        return pt.as_tensor_variable(np.full(len(self.later) + 1, 1 / (len(self.later) + 1)))
-
-    def logp(self, value: Any, concentration: Any) -> Any:
-        shapes, logs = concentration + self.later, pt.log(pt.cumsum(value[::-1])[::-1])  # Of what each stick has left
-        return (pt.log(shapes) + (shapes - 1) * (logs[1:] - logs[:-1]) - logs[:-1]).sum()
-
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...], *parameters: np.ndarray) -> np.ndarray:
-        sticks = np.insert(
-            rng.beta(1, parameters[0] + self.later, (*shape[:-1], len(self.later))), len(self.later), 1, -1
-        )
-        return sticks * np.cumprod(np.insert(1 - sticks[..., :-1], 0, 1, -1), axis=-1)
+def covariances_variable(priors: Priors) -> Any:
+    """The covariances (K, d, d), from a variable for each part that the structure has."""
+    prior, dims = priors.record(), part_dimensions(priors)
+    k, d, full, eta = prior.slots, prior.d, prior.shape_kind == FULL, np.float64(prior.eta)
+    degrees = scalar_variable("degrees_of_freedom", priors.degrees_of_freedom)
+    typical = _typical(priors, dims["typical_covariance"])
+    where = {name: {"dims": own or None, "size": (k,) if "cluster" in own else ()} for name, own in dims.items()}
+    shapes = pt.ones(d)
+    if "shapes" in dims:
+        law = (LKJShape if eta else InverseWishartShape)(d, full)
+        shapes = law.variable("shapes", eta or degrees, typical, **where["shapes"])
+    if prior.own_volume != prior.own_shape:
+        volume = pt.exp(_log_det(typical, full) / d)
+    elif eta and full:
+        volume = pt.exp(pt.log(_diagonal(typical) / _diagonal(shapes)).mean(axis=-1))
+    else:
+        volume = _trace_ratio(typical, shapes, full) / d
+    if eta:
+        volumes = pm.LogNormal("volumes", pt.log(volume), np.sqrt(LOG_VARIANCE_SPREAD / d), **where["volumes"])
+    else:
+        volumes = pm.InverseGamma("volumes", degrees * d / 2, degrees * d / 2 * volume, **where["volumes"])
+    if "orientations" in dims:
+        axes = UniformRotation(d).variable("orientations", prior.frame, **where["orientations"])
+        shapes = (axes * shapes[..., None, :]) @ axes.mT
+    elif not full:
+        shapes = shapes[..., None] * np.eye(d)
+    covariances = pt.broadcast_to(volumes[..., None, None] * shapes, (k, d, d))
+    return pm.Deterministic("covariances", covariances, dims=DIMENSIONS["covariances"])

@@ -1,0 +1,1 @@
+"""The built-in prior as PyMC variables, with the distributions that PyMC lacks."""
