@@ -105,6 +105,15 @@ class UniformNoise(Component):
 COMPONENTS = (StudentTails(), UniformNoise())
 
 
+def resolve_components(options: dict[str, Any], data: Data) -> dict[str, Any]:
+    """The components' fields of `Priors`, from the estimator's arguments."""
+    form = Form.of(options["family"], options["transform"], options["noise"])
+    fields: dict[str, Any] = {}
+    for component in COMPONENTS:
+        fields |= component.resolve(form, data)
+    return fields
+
+
 def with_components(mixture: Mixture, scalars: Mapping[str, np.ndarray], box: np.ndarray) -> Mixture:
     """The mixture with each component whose scalar has draws in `scalars`. The clusters' weights stay as they are."""
     for component in COMPONENTS:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.bayes.components import COMPONENTS
+from bayesmix.bayes.components import resolve_components
 from bayesmix.bayes.covariances import resolve_covariance_prior
 from bayesmix.bayes.hyperpriors import Gamma, number_or_gamma
 from bayesmix.bayes.means import resolve_mean_prior
@@ -12,7 +12,6 @@ from bayesmix.bayes.partitions import PartitionPrior, partition_prior
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_number
 from bayesmix.data.prepare import Data
-from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import Structure
 
 
@@ -47,9 +46,7 @@ def resolve_priors(options: dict[str, Any], data: Data, structure: Structure, n_
     mean, covariance = robust_moments(data)
     fields = resolve_mean_prior(options, data, mean, 0 if partition.infers_count else n_components)
     fields |= resolve_covariance_prior(options, data, structure, covariance)
-    form = Form.of(options["family"], options["transform"], options["noise"])
-    for component in COMPONENTS:
-        fields |= component.resolve(form, data)
+    fields |= resolve_components(options, data)
     if options["level_prior"] is not None:
         fields["level_strength"] = check_number("level_prior", options["level_prior"], 1e-3)
     return Priors(
