@@ -2,7 +2,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-floors lint benchmark clean
+.PHONY: demo test test-slow test-stock test-floors lint benchmark clean
 
 demo: $(VENV)/.installed  ## Fit the Palmer penguins by both methods; results go to demo-results/
 	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --known species --out demo-results --seed 1 --overwrite
@@ -12,6 +12,9 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev  ## The long statistical runs
 	$(BIN)/python -m pytest -m slow
+
+test-stock: $(VENV)/.installed-dev  ## The tests, through Numba's public interface alone
+	BAYESMIX_STOCK_NUMBA=1 $(BIN)/python -m pytest
 
 test-floors: $(BIN)/pip  ## The tests, on the oldest versions that pyproject.toml allows
 	$(BIN)/python -m pip install -qq uv
@@ -31,6 +34,7 @@ benchmark: $(VENV)/.installed  ## Speed and memory beside the peers; needs an ot
 	$(BIN)/python -m benchmarks.classes
 	$(BIN)/python -m benchmarks.gradient
 	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.routes
 
 clean:
 	rm -rf .venv .venv-floors build dist demo-results

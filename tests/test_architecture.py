@@ -53,9 +53,12 @@ def test_imports_point_down():
     assert not upward
 
 
-def test_numbas_internals_are_in_three_modules():
-    users = {name_of(path) for path in SOURCES for name in imports(path) if name.startswith(("numba.core", "numba.np"))}
-    assert users == {"jit/compiled", "jit/lending", "jit/linking"}
+def test_numbas_internals_are_only_in_the_tuned_route():
+    def is_internal(name):
+        return name.startswith(("numba.core", "numba.np")) and name != "numba.core.event"  # That one is documented.
+
+    users = {name_of(path) for path in SOURCES if any(map(is_internal, imports(path)))}
+    assert users == {"jit/caching", "jit/lending", "jit/linking"}
 
 
 def test_the_upper_layers_read_only_public_members():

@@ -1,6 +1,7 @@
 """Where Ctrl-C may take effect: not in the middle of some steps, and in worker threads as well as the main one."""
 
-# The public `signal` wraps these in enums, at ten times the cost, and every compiled call comes through here.
+# The public `signal` wraps these same functions in enums. Every compiled call comes through here, and the wrappers
+# would add a fifth to a small search (docs/performance.md).
 import _signal
 import threading
 from collections.abc import Callable

@@ -3,6 +3,8 @@
 Numba counts each array of a record in and out of every call, atomically. On small matrices that costs as much as the
 arithmetic. A variable is *lent* if it is assigned once: an argument, or a field or view of a lent variable. It holds no
 count of its own. Whatever keeps or returns it takes one as usual.
+
+This builds on Numba's private classes, so it belongs to the tuned route of `bayesmix.jit.compiled`.
 """
 
 from collections import defaultdict
@@ -41,10 +43,14 @@ class _Lending(Lower):
             for statement in block.find_insts(ir.Assign):
                 assigned[statement.target.name].append(statement.value)
         once = {name: values[0] for name, values in assigned.items() if len(values) == 1}
-        self.lent, self.counting = {name for name, value in once.items() if isinstance(value, ir.Arg)}, True
+        self.lent = {name for name, value in once.items() if isinstance(value, ir.Arg)}
+        self.counting = True
         lenders = {name: self._lender(value) for name, value in once.items()}
-        while more := {name for name, lender in lenders.items() if lender in self.lent} - self.lent:
-            self.lent |= more
+        while True:
+            borrowers = {name for name, lender in lenders.items() if lender in self.lent}
+            if borrowers <= self.lent:
+                break
+            self.lent |= borrowers
 
     def _uncounted(self, is_lent: bool, action: Any, *args: Any, **keywords: Any) -> Any:
         self.counting = not is_lent

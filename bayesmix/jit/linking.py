@@ -1,7 +1,9 @@
 """Optimising each piece of compiled code once for each entry from Python.
 
 Numba links a function's callees into it, optimises the whole and makes machine code of it, and does all that again for
-each of its callers. Here a callee stays unoptimised until an entry needs it, which takes a quarter of the time.
+each of its callers. Here a callee stays unoptimised until an entry needs it.
+
+This builds on Numba's private classes, so it belongs to the tuned route of `bayesmix.jit.compiled`.
 """
 
 from collections.abc import Iterable
@@ -20,7 +22,8 @@ def _with_callees(module: ModuleRef, callees: Iterable[Any]) -> ModuleRef:
     """Link into a module all that it calls, however indirectly, each piece once."""
     seen, waiting = set(), list(callees)
     while waiting:
-        if (library := waiting.pop()) in seen:
+        library = waiting.pop()
+        if library in seen:
             continue
         seen.add(library)
         if isinstance(library, _Callee):

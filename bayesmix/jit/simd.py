@@ -11,13 +11,27 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import types
+import numba
+from llvmlite import binding, ir
+from numba import extending, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from bayesmix.jit.compiled import CPU_FEATURES, element_address, intrinsic
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic  # Callers leave out the first argument.
 
-LANES = 8 if "+avx512f" in CPU_FEATURES else 4
+
+def _has_avx512() -> bool:
+    """Whether Numba compiles for registers of eight doubles, by its environment variables or else by the processor."""
+    stated = getattr(numba.config, "CPU_FEATURES", None)
+    if stated is not None:
+        return "+avx512f" in stated
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on some platforms.
+        return False
+    return bool(getattr(numba.config, "ENABLE_AVX", True) and features.get("avx512f"))
+
+
+LANES = 8 if _has_avx512() else 4
 WIDTH, SHORT = 4 * LANES, 8
 
 _DOUBLE, _INDEX, _BITS = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
@@ -79,10 +93,21 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     return value
 
 
+def _element_address(context: Any, builder: Any, kind: Any, value: Any, row: Any, column: Any) -> Any:
+    """The address of an element of a matrix of this Numba type, with no wrap-around and no check of bounds."""
+    array = context.make_array(kind)(context, builder, value)
+    if kind.layout == "C":  # LLVM then knows that neighbouring columns are neighbours in memory.
+        width = builder.extract_value(array.shape, 1)
+        return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
+    row_stride, column_stride = (builder.extract_value(array.strides, axis) for axis in (0, 1))
+    offset = builder.add(builder.mul(row, row_stride), builder.mul(column, column_stride))
+    return builder.inttoptr(builder.add(builder.ptrtoint(array.data, offset.type), offset), array.data.type)
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: int, down: int = 0) -> Any:
     """The address of ``array[row + down, column]`` for the arguments (array, row, column, ...)."""
     row = builder.add(args[1], _constant(args[1], down))
-    pointer = element_address(context, builder, signature.args[0], args[0], [row, args[2]])
+    pointer = _element_address(context, builder, signature.args[0], args[0], row, args[2])
     return builder.bitcast(pointer, ir.VectorType(_DOUBLE, lanes).as_pointer())
 
 
@@ -169,7 +194,7 @@ def store_down(typing: Any, array: Any, row: Any, column: Any, step: Any, value:
         for lane in range(SHORT):
             with builder.if_then(builder.icmp_signed(">", args[5], _BITS(lane))):
                 line = builder.add(args[1], builder.mul(args[3], _BITS(lane)))
-                address = element_address(context, builder, array, args[0], [line, args[2]])
+                address = _element_address(context, builder, array, args[0], line, args[2])
                 builder.store(builder.extract_element(args[4], _INDEX(lane)), address)
         return context.get_dummy_value()
 

@@ -1,13 +1,21 @@
-"""The cache of compiled code, across processes."""
+"""Compiled code and its cache, across processes, on the stock route and on the tuned one."""
 
 import os
+import pickle
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
 
 from bayesmix.jit import fingerprint
-from bayesmix.jit.compiled import NOTICE
+from bayesmix.jit.compilations import NOTICE
+from bayesmix.jit.compiled import IS_TUNED
+from bayesmix.jit.simd import load_short, total
+from bayesmix.mixture.linalg import matmul
+
+only_tuned = pytest.mark.skipif(not IS_TUNED, reason="Only the tuned route promises this.")
 
 SCRIPT = """
 import numpy as np
@@ -20,6 +28,63 @@ print(matmul(np.eye(2), np.ones((2, 2))).sum(), compilations.count > 0)
 def start(script=SCRIPT, **variables):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([sys.executable, "-c", script], env=os.environ | variables, text=True, **pipes)
+
+
+@pytest.fixture(params=["stock", pytest.param("tuned", marks=only_tuned)])
+def either_route(request, monkeypatch):
+    """The processes that a test starts take each route in turn."""
+    monkeypatch.setenv("BAYESMIX_STOCK_NUMBA", "1" if request.param == "stock" else "0")
+
+
+def test_an_untested_numba_takes_the_stock_route_and_gets_the_right_densities(tmp_path):
+    script = """
+import sys, numba, numpy as np
+from scipy.stats import multivariate_normal
+numba.__version__ = "0.999.0"
+from bayesmix.jit.compiled import compiled
+from bayesmix.jit.simd import exp, load_short, splat_short, store
+from bayesmix.mixture.linalg import cholesky, invert_lower, matmul
+
+@compiled
+def densities(rows, covariance):
+    factor, out = invert_lower(cholesky(covariance)), np.zeros((1, 8))
+    whitened = matmul(factor, rows)
+    first, second = load_short(whitened, 0, 0), load_short(whitened, 1, 0)
+    scale = splat_short(factor[0, 0] * factor[1, 1] / (2 * np.pi))
+    store(out, 0, 0, scale * exp(splat_short(-0.5) * (first * first + second * second)))
+    return out[0]
+
+rows, covariance = np.random.default_rng(0).normal(size=(2, 8)), np.array([[2.0, 0.5], [0.5, 1.0]])
+print(np.allclose(densities(rows, covariance), multivariate_normal(cov=covariance).pdf(rows.T), rtol=1e-12, atol=0))
+print([name for name in ("caching", "lending", "linking") if f"bayesmix.jit.{name}" in sys.modules])
+"""
+    assert start(script, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == "True\n[]\n"
+
+
+def test_vectors_are_read_from_a_view_with_gaps_between_its_lines():
+    matrix = np.arange(48.0).reshape(4, 12)
+    line_total = numba.njit(lambda lines: total(load_short(lines, 1, 1)))
+    assert line_total(matrix) == matrix[1, 1:9].sum()
+    assert line_total(matrix[::2, 2:]) == matrix[2, 3:11].sum()
+
+
+def test_a_compiled_function_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(matmul)) is matmul
+
+
+def test_compiling_leaves_the_collector_and_the_warning_filters_as_they_were(tmp_path):
+    script = """
+import gc, warnings, numba, numpy as np
+from bayesmix.mixture.linalg import matmul
+numba.njit(lambda: np.ones(1))()
+before = list(warnings.filters)
+matmul(np.eye(2), np.eye(2))
+print(gc.isenabled(), warnings.filters == before)
+gc.disable()
+matmul(np.eye(2), np.ones((4, 2))[::2])
+print(gc.isenabled())
+"""
+    assert start(script, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == "True True\nFalse\n"
 
 
 def test_two_processes_share_a_cold_cache_and_a_third_compiles_nothing(tmp_path):
@@ -36,15 +101,14 @@ def test_no_writable_cache_is_no_error(tmp_path):
     assert start(every_module + SCRIPT, **nowhere).communicate()[0] == "4.0 True\n"
 
 
-def test_cached_code_runs_without_the_compiler_and_can_still_be_linked(tmp_path):
+def test_a_cached_function_can_still_be_called_from_new_compiled_code(tmp_path):
     start(NUMBA_CACHE_DIR=str(tmp_path)).communicate()
     more = """
-import sys, numba
-print("numba.np.arrayobj" in sys.modules)
+import numba
 print(numba.njit(lambda a: matmul(a, a))(np.ones((3, 3))).sum(), compilations.count > 0)
 """
     assert start(SCRIPT + more, NUMBA_CACHE_DIR=str(tmp_path)).communicate() == (
-        "4.0 False\nFalse\n27.0 True\n",
+        "4.0 False\n27.0 True\n",
         f"{NOTICE}\n",
     )
 
@@ -62,13 +126,13 @@ def toy(tmp_path):
 
     def run(before=""):
         script = f"import sys; sys.dont_write_bytecode = True; sys.path.append({str(tmp_path)!r})\n{before}\n"
-        script += "from toy.outer import f; print(f(10), f.stats.cache_hits.total())"
+        script += "from toy.outer import f; print(f(10), f.dispatcher.stats.cache_hits.total())"
         return start(script, NUMBA_CACHE_DIR="").communicate()[0].strip()
 
     return folder, run
 
 
-def test_a_change_two_imports_away_reaches_the_cached_caller_and_no_other_change_does(toy):
+def test_a_change_two_imports_away_reaches_the_cached_caller_and_no_other_change_does(toy, either_route):
     folder, run = toy
     assert run() == "10 0"
     (folder / "unrelated.py").write_text("VALUE = 5")
@@ -78,7 +142,7 @@ def test_a_change_two_imports_away_reaches_the_cached_caller_and_no_other_change
 
 
 @pytest.mark.skipif(os.name != "posix", reason="It limits the size of files.")
-def test_a_failed_write_neither_fails_the_call_nor_revives_old_code(toy):
+def test_a_failed_write_neither_fails_the_call_nor_revives_old_code(toy, either_route):
     folder, run = toy
     run()
     (folder / "inner.py").write_text("VALUE = 2")
@@ -86,6 +150,7 @@ def test_a_failed_write_neither_fails_the_call_nor_revives_old_code(toy):
     assert [run(), run()] == ["20 0", "20 1"]
 
 
+@only_tuned
 def test_a_damaged_file_is_compiled_afresh(toy):
     folder, run = toy
     run()
@@ -94,7 +159,7 @@ def test_a_damaged_file_is_compiled_afresh(toy):
     assert [run(), run()] == ["10 0", "10 1"]
 
 
-def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_next(toy):
+def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_next(toy, either_route):
     folder, run = toy
     upgrade = f"import time; time.sleep(0.05); open({str(folder / 'inner.py')!r}, 'w').write('VALUE = 2')"
     assert run(f"import toy.middle; {upgrade}") == "10 0"
@@ -148,7 +213,7 @@ def test_every_form_of_import_is_followed(tmp_path, monkeypatch, source):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="It sets a timer.")
-def test_an_interrupt_at_any_moment_of_a_compiled_call_is_a_keyboard_interrupt():
+def test_an_interrupt_at_any_moment_of_a_compiled_call_is_a_keyboard_interrupt(either_route):
     script = f"""{HEAD}
 import collections, signal, warnings, numpy as np
 Pair = collections.namedtuple("Pair", "a b")
@@ -164,7 +229,7 @@ def interrupt(delay):
     except KeyboardInterrupt:
         pass
 interrupt(0.01)
-print(len(f.signatures), f(np.ones(1), rng).b)
+print(len(f.dispatcher.signatures), f(np.ones(1), rng).b)
 for delay in rng.uniform(1e-4, 5e-4, 500):
     interrupt(delay)
 print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
@@ -209,6 +274,7 @@ print(counts.mi_alloc - counts.mi_free)
     assert start(script, NUMBA_NRT_STATS="1").communicate()[0] == "[3. 3. 3.] [1. 1. 1.]\n0\n"
 
 
+@only_tuned
 @pytest.mark.parametrize(("job", "expected"), [("f(1)", "10 1"), ("1 / 0", "10 0")])
 def test_another_process_compiles_ahead_and_its_failure_costs_only_time(toy, job, expected):
     folder, run = toy
