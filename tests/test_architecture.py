@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,8 @@ TABLE = [
     "em",
     "posterior",
     "sampling",
-    "bayes pymc",
+    "pymc",
+    "bayes",
     "comparison study files datasets",
     "analysis report plots",
     "cli __main__ __init__",
@@ -51,6 +53,17 @@ def test_imports_point_down():
         and LEVELS[name.split(".")[1]] > LEVELS[name_of(path).split("/")[0]]
     ]
     assert not upward
+
+
+def test_no_packages_import_each_other():
+    """Within a line of the table too, however indirectly."""
+    imported = {place: set() for place in LEVELS}
+    for path in SOURCES:
+        place = name_of(path).split("/")[0]
+        others = {name.split(".")[1] for name in imports(path) if name.startswith("bayesmix.")}
+        imported[place] |= others - {place, "__version__"}
+    imported["report"].discard("analysis")
+    assert set(TopologicalSorter(imported).static_order()) == set(LEVELS)  # A cycle raises an error that names it.
 
 
 def test_numbas_internals_are_only_in_the_tuned_route():

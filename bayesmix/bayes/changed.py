@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesmix.bayes.inference.advi import optimise
 from bayesmix.bayes.inference.starts import chain_labels
 from bayesmix.bayes.inference.variational import Start, record_of
 from bayesmix.bayes.model import TableLaw, is_changed
@@ -20,7 +19,9 @@ from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
 from bayesmix.pymc.chains import sample_model
 from bayesmix.pymc.fit import model_coords
 from bayesmix.pymc.flat import FlatModel, observed_mixture, rows_of
-from bayesmix.pymc.modes import find_modes, whitened
+from bayesmix.pymc.modes import find_modes
+from bayesmix.sampling.advi import optimise
+from bayesmix.sampling.target import whitened
 
 _ADVI_STARTS = 4
 
@@ -41,7 +42,7 @@ def checked_model(model: Any, priors: Priors, table: Table) -> FlatModel | None:
         return None
     if priors.named:
         raise ValueError("A changed model cannot take known labels. Leave out the labels, or the changes.")
-    if priors.weights != "dirichlet_distribution":
+    if priors.partition.infers_count:
         raise ValueError(
             "A changed model cannot infer the number of clusters, since the moves that change it are exact only for "
             "the built-in prior. Give n_components, with weight_concentration_prior_type='dirichlet_distribution', "
@@ -68,7 +69,8 @@ def _tree_of(
         name: values[np.arange(len(order))[:, None], order] if tuple(dims.get(name, ()))[:1] == ("cluster",) else values
         for name, values in drawn.variables.items()
     }
-    arrays |= arrays_of(mixture := permuted(mixture, order))
+    mixture = permuted(mixture, order)
+    arrays |= arrays_of(mixture)
     arrays |= {"tail_degrees": mixture.tails} if mixture.tails is not None else {}
     arrays |= {"noise_odds": mixture.noise.weights / (1 - mixture.noise.weights)} if mixture.noise else {}
     groups = hide_empty(by_chain(arrays, chains, dims | DIMENSIONS, model_coords(flat.model)))

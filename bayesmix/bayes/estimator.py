@@ -5,7 +5,7 @@ PyMC is imported only where a model is built, so that a loaded fit predicts with
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,9 +19,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.defaults import resolve_concentration, resolve_priors
-from bayesmix.bayes.draws import tree_of
+from bayesmix.bayes.draws import Run, tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
-from bayesmix.bayes.inference.extensions import until_converged
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.bayes.tree import observed_data
@@ -46,6 +45,7 @@ from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
 from bayesmix.posterior.tables import count_probabilities, flagged
+from bayesmix.sampling.extensions import until_converged
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -264,34 +264,49 @@ class BayesianGaussianMixture(FittedPosterior):
             f"A posterior of {chains * draws} draws of {k} components in {d} columns",
             "Lower draws, chains or n_components.",
         )
-        options: dict[str, Any] = {"draws": draws, "rng": rng}
-        diagnose = partial(diagnosis_of, priors=priors)
-        if self.inference == "nuts":
-            options |= {name: getattr(self, name) for name in ("chains", "tune", "target_accept", "progress")}
-        else:
-            options |= {"full_rank": self.inference == "fullrank_advi", "max_iter": self.max_iter}
         if changed:
-            from bayesmix.bayes.changed import advi_trees, nuts_trees
-
-            trees = (nuts_trees if self.inference == "nuts" else advi_trees)(changed, table, data, **options)
+            trees = self._changed_trees(changed, table, data, draws, rng)
         elif self.inference == "nuts":
-            from bayesmix.bayes.inference.nuts import sample_nuts
-
-            runs = sample_nuts(priors, data, workers=worker_count(self.n_jobs), nuts_every=self.nuts_every, **options)
-            trees = (tree_of(priors, run, values, table.labels) for run in runs)
+            trees = (tree_of(priors, run, values, table.labels) for run in self._nuts_runs(priors, data, draws, rng))
         else:
-            from bayesmix.bayes.inference.variational import fit_advi
-
-            run, record = fit_advi(
-                priors,
-                data,
-                workers=worker_count(self.n_jobs),
-                batch_size=self.batch_size,
-                progress=self.progress,
-                **options,
-            )
+            run, record = self._advi_run(priors, data, draws, rng)
             trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
-        return until_converged(trees, diagnose, self.max_extensions, limit, is_last)
+        return until_converged(trees, partial(diagnosis_of, priors=priors), self.max_extensions, limit, is_last)
+
+    def _nuts_runs(self, priors: Priors, data: Data, draws: int, rng: np.random.Generator) -> Iterator[Run]:
+        from bayesmix.bayes.inference.schedule import MixtureSchedule, Overrides, sample_nuts
+
+        workers, overrides = worker_count(self.n_jobs), Overrides(nuts_every=self.nuts_every)
+        schedule = MixtureSchedule(
+            priors, data, chains=self.chains, tune=self.tune, draws=draws, workers=workers, rng=rng, overrides=overrides
+        )
+        return sample_nuts(schedule, target_accept=self.target_accept, workers=workers, progress=self.progress)
+
+    def _advi_run(self, priors: Priors, data: Data, draws: int, rng: np.random.Generator) -> tuple[Run, xr.Dataset]:
+        from bayesmix.bayes.inference.variational import fit_advi
+
+        return fit_advi(
+            priors,
+            data,
+            full_rank=self.inference == "fullrank_advi",
+            draws=draws,
+            batch_size=self.batch_size,
+            max_iter=self.max_iter,
+            workers=worker_count(self.n_jobs),
+            progress=self.progress,
+            rng=rng,
+        )
+
+    def _changed_trees(
+        self, changed: Any, table: Table, data: Data, draws: int, rng: np.random.Generator
+    ) -> Iterator[xr.DataTree]:
+        from bayesmix.bayes.changed import advi_trees, nuts_trees
+
+        if self.inference == "nuts":
+            options = {"tune": self.tune, "target_accept": self.target_accept, "progress": self.progress}
+            return nuts_trees(changed, table, data, self.chains, rng, draws=draws, **options)
+        full_rank = self.inference == "fullrank_advi"
+        return advi_trees(changed, table, data, draws, rng, full_rank=full_rank, max_iter=self.max_iter)
 
     def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges.
@@ -305,7 +320,8 @@ class BayesianGaussianMixture(FittedPosterior):
             return self._fit(with_labels(as_pandas(X), labels), model, limit)
 
     def _fit(self, X: Any, model: "pm.Model | None", limit: Deadline) -> Self:
-        began, (table, data, priors), changed = time.monotonic(), self._resolve(X), None
+        began, changed = time.monotonic(), None
+        table, data, priors = self._resolve(X)
         if model is not None:
             from bayesmix.bayes.changed import checked_model
 
@@ -313,8 +329,9 @@ class BayesianGaussianMixture(FittedPosterior):
         rng = generator(self.random_state)
         for note in data.coding.heap_notes() if data.coding else ():
             warn(note)
-        higher = [count for count in TRUNCATIONS if count > priors.n_components]
-        higher *= self.n_components is None and priors.weights != "dirichlet_distribution"
+        higher = []  # The truncations to try if this one is too low
+        if self.n_components is None and priors.partition.infers_count:
+            higher = [count for count in TRUNCATIONS if count > priors.n_components]
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
             tree, diagnosis = self._sample(table, data, priors, changed, rng, limit, not higher)

@@ -1,61 +1,85 @@
-"""PyMC's NUTS on a user's model, from EM's partitions and in whitened coordinates."""
+"""The schedule for a user's model: PyMC's NUTS alone, from EM's partitions and in whitened coordinates."""
 
 from collections.abc import Iterator
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiagAdapt
 
-from bayesmix.bayes.inference.nuts import STATS, Posterior
-from bayesmix.bayes.inference.target import Target
-from bayesmix.core.deadline import out_of_time, share_of_time
+from bayesmix.core.deadline import share_of_time
 from bayesmix.core.interrupts import check_interrupt
-from bayesmix.core.progress import progress_bar
 from bayesmix.pymc.flat import FlatModel
-from bayesmix.pymc.modes import find_modes, whitened
-from bayesmix.sampling.settings import builds_graph, own_settings
+from bayesmix.pymc.modes import find_modes
+from bayesmix.sampling.driver import STAGE_SHARE, Runner, drive
+from bayesmix.sampling.moves import Phase, Record, Report
+from bayesmix.sampling.nuts import BLANK_STATISTICS, Nuts, Posterior
+from bayesmix.sampling.target import Target, whitened
 
-_NAMES = {theirs: ours for theirs, (ours, _) in STATS.items()} | {"model_logp": "lp"}
+_LEAST_DRAWS = 4  # Between two looks at a deadline. One draw can take a thousand gradients.
 
 
-class _Chain:
+class ModelChain:
+    """One chain, at a whitened `point` of its own target."""
+
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        self.target, self.rng, self.posterior = target, rng, Posterior(target, len(target.start))
-        self.point = rng.standard_normal(len(target.start))
-        while target.value(self.point) < target.value(0 * self.point) - 10 * len(self.point):
+        size = len(target.start)
+        self.target, self.rng = target, rng
+        self.posterior = Posterior(target, size)
+        self.point = rng.standard_normal(size)
+        lowest = target.value(np.zeros(size)) - 10 * size
+        while target.value(self.point) < lowest:  # The posterior may be far from normal.
             self.point /= 2
 
-    @builds_graph
+    def blanks(self) -> dict[str, Any]:
+        """What is recorded of a draw."""
+        return BLANK_STATISTICS | {"lp": np.nan, "vector": np.zeros(len(self.point))}
+
     def aim(self, target_accept: float) -> None:
         """Start NUTS afresh, to be tuned to this acceptance rate."""
-        size, (first, second) = len(self.point), self.rng.spawn(2)
-        potential = QuadPotentialDiagAdapt(size, np.zeros(size), np.ones(size), 50, rng=first)
-        self.nuts = self.posterior.nuts(self.point, potential=potential, target_accept=target_accept, rng=second)
+        size = len(self.point)
+        for_momenta, for_trees = self.rng.spawn(2)
+        potential = QuadPotentialDiagAdapt(size, np.zeros(size), np.ones(size), 50, rng=for_momenta)
+        self.nuts = Nuts(self.posterior, self.point, potential=potential, target_accept=target_accept, rng=for_trees)
 
-    def step(self, transitions: int, tuning: bool) -> dict[str, Any]:
-        """The statistics of the last of some transitions, which has diverged if any has."""
-        self.nuts.tune, diverging = tuning, False
-        for _ in range(transitions):
+
+class Transitions(NamedTuple):
+    """So many NUTS transitions for each draw. It has the last one's statistics, and has diverged if any has."""
+
+    repeats: int
+    tuning: bool
+    every: int = 1
+
+    def step(self, chain: ModelChain, draws: range) -> Report:
+        """Make one draw."""
+        diverging = np.array([False])
+        for _ in range(self.repeats):
             check_interrupt()
-            point, (stats,) = self.nuts.step({"parameters": self.point})
-            self.point, diverging = point["parameters"], diverging or stats["diverging"]
-        return {ours: stats[theirs] for theirs, ours in _NAMES.items()} | {
-            "diverging": diverging,
-            "vector": self.target.vector(self.point),
-        }
+            chain.point, log_density, report = chain.nuts.transition(chain.point, self.tuning)
+            diverging |= report["diverging"]
+        vector = chain.target.vector(chain.point)
+        return report | {"diverging": diverging, "lp": np.array([log_density]), "vector": vector[None]}
 
 
-@own_settings
-def _run(chains: list[_Chain], steps: int, transitions: int, tuning: bool, advance: Any) -> dict[str, np.ndarray]:
-    """Advance the chains in step, since a compiled graph serves one thread. The arrays are (chains, draws, ...)."""
-    reports: list[list[dict[str, Any]]] = []
-    with np.errstate(all="ignore"):
-        while len(reports) < steps and (len(reports) < 4 or not out_of_time()):
-            reports.append([chain.step(transitions, tuning) for chain in chains])
-            advance(len(chains))
-    names = reports[0][0] if reports else ()
-    return {name: np.array([[own[name] for own in report] for report in reports]).swapaxes(0, 1) for name in names}
+class ModelSchedule:
+    """Each run tunes NUTS and then samples."""
+
+    def __init__(self, chains: list[ModelChain], tune: int, draws: int) -> None:
+        self.chains, self.tune, self.draws = chains, tune, draws
+        self.repeats = 1
+
+    def planned_draws(self, is_extension: bool) -> int:
+        """A chain's draws in any run."""
+        return self.tune + self.draws
+
+    def warm_up(self, runner: Runner) -> Phase:
+        """Tune the step size and the scales."""
+        runner.warm(Phase(self.tune, [Transitions(1, tuning=True)], _LEAST_DRAWS))
+        return Phase(self.draws, [Transitions(self.repeats, tuning=False)], _LEAST_DRAWS)
+
+    def extend(self, runner: Runner, earlier: Record) -> Phase:
+        """Tune on, and triple the transitions."""
+        self.repeats *= 3
+        return self.warm_up(runner)
 
 
 def sample_model(
@@ -68,23 +92,12 @@ def sample_model(
     progress: bool,
     rng: np.random.Generator,
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Yield ever more thorough runs of a chain from each partition: vectors (chains * draws, size), and statistics.
-
-    Each run makes three times as many transitions between draws, and after divergences takes smaller steps.
-    """
-    with np.errstate(all="ignore"), share_of_time(0.4):
-        modes = find_modes(flat, partitions, rng)
-        chains = [
-            _Chain(whitened(flat, mode), own) for (_, mode), own in zip(modes, rng.spawn(len(modes)), strict=True)
-        ]
-    for extension in count():
-        title = f"Extending the chains ({extension})" if extension else f"Sampling {len(chains)} chains"
-        with progress_bar(title, len(chains) * (tune + draws), progress) as advance:
-            for chain in chains:
-                chain.aim(target_accept)
-            with share_of_time(0.4):
-                _run(chains, tune, 1, True, advance)
-            stats = _run(chains, draws, 3**extension, False, advance)
-        yield np.concatenate(stats.pop("vector")), {name: values.ravel() for name, values in stats.items()}
-        if stats["diverging"].any():
-            target_accept = 1 - (1 - target_accept) / 3
+    """Yield ever more thorough runs of a chain from each partition: vectors (chains * draws, size), and statistics."""
+    with np.errstate(all="ignore"), share_of_time(STAGE_SHARE):
+        targets = [whitened(flat, mode) for _, mode in find_modes(flat, partitions, rng)]
+        chains = [ModelChain(target, stream) for target, stream in zip(targets, rng.spawn(len(targets)), strict=True)]
+    schedule = ModelSchedule(chains, tune, draws)
+    # A compiled graph serves one thread.
+    for record in drive(schedule, target_accept=target_accept, workers=1, progress=progress):
+        vectors = np.concatenate(record.pop("vector"))
+        yield vectors, {name: values.ravel() for name, values in record.items()}

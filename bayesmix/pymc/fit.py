@@ -9,8 +9,6 @@ import pymc as pm
 import xarray as xr
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.bayes.inference.extensions import until_converged
-from bayesmix.bayes.inference.starts import fixed_labels
 from bayesmix.core import deadline
 from bayesmix.core.arguments import check_integer, check_number, generator
 from bayesmix.core.isolation import one_blas_thread
@@ -23,6 +21,9 @@ from bayesmix.posterior.groups import arrays_of, by_chain
 from bayesmix.posterior.tables import membership_table, parameter_table
 from bayesmix.pymc.chains import sample_model
 from bayesmix.pymc.flat import Draws, FlatModel
+from bayesmix.sampling.driver import STAGE_SHARE
+from bayesmix.sampling.extensions import until_converged
+from bayesmix.sampling.starts import fixed_labels
 
 _STRUCTURES = ("VVV", "EEE", "VVI")  # EM starts from the best of these.
 _MOST_SWAPPED = 0.01
@@ -146,14 +147,12 @@ def sample(
         "target_accept": check_number("target_accept", target_accept, 0, 1),
         "progress": progress,
     }
-    flat, rng, fits = (
-        FlatModel(pm.modelcontext(None) if model is None else model),
-        generator(random_state),
-        list[ModelFit](),
-    )
+    flat = FlatModel(pm.modelcontext(None) if model is None else model)
+    rng = generator(random_state)
+    fits: list[ModelFit] = []  # The latest only
 
     def trees() -> Iterator[xr.DataTree]:
-        with deadline.share_of_time(0.3):
+        with deadline.share_of_time(STAGE_SHARE):
             table = read_table(flat.rows)
             partitions = [fixed_labels(table, _STRUCTURES, flat.count, rng, heaps=False) for _ in range(chains)]
         for vectors, stats in sample_model(flat, partitions, tune=tune, draws=draws, rng=rng, **options):

@@ -153,13 +153,17 @@ class FlatModel:
         step = max(1, min(-(-draws * first[named].size // MOST_POINTWISE), draws // _FEWEST_DRAWS))
         by_row, small = first[named].ndim > 1, draws * n <= MOST_POINTWISE
         variables = [np.empty((draws, *value.shape), value.dtype) for value in first[:named]]
-        mixtures, row_weights, totals, pointwise = [], [], np.empty(draws), np.empty((draws, n * small))
+        mixtures, row_weights = [], []
+        totals, pointwise = np.empty(draws), np.empty((draws, n)) if small else None
         for draw, vector in enumerate(vectors):
             *values, densities = self._outputs(vector)
             for variable, value in zip(variables, values, strict=False):
                 variable[draw] = value
             mixtures.append(self.law.mixture(*(np.array([value], float) for value in values[named:])))
-            row_weights += [np.broadcast_to(values[named].copy(), (n, self.count))] * (by_row and draw % step == 0)
-            totals[draw], pointwise[draw] = densities.sum(), densities[: n * small]
+            if by_row and draw % step == 0:
+                row_weights.append(np.broadcast_to(values[named].copy(), (n, self.count)))
+            totals[draw] = densities.sum()
+            if pointwise is not None:
+                pointwise[draw] = densities
         named_draws, weights = dict(zip(self.names, variables, strict=True)), np.array(row_weights) if by_row else None
-        return Draws(named_draws, Mixture.chained(mixtures), weights, step, totals, pointwise if small else None)
+        return Draws(named_draws, Mixture.chained(mixtures), weights, step, totals, pointwise)

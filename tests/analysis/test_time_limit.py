@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import bayesmix as bm
-from bayesmix.bayes.inference import nuts
+from bayesmix.bayes.inference import chain
 from bayesmix.core import deadline
 from bayesmix.em import loop
 
@@ -36,7 +36,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(loop, "iterate", ticking(loop.iterate))
-    monkeypatch.setattr(nuts, "jump", ticking(nuts.jump))
+    monkeypatch.setattr(chain, "jump", ticking(chain.jump))
     return clock
 
 

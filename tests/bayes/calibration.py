@@ -1,7 +1,9 @@
 """Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman 2018) of NUTS with its jump step.
 
 Parameters are drawn from a prior and rows from them. If the sampler is right, the rank of each true quantity among its
-posterior draws is uniform. Run ``python tests/bayes/calibration.py [REPLICATES]``.
+posterior draws is uniform. Run ``python tests/bayes/calibration.py [REPLICATES [forced]]``.
+
+Small tables seldom need the moves that large ones do, so the `FORCED` models make the schedule use them all.
 """
 
 import sys
@@ -11,10 +13,11 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.stats import chisquare
 
-from bayesmix.bayes.before_fitting import prior_predictive
-from bayesmix.bayes.draws import variables_of
+from bayesmix.bayes.density.coordinates import to_vector
+from bayesmix.bayes.density.prior_draws import draw_from_prior
+from bayesmix.bayes.draws import mixture_of, variables_of
 from bayesmix.bayes.hyperpriors import Gamma
-from bayesmix.bayes.inference.nuts import sample_nuts
+from bayesmix.bayes.inference.schedule import MixtureSchedule, Overrides, sample_nuts
 from bayesmix.bayes.partitions import PARTITION_PRIORS
 from bayesmix.bayes.priors import Priors
 from bayesmix.data.coding import Coding
@@ -25,6 +28,7 @@ from bayesmix.data.tables import read_table
 from bayesmix.data.transform import Transform
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
+from bayesmix.mixture.simulation import simulate
 from bayesmix.mixture.structures import CODES, UNIVARIATE_CODES
 
 ROWS, KEPT, THINNING, BINS = 40, 19, 4, 5
@@ -34,6 +38,10 @@ MODELS = [(code, "learnt", "") for code in CODES + UNIVARIATE_CODES] + [(code, "
 MODELS += [("VVV", "learnt", "t"), ("VVV", "learnt", "n"), ("VEI", "learnt", "tn"), ("EEV", "learnt", "tn")]
 MODELS += [("VVV", "learnt", "c"), ("VVI", "learnt", "cf"), ("VEE", "learnt", "cf")]
 MODELS += [("VVV", "learnt", "ft"), ("VVI", "learnt", "fn")]
+FORCED = [("VVV", "learnt", ""), ("VEI", "learnt", "tn"), ("EEE", "lkj", ""), ("VVI", "learnt", "cf")]
+FORCED += [("VVV", "learnt", "l"), ("EEI", "learnt", "l")]
+FORCED_ROWS = 150  # Enough for clusters to have more rows than parameters, which darts need
+EVERY_PATH = Overrides(nuts_every=2, sweep_every=3, suggestions=True, catch_up=True, darts=True, ridges=True)
 QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance or form"]
 
 
@@ -112,31 +120,50 @@ def _quantities(draws: Mixture, values: np.ndarray) -> np.ndarray:
     return np.stack([draws.counts, densities[:, :-1].sum(axis=1), densities[:, -1], *averages], axis=1)
 
 
-def ranks(code: str, kind: str, form: str, replicate: int) -> np.ndarray:
-    """The ranks of one replicate, from 0 to `KEPT`. The weight priors take turns, and some rows lack a cell."""
-    rng, d = np.random.default_rng([MODELS.index((code, kind, form)), replicate]), 1 if len(code) == 1 else 3
+def _simulated(priors: Priors, form: str, n: int, rng: np.random.Generator) -> tuple[Mixture, np.ndarray]:
+    """A mixture from the prior and its rows, of which the first few show any known labels.
+
+    Tables are drawn until they are of the kind that the model takes, which leaves the posterior given each as it is.
+    """
+    while True:
+        vector = to_vector(priors.record(), draw_from_prior(priors.record(), rng))
+        truth = mixture_of(priors.record(), vector[None], np.ones((1, priors.n_components)), priors.coding)[0]
+        values, labels = simulate(truth, 0, n, rng)
+        if "n" in form and np.abs(values).max() >= BOX / 2:
+            continue
+        if "l" in form:
+            if set(labels[:3]) != {0, 1}:
+                continue
+            values[:, -1] = np.r_[labels[:3], np.full(n - 3, np.nan)]
+        return truth._replace(sizes=np.bincount(labels[labels >= 0], minlength=priors.n_components)[None]), values
+
+
+def replicate_of(
+    code: str, kind: str, form: str, replicate: int, forced: bool = False
+) -> tuple[np.ndarray, MixtureSchedule]:
+    """The ranks of one replicate, from 0 to `KEPT`, and the schedule that was run.
+
+    The weight priors take turns, and some rows lack a cell.
+    """
+    number = len(MODELS) + FORCED.index((code, kind, form)) if forced else MODELS.index((code, kind, form))
+    rng, d = np.random.default_rng([number, replicate]), 1 if len(code) == 1 else 3
     weights = list(PARTITION_PRIORS)[replicate % 3]
     priors = small_priors(code, kind, d, 4, weights, [3.0, 0.2, 0.7][replicate % 3], form=form)
-    while True:
-        simulated = prior_predictive(priors, ROWS, 1, rng)
-        values = simulated["prior_predictive"]["x"].to_numpy()[0, 0]
-        if "n" not in form or np.abs(values).max() < BOX / 2:
-            break
-    values[: replicate % 2 * 4, 0] = np.nan
-    settings = {
-        "chains": 1,
-        "tune": 60,
-        "draws": KEPT * THINNING,
-        "target_accept": 0.8,
-        "workers": 1,
-        "progress": False,
-    }
-    run = next(sample_nuts(priors, unscaled(values, priors), rng=rng, **settings))
-    drawn = _quantities(
-        priors.mixture(variables_of(priors, run, aligned=False)[0]).take(slice(0, None, THINNING)), values
-    )
-    truth = _quantities(priors.mixture(simulated["prior"]), values)
-    return (drawn < truth).sum(axis=0) + rng.integers((drawn == truth).sum(axis=0) + 1)
+    truth, values = _simulated(priors, form, FORCED_ROWS if forced else ROWS, rng)
+    if replicate % 2:
+        values[:4, 0] = np.nan
+    overrides, thinning = (EVERY_PATH, 4 * THINNING) if forced else (Overrides(), THINNING)
+    options = {"chains": 1, "tune": 15 * thinning, "draws": KEPT * thinning, "workers": 1, "overrides": overrides}
+    schedule = MixtureSchedule(priors, unscaled(values, priors), rng=rng, **options)
+    run = next(sample_nuts(schedule, target_accept=0.8, workers=1, progress=False))
+    draws = priors.mixture(variables_of(priors, run, aligned=False)[0]).take(slice(0, None, thinning))
+    drawn, true = _quantities(draws, values), _quantities(truth, values)
+    return (drawn < true).sum(axis=0) + rng.integers((drawn == true).sum(axis=0) + 1), schedule
+
+
+def ranks(code: str, kind: str, form: str, replicate: int, forced: bool = False) -> np.ndarray:
+    """Those ranks alone."""
+    return replicate_of(code, kind, form, replicate, forced)[0]
 
 
 def p_values(table: np.ndarray) -> np.ndarray:
@@ -144,29 +171,23 @@ def p_values(table: np.ndarray) -> np.ndarray:
     return np.array([chisquare(np.bincount(column * BINS // (KEPT + 1), minlength=BINS)).pvalue for column in table.T])
 
 
-def main(replicates: int) -> None:
+def _line(name: str, prior: str, table: np.ndarray) -> str:
+    found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
+    return f"| {name} | {prior} | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |"
+
+
+def main(replicates: int, forced: bool) -> None:
     """Print a Markdown table, a line for each model."""
     print("| Structure | Prior | 90% intervals cover | Smallest of 7 p-values | For |\n|---|---|---|---|---|")
-    tables = []
+    words, tables = {"t": "t", "n": "noise", "c": "levels", "f": "censored", "l": "known labels"}, []
     with Parallel(-1) as parallel:
-        for code, kind, form in MODELS:
-            table = np.array(parallel(delayed(ranks)(code, kind, form, replicate) for replicate in range(replicates)))
-            tables.append(table)
-            found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
-            prior = "LKJ" if kind == "lkj" else "Wishart"
-            code += (
-                ", t" * ("t" in form)
-                + ", noise" * ("n" in form)
-                + ", levels" * ("c" in form)
-                + ", censored" * ("f" in form)
-            )
-            print(
-                f"| {code} | {prior} | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |", flush=True
-            )
-    table = np.vstack(tables)
-    found, covered = p_values(table), ((table > 0) & (table < KEPT)).mean()
-    print(f"| All | | {covered:.1%} | {found.min():.3f} | {QUANTITIES[found.argmin()]} |")
+        for code, kind, form in FORCED if forced else MODELS:
+            jobs = (delayed(ranks)(code, kind, form, replicate, forced) for replicate in range(replicates))
+            tables.append(np.array(parallel(jobs)))
+            name = ", ".join([code, *(word for letter, word in words.items() if letter in form)])
+            print(_line(name, "LKJ" if kind == "lkj" else "Wishart", tables[-1]), flush=True)
+    print(_line("All", "", np.vstack(tables)))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100, "forced" in sys.argv[2:])

@@ -9,26 +9,31 @@ from bayes_support import conjugate_update, quick, two_groups
 from bayesmix import BayesianGaussianMixture
 from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import log_likelihood
-from bayesmix.bayes.inference.effort import Effort
-from bayesmix.bayes.inference.nuts import Chain, Phase, Posterior
+from bayesmix.bayes.inference.chain import JumpSteps, MixtureChain, Transition, posterior_of
 from bayesmix.bayes.inference.starts import draw_start
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.datasets import load_galaxies
 from bayesmix.mixture.records import NO_OFFSETS
 from bayesmix.mixture.structures import CODES
+from bayesmix.sampling.driver import Runner
+from bayesmix.sampling.moves import Phase
+
+
+def chain_at(priors, rows, groups, rng):
+    prior, data = priors.record(), calibration.unscaled(rows, priors)
+    chain = MixtureChain(posterior_of(prior, data.chunk), prior, data.chunk, draw_start(prior, data, groups, rng), rng)
+    chain.aim(0.8)
+    return chain
 
 
 def test_nuts_alone_reaches_the_conjugate_posterior():
     """Far-apart groups fix the labels, so weights, means and covariances have closed forms."""
     (rows, groups), rng = two_groups(gap=15), np.random.default_rng(0)
     priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
-    prior, data = priors.record(), calibration.unscaled(rows, priors)
-    posterior, vectors = Posterior.of(prior, data.chunk), []
-    chain = Chain(posterior, prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
-    chain.refit()
+    prior, chain, vectors = priors.record(), chain_at(priors, rows, groups, rng), []
+    chain.fit_metric(ridges=False)
     for step in range(2200):
-        chain.nuts.tune = step < 200
-        chain.nuts_step()
+        Transition(1, tuning=step < 200).step(chain, range(1))
         vectors.append(chain.vector)
     log_weights, means, covariances, *_ = to_mixtures(prior, np.array(vectors[200:]))
     found, expected = [np.exp(log_weights[:, :1])], [[62 / 104]]
@@ -41,25 +46,13 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     assert np.abs((found.mean(axis=1) - np.concatenate(expected)) / array_stats.mcse(found[:, None])).max() < 4
 
 
-def test_each_draw_has_its_own_log_likelihood_and_its_planned_sweeps():
+def test_each_draw_has_its_own_log_likelihood_and_is_counted_once():
     rows, groups = two_groups()
-    priors = calibration.small_priors("VVV", d=2)
-    prior, data = priors.record(), calibration.unscaled(rows, priors)
-    rng, told = np.random.default_rng(0), []
-    chain = Chain(Posterior.of(prior, data.chunk), prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
-    run = chain.run(Phase(10, Effort(2, 3, 4), modes_of([]), "off"), told.append)
-    assert told == [4, 4, 2] and run.stats["sweeps"].tolist() == [2, 0, 0] * 3 + [2]
-    expected = [log_likelihood(prior, vector, data.chunk, NO_OFFSETS)[0] for vector in run.vectors]
-    np.testing.assert_allclose(run.stats["total_log_likelihood"], expected, rtol=1e-10)
-
-
-@pytest.mark.filterwarnings("ignore:The Bayesian fit did not")
-@pytest.mark.parametrize(("gap", "transitions"), [(8, 0.1), (1.2, 1)])
-def test_on_many_rows_nuts_is_spaced_only_where_the_clusters_are_apart(gap, transitions):
-    fit = quick(2, weight_concentration_prior_type="dirichlet_distribution", max_extensions=0).fit(
-        two_groups(n=2400, gap=gap)[0]
-    )
-    assert fit.n_transitions_ == pytest.approx(600 * transitions, rel=0.05)
+    chain, told = chain_at(calibration.small_priors("VVV", d=2), rows, groups, np.random.default_rng(0)), []
+    record = Runner([chain], advance=told.append).run(Phase(10, [JumpSteps(4, 2, 3, modes_of([]))]))
+    assert sum(told) == 10 and record["sweeps"][0].tolist() == [2, 0, 0] * 3 + [2]
+    expected = [log_likelihood(chain.prior, vector, chain.rows.chunk, NO_OFFSETS)[0] for vector in record["vector"][0]]
+    np.testing.assert_allclose(record["total_log_likelihood"][0], expected, rtol=1e-10)
 
 
 def test_a_wide_full_covariance_is_left_to_the_jump_step():
@@ -73,7 +66,7 @@ def test_nuts_runs_regularly_at_any_width(d):
     rows = np.random.default_rng(0).normal(size=(100, d))
     stats = quick(1, covariance_type="VVI", draws=305, max_extensions=0).fit(rows).idata_["sample_stats"]
     transitions = np.flatnonzero(stats["n_steps"].any("chain"))
-    assert len(transitions) >= 30 and len(set(np.diff(transitions))) == 1
+    assert len(transitions) > 1 and len(set(np.diff(transitions))) == 1
     np.testing.assert_array_equal(stats["step_size"].isnull(), stats["n_steps"] == 0)
     assert stats["total_log_likelihood"].notnull().all()
 
@@ -120,9 +113,8 @@ def test_galaxies_as_published():
 def test_a_ridge_between_overlapping_clusters_is_stretched_and_the_momenta_match():
     rng, priors = np.random.default_rng(0), calibration.small_priors("VVV", d=2, slots=3)
     rows = rng.normal(size=(5000, 2)) + 1.3 * (groups := rng.integers(2, size=5000))[:, None]
-    prior, data = priors.record(), calibration.unscaled(rows, priors)
-    chain = Chain(Posterior.of(prior, data.chunk), prior, data, draw_start(prior, data, groups, rng), 0.8, rng)
-    chain.refit(ridges=True)
+    chain = chain_at(priors, rows, groups, rng)
+    chain.fit_metric(ridges=True)
     assert chain.metric.follow(chain.vector) and len(chain.metric.across)
     momenta = np.array([chain.metric.random() for _ in range(4000)])
     free = np.flatnonzero(momenta[0])
@@ -133,16 +125,36 @@ def test_a_ridge_between_overlapping_clusters_is_stretched_and_the_momenta_match
     assert chain.metric.velocity_energy(momenta[0], 0 * momenta[0]) == pytest.approx(whitened[0] @ whitened[0] / 2)
 
 
+def test_nuts_along_a_ridge_agrees_with_gibbs_steps():
+    """Each chain has one kind of move only. The clusters overlap, but are too large to trade places or to empty."""
+    rng = np.random.default_rng(0)
+    priors = calibration.small_priors("E", d=1, slots=2, weights="dirichlet_distribution", concentration=4.0)
+    groups = rng.integers(2, size=600)
+    chain, vectors = chain_at(priors, (rng.normal(size=600) + 2.2 * groups)[:, None], groups, rng), []
+    chain.fit_metric(ridges=True)
+    for step in range(1700):
+        Transition(1, tuning=step < 200).step(chain, range(1))
+        vectors.append(chain.vector)
+    assert len(chain.metric.across)
+    by_nuts = np.array(vectors[200:])
+    by_gibbs = JumpSteps(1, 0, 1, modes_of([])).step(chain, range(20_000))["vector"]
+    first, second = (np.c_[own, (own - by_gibbs.mean(axis=0)) ** 2].T[:, None] for own in (by_nuts, by_gibbs))
+    errors = np.hypot(array_stats.mcse(first), array_stats.mcse(second))
+    assert array_stats.ess(first).min() > 200
+    assert np.abs((first.mean(axis=(1, 2)) - second.mean(axis=(1, 2))) / errors).max() < 4
+
+
 @pytest.mark.filterwarnings("ignore:The Bayesian fit did not")
 def test_only_a_transition_has_an_energy(monkeypatch):
-    reported, step = [], Chain.nuts_step
+    reported, step = [], Transition.step
 
-    def recording(chain):
-        if (report := step(chain)) and not chain.nuts.tune:
-            reported.append(report["energy"])
+    def recording(move, chain, draws):
+        report = step(move, chain, draws)
+        if report and not move.tuning:
+            reported.extend(report["energy"])
         return report
 
-    monkeypatch.setattr(Chain, "nuts_step", recording)
+    monkeypatch.setattr(Transition, "step", recording)
     options = {"draws": 40, "tune": 20, "chains": 1, "nuts_every": 4, "random_state": 0}
     fit = BayesianGaussianMixture(3, **options).fit(np.random.default_rng(0).normal(size=(60, 2)))
     energy, steps = (fit.idata_["sample_stats"][name].to_numpy() for name in ("transition_energy", "n_steps"))

@@ -4,7 +4,6 @@ Given the labels, the clusters' own parameters are independent of each other, an
 the rows: it is the curvature of the log posterior at statistics equal to their expectations.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from bayesmix.bayes.density.log_density import log_posterior, log_prior
 from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior
 
 _STEP = 1e-6
-_WEAKEST = 0.25  # No direction is taken to have a standard deviation above 2.
 
 
 class Curvature(NamedTuple):
@@ -70,46 +68,10 @@ def curvature(
     return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], hyper)
 
 
-def roots(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices ``narrow`` and ``wide``: ``narrow @ narrow.T`` is the information, and ``wide @ wide.T`` its inverse.
-
-    The information is first made positive definite, in units that do not depend on the coordinates' scales.
-    """
-    scale = np.sqrt(np.maximum(np.abs(np.diagonal(information, axis1=-2, axis2=-1)), _WEAKEST))[..., :, None]
-    values, vectors = np.linalg.eigh(information / scale / scale.mT)
-    weakest = _WEAKEST * ((vectors / scale) ** 2).sum(axis=-2)
-    values = np.sqrt(np.maximum(np.abs(values), np.clip(weakest, 1e-8, 1)))[..., None, :]
-    return scale * vectors * values, vectors / scale / values
-
-
 def stick_deviations(sizes: np.ndarray, sticks: int) -> np.ndarray:
     """The posterior standard deviation of each stick's coordinate, or 0 where no rows lie on one side of it."""
     here, later = sizes[:sticks], (sizes.sum() - np.cumsum(sizes))[:sticks]
     used = (here > 0) & (later > 0)
     here, later = np.maximum(here, 1), np.maximum(later, 1)
-    return used * np.sqrt((1 / here + 1 / later) / (1 + (np.log(here / later) / WARP) ** 2))
-
-
-def wide_directions(
-    slope: Callable[[np.ndarray], np.ndarray], size: int, most: int, widest: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The directions (m, size) in which unknown labels leave the posterior wider, and its standard deviations there.
-
-    `slope` is the gradient in coordinates that make the complete-data information the identity. The observed
-    information falls short of that in few directions (Louis 1982), which Lanczos's method finds first.
-    """
-    (basis, images), direction = np.zeros((2, min(size, most), size)), rng.standard_normal(size)
-    for step in range(len(basis)):
-        for _ in range(2):
-            direction -= direction @ basis.T @ basis
-            direction /= np.linalg.norm(direction)
-        basis[step], images[step] = (
-            direction,
-            np.nan_to_num(slope(-direction) - slope(direction), posinf=0, neginf=0) / 2,
-        )
-        direction, last = images[step] + 1e-6 * rng.standard_normal(size), slice(step - 9, step + 1)
-        if step % 10 == 9 and np.linalg.eigvalsh(basis[last] @ images[last].T)[0] > 0.85:
-            break
-    products = basis[: step + 1] @ images[: step + 1].T
-    values, vectors = np.linalg.eigh((products + products.T) / 2)
-    return vectors.T[values < 0.9] @ basis[: step + 1], values[values < 0.9].clip(widest**-2) ** -0.5
+    variances = (1 / here + 1 / later) / (1 + (np.log(here / later) / WARP) ** 2)
+    return np.where(used, np.sqrt(variances), 0.0)

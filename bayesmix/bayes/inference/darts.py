@@ -7,6 +7,8 @@ Metropolis-Hastings move with the labels summed out. The modes are fixed before 
 A mode has a model of its own, with no empty slot. That model's weights are an auxiliary variable, drawn given the
 sizes, so a draw's importance weight is its density there times the ratio of the two priors on its labels. The
 hyperparameters are too far from normal to be proposed. They keep their standard scores from one mode to the other.
+
+A slot that has a known label or a prior of its own is pinned: it holds the same cluster in every model.
 """
 
 import math
@@ -14,7 +16,6 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp
 
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of, to_state, to_vector
@@ -23,19 +24,41 @@ from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior, State
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, log_placing, place
 from bayesmix.bayes.draws import offsets_of
-from bayesmix.bayes.inference.starts import MOST_PARAMETERS, draw_start, labels_from, observed
-from bayesmix.bayes.inference.target import MixtureTarget
+from bayesmix.bayes.inference.chain import MixtureChain
+from bayesmix.bayes.inference.starts import draw_start, observed, walk
+from bayesmix.bayes.inference.target import MixtureTarget, without_empty_slots
 from bayesmix.bayes.jump.labels import draw_labels
-from bayesmix.bayes.jump.modes import modes_of
-from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.core.deadline import out_of_time
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.jit.compiled import Floats, Integers, compiled
+from bayesmix.mixture.matching import paired
+from bayesmix.sampling.moves import Report
+from bayesmix.sampling.starts import MOST_PARAMETERS, labels_from
 
 _SETTLING = 50  # The Gibbs steps that show where a mode has its hyperparameters
-_BEHIND = 8.0  # In log evidence
+_BEHIND = 8.0  # In log evidence. A mode that trails by more gets next to no draws.
 _TRIALS = 20  # The proposals by which a mode's evidence is estimated
+
+
+def _pinned(prior: ScaledPrior) -> int:
+    """How many of the first slots are pinned."""
+    return prior.slots if len(prior.mean) > 1 else prior.named
+
+
+def _settled_mode(
+    prior: ScaledPrior, data: Data, labels: np.ndarray, rng: np.random.Generator
+) -> tuple[MixtureTarget, np.ndarray]:
+    """The mode nearest to a partition, with the hyperparameters at their means; and their standard deviations."""
+    first_hyper, rows = layout_of(prior).hyper, observed(prior, data.chunk)
+    vector, sizes = draw_start(prior, data, labels, rng)
+    for _ in range(2):  # The mode and its hyperparameters depend on each other.
+        path = walk(prior, vector, sizes, rows, [0] * _SETTLING, rng)
+        drawn, sizes = path.vectors[_SETTLING // 5 :, first_hyper:], path.sizes[-1]
+        start = np.concatenate([path.vectors[-1, :first_hyper], drawn.mean(axis=0)])
+        target = MixtureTarget.at_mode(prior, data, start, sizes, len(labels), rng)
+        vector = target.start
+    return target, drawn.std(axis=0) + 1e-3
 
 
 class Normal(NamedTuple):
@@ -71,26 +94,26 @@ class Normal(NamedTuple):
     @classmethod
     def near(cls, prior: ScaledPrior, data: Data, labels: np.ndarray, rng: np.random.Generator) -> Self:
         """That of the mode which is nearest to a partition."""
-        prior = prior._replace(slots=(count := len(np.unique(labels[labels >= 0]))), truncation=count)
-        layout, rows, plain = layout_of(prior), observed(prior, data.chunk), np.zeros(_SETTLING, np.int64)
-        own, (vector, sizes) = layout.hyper, draw_start(prior, data, labels, rng)
-        for _ in range(2):  # The mode and its hyperparameters depend on each other.
-            path = jump(prior, vector, sizes, rows, plain, modes_of([]), NOT_HELD, rng)
-            drawn, sizes = path.vectors[_SETTLING // 5 :, own:], path.sizes[-1]
-            vector = np.r_[path.vectors[-1, :own], drawn.mean(axis=0)]
-            target = MixtureTarget(prior, data, vector, sizes, len(labels), rng)
-            target.climb()
-            vector = target.start
-        target.widen()
-        factor = np.array([target.vector(unit) - vector for unit in np.eye(own, layout.size)]).T[:own]
-        hyper = np.array([vector[own:], drawn.std(axis=0) + 1e-3])
-        steps = np.eye(layout.size)[own:] * hyper[1, :, None]
-        pulls = [log_prior(prior, vector + step)[1] - log_prior(prior, vector - step)[1] for step in steps]
-        response = factor @ factor.T @ np.reshape(pulls, steps.shape).T[:own] / 2
-        deviations = np.linalg.norm(factor[layout.sticks : layout.shared], axis=1).reshape(count, layout.block)
-        log_volume = np.linalg.slogdet(factor)[1] + own / 2 * math.log(2 * math.pi) + np.log(hyper[1]).sum()
-        arrays = vector[:own], factor, np.linalg.inv(factor), hyper, response, deviations
-        return cls(prior, layout, offsets_of(prior, data.chunk), *arrays, log_volume)
+        prior, labels = without_empty_slots(prior, data, labels)
+        prior = prior._replace(truncation=prior.slots)
+        target, spreads = _settled_mode(prior, data, labels, rng)
+        target.widen(rng)
+        layout, vector, factor = layout_of(prior), target.start, target.covariance_root()
+        own = layout.hyper
+        steps = np.eye(layout.size)[own:] * spreads[:, None]
+        slopes = [(log_prior(prior, vector + step)[1] - log_prior(prior, vector - step)[1]) / 2 for step in steps]
+        return cls(
+            prior=prior,
+            layout=layout,
+            offsets=offsets_of(prior, data.chunk),
+            centre=vector[:own],
+            factor=factor,
+            inverse=np.linalg.inv(factor),
+            hyper=np.array([vector[own:], spreads]),
+            response=factor @ factor.T @ np.reshape(slopes, steps.shape).T[:own],
+            deviations=np.linalg.norm(factor[layout.sticks : layout.shared], axis=1).reshape(prior.slots, layout.block),
+            log_volume=np.linalg.slogdet(factor)[1] + own / 2 * math.log(2 * math.pi) + np.log(spreads).sum(),
+        )
 
     def scores(self, vector: np.ndarray) -> np.ndarray:
         """The standard scores of a vector's hyperparameters."""
@@ -103,8 +126,8 @@ class Normal(NamedTuple):
 
     def log_density(self, vector: np.ndarray) -> float:
         """That of `draw`."""
-        noise = self.inverse @ (vector[: self.layout.hyper] - self.centre - self.response @ self.scores(vector))
-        return -noise @ noise / 2 - self.log_volume
+        whitened = self.inverse @ (vector[: self.layout.hyper] - self.centre - self.response @ self.scores(vector))
+        return -whitened @ whitened / 2 - self.log_volume
 
     def blocks(self, vector: np.ndarray) -> np.ndarray:
         """The clusters' own parameters in a vector, (clusters, block)."""
@@ -113,8 +136,10 @@ class Normal(NamedTuple):
     def pair(self, blocks: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean squared distance of as many clusters from this mode's, and the order in which they match."""
         costs = (((blocks - self.blocks(self.centre)[:, None]) / self.deviations[:, None]) ** 2).mean(axis=2)
-        own, order = linear_sum_assignment(np.nan_to_num(costs.clip(max=1e100), nan=1e100))
-        return costs[own, order].mean(), order
+        costs = np.nan_to_num(costs.clip(max=1e100), nan=1e100)
+        pinned, order = _pinned(self.prior), np.arange(len(blocks))
+        order[pinned:] = pinned + paired(-costs[pinned:, pinned:])[1]
+        return costs[np.arange(len(blocks)), order].mean(), order
 
 
 class Dart(NamedTuple):
@@ -123,7 +148,7 @@ class Dart(NamedTuple):
     vector: np.ndarray
     slots: np.ndarray
     sizes: np.ndarray
-    log_weight: float
+    log_weight: float = -math.inf
 
 
 @compiled
@@ -140,26 +165,33 @@ def _slots(prior: ScaledPrior, sizes: Floats, rng: np.random.Generator) -> Integ
 
 
 class Darts(NamedTuple):
-    """The modes of one posterior, and a rough log evidence of each."""
+    """The move between some modes of one posterior, of which each has a rough log `evidence`."""
 
     prior: ScaledPrior
     layout: Layout
     rows: Chunk
     modes: list[Normal]
     evidence: np.ndarray
+    every: int = 1
+
+    @property
+    def best(self) -> Normal:
+        """The mode with the most evidence."""
+        return self.modes[self.evidence.argmax()]
 
     @property
     def has_rivals(self) -> bool:
-        """Whether more than one count is likely to get draws."""
-        near = np.flatnonzero(self.evidence > self.evidence.max() - _BEHIND)
-        return len({self.modes[number].prior.slots for number in near}) > 1
+        """Whether more than one mode is likely to get draws."""
+        return bool(np.count_nonzero(self.evidence > self.evidence.max() - _BEHIND) > 1)
 
     def nearest(self, blocks: np.ndarray) -> tuple[float, int, np.ndarray]:
         """Of the one mode that may propose these clusters: its distance, its number or -1, and their order in it."""
         found = math.inf, -1, np.arange(len(blocks))
         for number, mode in enumerate(self.modes):
-            if mode.prior.slots == len(blocks) and (pair := mode.pair(blocks))[0] < found[0]:
-                found = pair[0], number, pair[1]
+            if mode.prior.slots == len(blocks):
+                distance, order = mode.pair(blocks)
+                if distance < found[0]:
+                    found = distance, number, order
         return found
 
     def _weighed(self, mode: Normal, dart: Dart, state: State, log_likelihood: float) -> Dart:
@@ -170,60 +202,88 @@ class Darts(NamedTuple):
     def throw(self, number: int, scores: np.ndarray, rng: np.random.Generator) -> Dart:
         """A proposal from a mode. It has no weight if a cluster is empty, or if the way back would miss it."""
         mode, sizes = self.modes[number], np.zeros(self.prior.slots)
-        state, count = to_state(mode.prior, vector := mode.draw(scores, rng)), mode.prior.slots
-        labels, value = draw_labels(mode.prior, state, self.rows, mode.offsets, rng)
+        vector, count = mode.draw(scores, rng), mode.prior.slots
+        state = to_state(mode.prior, vector)
+        labels, log_likelihood = draw_labels(mode.prior, state, self.rows, mode.offsets, rng)
         _, source, order = self.nearest(mode.blocks(vector))
-        is_sound = math.isfinite(value) and source == number and (np.diff(order) > 0).all()
-        if not (is_sound and (own := np.bincount(labels, minlength=count)[:count].astype(float)).all()):
-            return Dart(vector, order, sizes, -math.inf)
-        sizes[slots := _slots(self.prior, own, rng)] = own
-        return self._weighed(mode, Dart(vector, slots, sizes, 0.0), state, value)
+        if not math.isfinite(log_likelihood) or source != number or (np.diff(order) < 0).any():
+            return Dart(vector, order, sizes)
+        own_sizes = np.bincount(labels, minlength=count)[:count].astype(float)
+        if not own_sizes.all():
+            return Dart(vector, order, sizes)
+        slots = order if _pinned(self.prior) == count else _slots(self.prior, own_sizes, rng)
+        sizes[slots] = own_sizes
+        return self._weighed(mode, Dart(vector, slots, sizes), state, log_likelihood)
 
-    @np.errstate(all="ignore")
-    def move(self, vector: Floats, sizes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """From a vector and the sizes that were drawn with it, the same after one dart."""
-        prior, layout, used = self.prior, self.layout, np.flatnonzero(sizes)
-        blocks = vector[layout.sticks : layout.shared].reshape(prior.slots, layout.block)
+    def _as_thrown(self, vector: Floats, sizes: Floats, rng: np.random.Generator) -> tuple[int, Dart] | None:
+        """The mode that could have proposed a chain's state, if any, and that state as its proposal."""
+        layout, used = self.layout, np.flatnonzero(sizes)
+        blocks = vector[layout.sticks : layout.shared].reshape(self.prior.slots, layout.block)
         _, source, order = self.nearest(blocks[used])
-        if source < 0:
-            return vector, sizes
+        if source < 0 or not sizes[: _pinned(self.prior)].all():
+            return None
         mode, slots, logits = self.modes[source], used[order], np.empty(len(used) - 1)
-        draw_logits(mode.prior, to_state(prior, vector).hyper[CONCENTRATION], sizes[slots], logits, rng)
-        here = np.concatenate([WARP * np.arcsinh(logits / WARP), blocks[slots].ravel(), vector[layout.shared :]])
-        value = draw_labels(mode.prior, state := to_state(mode.prior, here), self.rows, mode.offsets, rng)[1]
-        bar = self._weighed(mode, Dart(here, slots, sizes, 0.0), state, value).log_weight - rng.standard_exponential()
-        # By the root of their evidence, so that few darts go to poor modes and a chain can still leave one.
-        target = int(np.argmax(self.evidence / 2 + rng.gumbel(size=len(self.modes))))
-        dart = self.throw(target, mode.scores(here), rng)
-        if not dart.log_weight - self.evidence[target] / 2 > bar - self.evidence[source] / 2:
-            return vector, sizes
-        mode, blocks = self.modes[target], np.zeros_like(blocks)
+        draw_logits(mode.prior, to_state(self.prior, vector).hyper[CONCENTRATION], sizes[slots], logits, rng)
+        own = np.concatenate([WARP * np.arcsinh(logits / WARP), blocks[slots].ravel(), vector[layout.shared :]])
+        state = to_state(mode.prior, own)
+        _, log_likelihood = draw_labels(mode.prior, state, self.rows, mode.offsets, rng)
+        return source, self._weighed(mode, Dart(own, slots, sizes), state, log_likelihood)
+
+    def _in_whole_model(self, mode: Normal, dart: Dart, rng: np.random.Generator) -> Floats:
+        """The vector of an accepted dart, with the empty slots from their prior and new weights."""
+        prior, layout = self.prior, self.layout
+        blocks = np.zeros((prior.slots, layout.block))
         blocks[dart.slots] = mode.blocks(dart.vector)
         state = to_state(prior, np.r_[np.zeros(layout.sticks), blocks.ravel(), dart.vector[mode.layout.shared :]])
         refresh_empty(prior, state, dart.sizes, rng)
         draw_logits(prior, state.hyper[CONCENTRATION], dart.sizes, state.logits, rng)
-        return to_vector(prior, state), dart.sizes
+        return to_vector(prior, state)
+
+    @np.errstate(all="ignore")
+    def move(self, vector: Floats, sizes: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """From a vector and the sizes that were drawn with it, the same after one dart."""
+        found = self._as_thrown(vector, sizes, rng)
+        if found is None:
+            return vector, sizes
+        source, current = found
+        # By the root of their evidence, so that few darts go to poor modes and a chain can still leave one.
+        log_chances = self.evidence / 2
+        aim = int(np.argmax(log_chances + rng.gumbel(size=len(self.modes))))
+        dart = self.throw(aim, self.modes[source].scores(current.vector), rng)
+        log_ratio = dart.log_weight - log_chances[aim] - (current.log_weight - log_chances[source])
+        if log_ratio > -rng.standard_exponential():
+            return self._in_whole_model(self.modes[aim], dart, rng), dart.sizes
+        return vector, sizes
+
+    def step(self, chain: MixtureChain, draws: range) -> Report:
+        """Throw one dart."""
+        chain.vector, chain.sizes = self.move(chain.vector, chain.sizes, chain.rng)
+        return {}
 
 
 @np.errstate(all="ignore")
 def find_darts(prior: ScaledPrior, data: Data, tables: Sequence[np.ndarray], rng: np.random.Generator) -> Darts | None:
     """The distinct modes near some memberships (n, count), with up to two clusters more than the best one.
 
-    A cluster with fewer rows than parameters is too far from normal. Slots with names or priors of their own get none.
+    A cluster with fewer rows than parameters is too far from normal.
     """
-    darts, most = Darts(prior, layout := layout_of(prior), data.chunk, [], np.zeros(0)), prior.slots
-    for table in [] if prior.named or len(prior.mean) > 1 else sorted(tables, key=lambda table: table.shape[1]):
-        size = table.shape[1] * layout.block + layout.hyper - layout.shared
-        if table.shape[1] > most or size > MOST_PARAMETERS or out_of_time():
+    layout, most = layout_of(prior), prior.slots
+    darts = Darts(prior, layout, data.chunk, [], np.zeros(0))
+    for table in sorted(tables, key=lambda table: table.shape[1]):
+        count = table.shape[1]
+        if count > most or count * layout.block + layout.hyper - layout.shared > MOST_PARAMETERS or out_of_time():
             break
         if table.sum(axis=0).min() < layout.block:
             continue
-        mode = Normal.near(prior, data, labels_from(table, rng), rng)
+        labels = labels_from(table, rng)
+        if len(np.unique(labels[labels >= 0])) < _pinned(prior):
+            continue
+        mode = Normal.near(prior, data, labels, rng)
         if not math.isfinite(mode.log_volume) or darts.nearest(mode.blocks(mode.centre))[0] < 1:
             continue
         alone, typical = darts._replace(modes=[mode]), np.zeros(mode.hyper.shape[1])
         evidence = logsumexp([alone.throw(0, typical, rng).log_weight for _ in range(_TRIALS)])
         if math.isfinite(evidence):
             darts = darts._replace(modes=[*darts.modes, mode], evidence=np.append(darts.evidence, evidence))
-            most = darts.modes[darts.evidence.argmax()].prior.slots + 2
+            most = darts.best.prior.slots + 2
     return darts if darts.modes else None

@@ -16,9 +16,10 @@ from pymc.step_methods.hmc.quadpotential import QuadPotential
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of
 from bayesmix.bayes.density.records import Observed, ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
-from bayesmix.bayes.inference.curvature import curvature, roots, stick_deviations, wide_directions
+from bayesmix.bayes.inference.curvature import curvature, stick_deviations
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.mixture.linalg import add_line, dot
+from bayesmix.sampling.curvature import roots, wide_directions
 
 # A covariance with more parameters, as a full one in over 20 columns, is left to the jump step: its mass matrix would
 # cost the sixth power of the columns.
@@ -35,7 +36,9 @@ def _multiply(
     for i in range(len(out)):
         out[i] = diagonal[i] * vector[i] if i < len(diagonal) else 0.0
     for b in range(len(blocks)):
-        block, width = blocks[b], widths[b] * (starts[b] >= 0)
+        if starts[b] < 0:
+            continue
+        block, width = blocks[b], widths[b]
         for i in range(width):
             lines[0, i] = vector[starts[b] + i]
         for i in range(width):
@@ -66,7 +69,9 @@ def _match(
     starts[last] = shared if near else -1
     for b in range(last):
         starts[b], nearest, best = -1, 6 * widths[b] + sizes[b] / 2, -1
-        for k in range(slots * near):
+        if not near:
+            continue
+        for k in range(slots):
             if abs(log_weights[k] - np.log(sizes[b] / sizes[last])) < 0.7:
                 distance = _distance(narrow[b], references[b], widths[b], vector, sticks + k * block)
                 if distance < nearest:
@@ -103,12 +108,11 @@ class ClusterMetric(QuadPotential):
     def _placing(self) -> np.ndarray:
         """What takes changes in the references' log weights and blocks to changes in the vector, under the matching."""
         count, sticks = len(self.widths) - 1, self.layout.sticks
-        out, slots = (
-            np.zeros((self.layout.size, self.ridges.shape[1])),
-            (self.starts[:-1] - sticks) // self.layout.block,
-        )
+        out = np.zeros((self.layout.size, self.ridges.shape[1]))
+        slots = (self.starts[:-1] - sticks) // self.layout.block
         for b, slot in enumerate(slots):
-            if (later := self.sizes[:-1] * (slots > slot)).any():
+            later = np.where(slots > slot, self.sizes[:-1], 0)
+            if later.any():
                 logit = np.log(self.sizes[b] / later.sum())
                 out[slot, :count] = (np.eye(count)[b] - later / later.sum()) / np.hypot(1, logit / WARP)
         places = np.concatenate(
@@ -118,9 +122,8 @@ class ClusterMetric(QuadPotential):
         return out
 
     def _times(self, diagonal: Floats, blocks: Floats, vector: Floats) -> Floats:
-        _multiply(
-            diagonal, blocks, self.starts, self.widths, np.ascontiguousarray(vector), out := np.empty(len(vector))
-        )
+        out = np.empty(len(vector))
+        _multiply(diagonal, blocks, self.starts, self.widths, np.ascontiguousarray(vector), out)
         return out
 
     def find_ridges(self, vector: Floats, slope: Callable[[Floats], Floats]) -> None:
@@ -165,7 +168,8 @@ class ClusterMetric(QuadPotential):
     def velocity_energy(self, x: Floats, v_out: Floats) -> float:
         energy = _multiply(self.stick_variances, self.covariances, self.starts, self.widths, x, v_out)
         if len(self.across):
-            v_out += (along := self.across @ x) @ self.across
+            along = self.across @ x
+            v_out += along @ self.across
             energy += float(along @ along) / 2
         return energy
 

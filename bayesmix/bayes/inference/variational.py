@@ -15,14 +15,14 @@ from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
 from bayesmix.bayes.density.weights import draw_logits, log_relabellings, stick_count
 from bayesmix.bayes.draws import Run, draw_sizes
-from bayesmix.bayes.inference.advi import Approximation, optimise
-from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels, slots_for
-from bayesmix.bayes.inference.target import EMPTIED, MixtureTarget
+from bayesmix.bayes.inference.starts import candidate_labels, draw_start, drawn_labels
+from bayesmix.bayes.inference.target import EMPTIED, MixtureTarget, without_empty_slots
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.deadline import out_of_time, share_of_time
 from bayesmix.core.progress import progress_bar
 from bayesmix.data.prepare import Data
+from bayesmix.sampling.advi import Approximation, optimise
 
 LARGE = 20_000  # Above this many rows, steps use minibatches and cluster sizes are drawn from the weights.
 _BATCH = 2048
@@ -39,7 +39,7 @@ class Start(NamedTuple):
     elbo: float
     log_ratios: np.ndarray
     log_relabellings: float
-    noise: np.ndarray = np.zeros((0, 0))  # The standard normal draws behind `log_ratios`
+    scores: np.ndarray = np.zeros((0, 0))  # The standard normal draws behind `log_ratios`
 
     @property
     def bound(self) -> float:
@@ -52,15 +52,15 @@ class Start(NamedTuple):
         Maximising the ELBO gives too little spread to a posterior that is not normal. Importance weights show how much
         is lacking (Paananen, Piironen, Buerkner and Vehtari 2021), and are heeded as far as they leave effective draws.
         """
-        noise, directions = rng.standard_normal((draws, len(self.fit.mean))), self.fit.target.directions
+        scores, directions = rng.standard_normal((draws, len(self.fit.mean))), self.fit.target.directions
         if draws and directions.size:
             weights = softmax(self.log_ratios).clip(max=len(self.log_ratios) ** -0.5)
-            weights, along = weights / weights.sum(), self.noise @ directions
+            weights, along = weights / weights.sum(), self.scores @ directions
             trust = 1 / (1 + 2 * along.shape[1] * weights @ weights)
             values, axes = np.linalg.eigh(np.atleast_2d(np.cov(along.T, aweights=weights, ddof=0)))
             stretch = axes * (np.sqrt(1 + trust * (values - 1).clip(0)) - 1) @ axes.T
-            noise += (noise @ directions @ stretch + trust * weights @ along) @ directions.T
-        return self.fit.points(noise)
+            scores += (scores @ directions @ stretch + trust * weights @ along) @ directions.T
+        return self.fit.points(scores)
 
 
 def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
@@ -68,12 +68,16 @@ def _judged(fit: Approximation, draws: int, rng: np.random.Generator) -> Start:
 
     Before it is optimised, a direction that is too wide would hide a good start. So its best draw stands for it.
     """
-    target, noise = fit.target, rng.standard_normal((draws // 2, len(fit.mean)))
-    ratios, state = fit.log_ratios(noise := np.vstack([noise, -noise])), to_state(target.prior, target.vector(fit.mean))
-    elbo, sizes = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf, target.sizes(fit.mean)
-    elbo = elbo if fit.steps[-1] else float(np.where(np.isfinite(ratios), ratios, -math.inf).max())
-    relabellings = log_relabellings(target.prior, state.hyper[CONCENTRATION], np.maximum(sizes.round(), 1))
-    return Start(fit, target.prior.slots, elbo, ratios, relabellings, noise)
+    target, half = fit.target, rng.standard_normal((draws // 2, len(fit.mean)))
+    scores = np.vstack([half, -half])
+    ratios = fit.log_ratios(scores)
+    if fit.steps[-1]:
+        elbo = float(ratios.mean()) if np.isfinite(ratios).all() else -math.inf
+    else:
+        elbo = float(np.where(np.isfinite(ratios), ratios, -math.inf).max())
+    concentration = to_state(target.prior, target.vector(fit.mean)).hyper[CONCENTRATION]
+    relabellings = log_relabellings(target.prior, concentration, np.maximum(target.sizes(fit.mean).round(), 1))
+    return Start(fit, target.prior.slots, elbo, ratios, relabellings, scores)
 
 
 def _without_emptied(fit: Approximation, rng: np.random.Generator) -> np.ndarray | None:
@@ -87,24 +91,25 @@ def _without_emptied(fit: Approximation, rng: np.random.Generator) -> np.ndarray
 
 def _at_mode(prior: ScaledPrior, data: Data, labels: np.ndarray, batch: int, rng: np.random.Generator) -> Approximation:
     """The normal approximation at the mode that is nearest to a partition."""
-    used = np.unique(slots_for(prior._replace(slots=prior.truncation), data, labels)[labels >= 0])
-    if len(prior.mean) > 1:  # The priors of the clusters that have rows come first.
-        prior = prior._replace(mean=prior.mean[np.r_[used, np.setdiff1d(range(prior.truncation), used)]])
-    prior = prior._replace(slots=len(used))
+    prior, labels = without_empty_slots(prior, data, labels)
     check_memory(
         48 * (prior.slots + 2) * layout_of(prior).block ** 2, f"ADVI in {prior.d} columns", "Use inference='nuts'."
     )
-    target = MixtureTarget(prior, data, *draw_start(prior, data, labels, rng), batch, rng)
-    target.climb()
-    if (fewer := _without_emptied(Approximation.standard(target), rng)) is not None:
+    start, sizes = draw_start(prior, data, labels, rng)
+    target = MixtureTarget.at_mode(prior, data, start, sizes, batch, rng)
+    fewer = _without_emptied(Approximation.standard(target), rng)
+    if fewer is not None:
         return _at_mode(prior, data, fewer, batch, rng)
-    target.widen()
+    target.widen(rng)
     return Approximation.standard(target)
 
 
 def _optimised(fit: Approximation, fitter: Callable[..., Approximation], rng: np.random.Generator) -> Approximation:
-    target, fit = fit.target, fitter(fit.target)
-    if (fewer := _without_emptied(fit, rng)) is None:
+    """The result of a run from a start. If a cluster empties on the way, the run starts again without it."""
+    target = fit.target
+    fit = fitter(target)
+    fewer = _without_emptied(fit, rng)
+    if fewer is None:
         return fit
     return _optimised(_at_mode(target.prior, target.data, fewer, target.batch, rng), fitter, rng)
 
@@ -134,6 +139,16 @@ def _optimise_leaders(
             return
 
 
+def _shares(starts: list[Start]) -> np.ndarray:
+    """The share of the draws for each of the sorted starts. Only the best of a count has any, if it was optimised."""
+    counts = [start.n_clusters for start in starts]
+    bounds = np.full(len(starts), -np.inf)
+    for place, start in enumerate(starts):
+        if counts.index(start.n_clusters) == place and start.fit.steps[-1] > 0:
+            bounds[place] = start.bound
+    return softmax(bounds)
+
+
 def _complete(
     prior: ScaledPrior, data: Data, start: Start, point: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -151,7 +166,8 @@ def _complete(
     refresh_empty(prior, state, (np.arange(prior.slots) < start.n_clusters).astype(float), rng)
     draw_logits(prior, state.hyper[CONCENTRATION], np.zeros(prior.slots), state.logits, rng)
     state.logits[: len(fitted.logits)] = fitted.logits
-    if (n := data.columns.shape[1]) <= LARGE:
+    n = data.columns.shape[1]
+    if n <= LARGE:
         sizes = np.bincount(drawn_labels(prior, state, data, rng) + 1, minlength=prior.slots + 1)[1:]
     else:
         sizes = draw_sizes(prior, state, n, rng)
@@ -188,15 +204,7 @@ def fit_advi(
         _optimise_leaders(starts, fitter, 1000 if n <= _MANY else 100, rng)
     if starts[0].elbo == -math.inf:
         raise FloatingPointError("ADVI reached no finite ELBO from any start. Use inference='nuts'.")
-    counts = [start.n_clusters for start in starts]
-    bounds = np.array([start.bound for start in starts])
-    shares = softmax(
-        np.where(
-            [counts.index(count) == i and starts[i].fit.steps[-1] > 0 for i, count in enumerate(counts)],
-            bounds,
-            -np.inf,
-        )
-    )
+    shares = _shares(starts)
     if draws > _LATE_DRAWS and out_of_time():
         draws = _LATE_DRAWS
     completed = [

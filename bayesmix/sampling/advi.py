@@ -16,11 +16,11 @@ from pymc.variational.inference import KLqp
 from pymc.variational.updates import adam
 from scipy import sparse
 
-from bayesmix.bayes.inference.target import Target
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.deadline import out_of_time
 from bayesmix.sampling.ops import INTERPRETED, flat_model
 from bayesmix.sampling.settings import builds_graph, own_settings
+from bayesmix.sampling.target import Target
 
 _WINDOW = 100  # Steps averaged before the ELBO is first looked at. Smaller steps get longer windows.
 _PLATEAUS = 2
@@ -42,14 +42,18 @@ class Approximation(NamedTuple):
         """The standard normal, from which a run starts."""
         return cls(target, np.zeros(len(target.start)), sparse.eye_array(len(target.start)), [0], [math.nan], False)
 
-    def points(self, noise: np.ndarray) -> np.ndarray:
-        """Draws from standard normal ``noise`` (draws, size)."""
-        return self.mean + (self.factor @ noise.T).T
+    def points(self, scores: np.ndarray) -> np.ndarray:
+        """The draws that have these standard normal `scores` (draws, size)."""
+        return self.mean + (self.factor @ scores.T).T
 
-    def log_ratios(self, noise: np.ndarray) -> np.ndarray:
+    def log_ratios(self, scores: np.ndarray) -> np.ndarray:
         """Log posterior minus log approximation at those draws. Their mean is the ELBO."""
-        log_q = -(noise**2 + math.log(2 * math.pi)).sum(axis=1) / 2 - np.log(self.factor.diagonal()).sum()
-        return np.array([self.target.value(point) for point in self.points(noise)]) - log_q
+        log_q = -(scores**2 + math.log(2 * math.pi)).sum(axis=1) / 2 - np.log(self.factor.diagonal()).sum()
+        return np.array([self.target.value(point) for point in self.points(scores)]) - log_q
+
+    def paired_log_ratios(self, scores: np.ndarray) -> np.ndarray:
+        """The same, each averaged with that of the opposite draw."""
+        return (self.log_ratios(scores) + self.log_ratios(-scores)) / 2
 
 
 @builds_graph
@@ -61,7 +65,7 @@ def _compile(target: Target, full_rank: bool, rate: Any, seed: int) -> tuple[Cal
     parameters = {"mu": pytensor.shared(np.zeros(size)), "L_tril" if full_rank else "rho": pytensor.shared(spread)}
 
     def optimizer(gradients: list[Any], variables: list[Any]) -> dict[Any, Any]:
-        # The noise of a full factor's many entries adds up, so they take smaller steps.
+        # The random errors of a full factor's many entries add up, so they take smaller steps.
         updates = {}
         for gradient, variable in zip(gradients, variables, strict=True):
             damping = min(1.0, 10 / size) if variable is parameters.get("L_tril") else 1.0
@@ -93,11 +97,13 @@ def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Gene
     numbers each time, so that a change in it is a change in the fit.
     """
     size, rate = len(target.start), pytensor.shared(0.1)
-    check_memory(80 * size**2 * full_rank, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
+    if full_rank:
+        check_memory(80 * size**2, f"Full-rank ADVI on {size} parameters", "Use inference='advi'.")
     step, parameters = _compile(target, full_rank, rate, int(rng.integers(2**30)))
-    noise = rng.standard_normal((4 if target.minibatch else 16, size))
+    scores = rng.standard_normal((4 if target.minibatch else 16, size))
     fit = Approximation.standard(target)
-    steps, path, plateaus, before = [0], [], 0, (fit.log_ratios(noise) + fit.log_ratios(-noise)) / 2
+    steps, path, plateaus = [0], [], 0
+    before = fit.paired_log_ratios(scores)
     target.goes_on_from(fit.mean)
     while True:
         window = min(round(_WINDOW * (0.1 / rate.get_value()) ** 0.6), max_iter - steps[-1])
@@ -110,13 +116,14 @@ def optimise(target: Target, full_rank: bool, max_iter: int, rng: np.random.Gene
             for total, parameter in zip(totals, parameters, strict=True):
                 total += parameter.get_value(borrow=True)
         fit = Approximation(target, totals[0] / window, _factor(totals[1] / window, size, full_rank), [], [], False)
-        ratios = (fit.log_ratios(noise) + fit.log_ratios(-noise)) / 2
+        ratios = fit.paired_log_ratios(scores)
         if window >= _WINDOW:
             gains = ratios - before
             error = 2 * gains.std() / math.sqrt(len(gains))
             if gains.mean() < _TOLERANCE + error:
-                # A fall, or a change lost in noise, calls for smaller steps but is no sign of having arrived.
-                plateaus += abs(gains.mean()) + error < 1 + size / 100
+                # A fall, or a change lost in its error, calls for smaller steps but is no sign of having arrived.
+                if abs(gains.mean()) + error < 1 + size / 100:
+                    plateaus += 1
                 rate.set_value(max(rate.get_value() / 3, 0.003))
         before = ratios
         steps.append(steps[-1] + window)
