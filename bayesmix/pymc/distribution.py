@@ -78,9 +78,8 @@ def _check_shapes(weights: Any, means: Any, covariances: Any, rows: Sequence[int
         ]
         if all(len(found - {None}) <= 1 for found in sizes):
             return
-    raise ValueError(
-        f"{_SHAPES}; got {', '.join(map(str, shapes))}" + f", for rows {tuple(rows)}" * (rows[0] is not None) + "."
-    )
+    for_rows = "" if rows[0] is None else f", for rows {tuple(rows)}"
+    raise ValueError(f"{_SHAPES}; got {', '.join(map(str, shapes))}{for_rows}.")
 
 
 class GaussianMixture(pm.Continuous):
@@ -104,7 +103,9 @@ class GaussianMixture(pm.Continuous):
     def __new__(cls, name: str, *parameters: Any, observed: Any = None, **options: Any) -> Any:
         if observed is not None and not isinstance(observed, Variable):
             # A constant, because PyMC would give each NaN of an array a free variable.
-            if names := [*(table := read_table(observed)).header.categories]:
+            table = read_table(observed)
+            names = list(table.header.categories)
+            if names:
                 raise ValueError(
                     f"observed has the categorical column {names[0]!r}, and this distribution is of numbers. Leave it "
                     "out, or change the model of BayesianGaussianMixture.build_model(X)."

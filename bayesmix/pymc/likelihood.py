@@ -55,7 +55,7 @@ def _terms(
         given, offsets = offsets, np.full((lines, n), -math.inf)
         for row in range(n):
             offsets[labels[row], row] = given[labels[row], min(row, width - 1)]
-    out = RowTerms(np.empty(n), np.empty((lines * (width > 1), n)), np.zeros(0))
+    out = RowTerms(np.empty(n), np.empty((lines if width > 1 else 0, n)), np.zeros(0))
     mixture = Factored(np.zeros(lines), means, factors, False, rounding, tail, np.zeros((gaussians, 0)))
     sums = kernel_pass(Chunk(columns, row_weights, missing, 0, n, censored, limits), mixture, offsets, out, True)
     precisions, by_mean, by_covariance = precisions_of(factors), np.zeros(means.shape), np.zeros(covariances.shape)

@@ -189,11 +189,6 @@ class Modes(NamedTuple):
     doubt: Floats
     rarity: Floats
 
-    @property
-    def tables(self) -> list[Floats]:
-        """Each mode's memberships, (n, count)."""
-        return [shares[:, :count] for shares, count in zip(self.shares, self.counts, strict=True)]
-
 
 class Path(NamedTuple):
     """Where each of several jump steps ended.

@@ -30,7 +30,8 @@ def _log_proposal(
     """
     count, clusters = modes.counts[m], 0
     for size in sizes:
-        clusters += size > 0
+        if size > 0:
+            clusters += 1
     if clusters != count:
         return -math.inf
     fits, total = np.zeros((len(sizes), count)), 0.0
@@ -41,15 +42,17 @@ def _log_proposal(
         for j in range(count):
             fits[labels[row], j] += modes.log_shares[m, row, j]
     for k in range(len(sizes)):
-        matching[k] = -1
-        for j in range(count * (sizes[k] > 0)):
-            if j == 0 or fits[k, j] > fits[k, matching[k]]:
+        if sizes[k] == 0:
+            matching[k] = -1
+            continue
+        matching[k] = 0
+        for j in range(1, count):
+            if fits[k, j] > fits[k, matching[k]]:
                 matching[k] = j
-        if sizes[k] > 0:
-            total += fits[k, matching[k]] if k >= prior.named or matching[k] == k else -math.inf
-            for other in range(k):
-                if matching[other] == matching[k]:
-                    return -math.inf
+        total += fits[k, matching[k]] if k >= prior.named or matching[k] == k else -math.inf
+        for other in range(k):
+            if matching[other] == matching[k]:
+                return -math.inf
     return total
 
 
@@ -119,7 +122,8 @@ def jump_to_mode(
             j += 1
             left -= modes.shares[m, row, j]
         proposed[row] = prior.slots if j < 0 else j
-        sizes[j] += j >= 0
+        if j >= 0:
+            sizes[j] += 1
     if _log_proposal(prior, modes, m, proposed, sizes, matching) == -math.inf:
         return groups
     for j in range(count):
