@@ -23,7 +23,9 @@ TABLE = [
     "pymc",
     "bayes",
     "comparison study files datasets",
-    "analysis report plots",
+    "results plots",
+    "report",
+    "analysis",
     "cli __main__ __init__",
 ]
 LEVELS = {place: level for level, line in enumerate(TABLE) for place in line.split()}

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesmix.core.display import counted
+from bayesmix.core.thresholds import MOST_PARAMETERS_A_ROW
 from bayesmix.data.powers import MOST_LEARNT
 from bayesmix.em.search.result import Search
 from bayesmix.em.search.selection import as_list
+from bayesmix.mixture.forms import automatic_choices
 from bayesmix.mixture.structures import resolve
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-_MOST_A_ROW = 2  # Parameters
 # The lean structures. The others that are leaner than VVV turn their axes, which mixes slowly in many columns.
 _DIAGONAL: tuple[str, ...] = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
 _SHARED: tuple[str, ...] = ("EEE", "VEE")
@@ -34,15 +35,17 @@ def search_choices(X: Any, counts: Any, structures: Any, **given: Any) -> dict[s
     grid = {"n_components": counts, "covariance_types": structures}
     grid = {name: None if value is None else as_list(name, value) for name, value in grid.items()}
     shape = X.shape if hasattr(X, "shape") else np.shape(X)
-    powers = ["power"] * (len(shape) < 2 or shape[1] <= MOST_LEARNT)
-    choices: dict[str, list[Any]] = {
-        "family": ["gaussian", "t"],
-        "transform": [None, "log", *powers],
-        "noise": [False, True],
-    }
+    choices = automatic_choices(can_learn_powers=len(shape) < 2 or shape[1] <= MOST_LEARNT)
     most = 1 if all(values and len(values) == 1 for values in grid.values()) else None
     auto = {name: choices[name][:most] for name, value in given.items() if isinstance(value, str) and value == "auto"}
     return grid | given | auto
+
+
+def infers_count(bayes: "BayesianGaussianMixture") -> bool:
+    """Whether an estimator's prior on the weights leaves the number of clusters to the data."""
+    from bayesmix.bayes.partitions import partition_prior
+
+    return partition_prior(bayes.weight_concentration_prior_type).infers_count
 
 
 def following(
@@ -50,17 +53,19 @@ def following(
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The Bayesian fit's arguments that follow the search and were not `given`, and the reason for any surprise."""
     em, reasons = search.best, []
-    count, d, powers = em.n_clusters_, len(em.header_.names), em.mixture_.powers
+    count, d = em.n_clusters_, len(em.header_.names)
     # The prior pools the covariances, so further clusters cost less; and a lean winner's count is often too high.
     sizes = {code: resolve(code, d).n_parameters(min(max(count, 2), 3), d) for code in ("VVV", "VEE")}
-    changes = em.form_._asdict() | {"transform": powers and powers.as_argument(em.header_.names)}
+    changes = em.specification_.form_arguments
     if bayes.covariance_type == "best":
         changes["covariance_type"] = em.structure_
-    elif "covariance_type" not in given and (size := sizes["VVV"]) > _MOST_A_ROW * em.n_samples_:
+    elif "covariance_type" not in given and (size := sizes["VVV"]) > MOST_PARAMETERS_A_ROW * em.n_samples_:
         if bayes.covariance_prior_type == "lkj":
             allowed = _SHARED
+        elif sizes["VEE"] <= MOST_PARAMETERS_A_ROW * em.n_samples_:
+            allowed = _DIAGONAL + _SHARED
         else:
-            allowed = _DIAGONAL + _SHARED * (sizes["VEE"] <= _MOST_A_ROW * em.n_samples_)
+            allowed = _DIAGONAL
         ranked = search.top(len(search.table))["covariance_type"]
         if len(lean := ranked[ranked.isin(allowed)]):
             changes["covariance_type"] = code = lean.iloc[0]
@@ -70,7 +75,7 @@ def following(
             )
             if code in _DIAGONAL and bayes.mean_precision_prior is None:
                 changes["mean_precision_prior"] = _wide_prior(d)
-    if "n_components" not in given and bayes.weight_concentration_prior_type == "dirichlet_distribution":
+    if "n_components" not in given and not infers_count(bayes):
         changes["n_components"] = count
     elif "n_components" not in given and count >= 10:
         changes["n_components"] = count + 5

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.analysis.choices import following, search_choices
-from bayesmix.analysis.result import MOST_SCORED, Analysis
+from bayesmix.analysis.choices import following, infers_count, search_choices
+from bayesmix.analysis.result import Analysis
 from bayesmix.comparison.clusterings import read_known
 from bayesmix.core import deadline
 from bayesmix.core.arguments import INFERENCES, check_choice, check_number, seed_of, worker_count
@@ -18,8 +18,10 @@ from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.selection import select
+from bayesmix.em.source import Source
 from bayesmix.mixture.matching import orders_alike, shared_rows
 from bayesmix.mixture.predictor import Predictor
+from bayesmix.results.results import MOST_SCORED
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
@@ -109,13 +111,13 @@ def analyze(
         shared: dict[str, Any] = {"random_state": seed, "n_jobs": n_jobs, "progress": progress, "heaps": heaps}
         X = with_labels(X, labels)
         if outcomes is not None or covariates is not None:
-            from bayesmix.analysis.followups import read_followups
+            from bayesmix.results.followups import read_followups
 
             outcomes, covariates = read_followups(X, outcomes, covariates)
-        bayes = _unfitted(
-            X, check_choice("inference", inference, (*INFERENCES, "em")), sample_weight, options | shared, options
-        )
-        if sensitivity and (bayes is None or bayes.weight_concentration_prior_type == "dirichlet_distribution"):
+        check_choice("inference", inference, (*INFERENCES, "em"))
+        source = Source(X, sample_weight, weight_type, heaps)
+        bayes = _unfitted(source, inference, options | shared, options)
+        if sensitivity and (bayes is None or not infers_count(bayes)):
             raise ValueError(
                 "sensitivity=True is of the posterior of the count, so it needs a Bayesian fit that infers one."
             )
@@ -124,7 +126,7 @@ def analyze(
         with _stage(spellings["em"]), deadline.share_of_time(1 if bayes is None else 0.5):
             shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
             shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
-            search = select(X, criterion=criterion, sample_weight=sample_weight, staged=True, **shared)
+            search = select(source, criterion=criterion, staged=True, **shared)
         analysis = Analysis(
             X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings, (), outcomes, covariates
         )
@@ -137,7 +139,7 @@ def analyze(
         with _stage(own):
             meanwhile()
             changes, reasons = following(search, bayes, options)
-            bayes.set_params(**changes).fit(X)
+            bayes.set_params(**changes).fit(source)
             analysis = replace(analysis, sensitivity=bayes.sensitivity(X) if sensitivity else None)
     em, bayes = _numbered_alike(search.best, bayes)
     analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
@@ -169,19 +171,20 @@ def _stage(spelling: Mapping[str, str]) -> Iterator[None]:
 
 
 def _unfitted(
-    X: Any, inference: str, sample_weight: Any, arguments: dict[str, Any], options: dict[str, Any]
+    source: Source, inference: str, arguments: dict[str, Any], options: dict[str, Any]
 ) -> "BayesianGaussianMixture | None":
     """The Bayesian estimator, checked against the data so that a wrong argument fails before the search."""
     if inference == "em":
         if options:
             raise ValueError(f"The Bayesian fit's {next(iter(options))} has no effect with inference='em'.")
         return None
-    if sample_weight is not None:
+    if source.sample_weight is not None:
         raise ValueError("The Bayesian fit takes no weights. Use inference='em', or repeat the rows.")
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
     bayes = BayesianGaussianMixture(inference=inference, **arguments)
-    (copy(bayes).set_params(covariance_type="VVI") if bayes.covariance_type == "best" else bayes).resolve_priors(X)
+    checked = copy(bayes).set_params(covariance_type="VVI") if bayes.covariance_type == "best" else bayes
+    checked.resolve_priors(source)
     return bayes
 
 

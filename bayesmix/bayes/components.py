@@ -12,12 +12,12 @@ import numpy as np
 
 from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior
 from bayesmix.bayes.hyperpriors import Gamma
-from bayesmix.data.coding import noise_terms
 from bayesmix.data.prepare import Data
 from bayesmix.em.noise import noise_box
 from bayesmix.em.rows import Rows
 from bayesmix.mixture.forms import Form
-from bayesmix.mixture.records import Mixture, Noise
+from bayesmix.mixture.noise import Noise, noise_terms
+from bayesmix.mixture.records import Mixture
 
 if TYPE_CHECKING:
     from bayesmix.bayes.priors import Priors

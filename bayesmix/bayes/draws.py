@@ -18,7 +18,8 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import coords_of, hide_empty, observed_data
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
-from bayesmix.mixture.records import Mixture, noise_offsets
+from bayesmix.mixture.noise import noise_offsets
+from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align, modal_count
 from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
 

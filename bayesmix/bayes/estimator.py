@@ -39,8 +39,9 @@ from bayesmix.core.isolation import one_blas_thread
 from bayesmix.core.notices import quietly, warn
 from bayesmix.data.powers import Powers
 from bayesmix.data.prepare import Data, prepare
-from bayesmix.data.tables import Table, as_pandas, check_no_response, read_table, with_labels
+from bayesmix.data.tables import Table, as_pandas, check_no_response, with_labels
 from bayesmix.em.search.selection import select
+from bayesmix.em.source import Source
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
@@ -205,7 +206,8 @@ class BayesianGaussianMixture(FittedPosterior):
                 check_integer(name, value)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit)
-        table, form = read_table(X), self._form()
+        source = Source.of(X, None, self.get_params())
+        table, form = source.table, self._form()
         components = self._components(len(table.header.groups))
         if (d := len(table.names)) > MAX_BAYES_COLUMNS:
             raise ValueError(
@@ -215,10 +217,10 @@ class BayesianGaussianMixture(FittedPosterior):
         structure = resolve(self.covariance_type, d)
         is_fixed = self.weight_concentration_prior_type == "dirichlet_distribution"
         needed = components if is_fixed else min(max(len(table.header.groups), 1), components)
-        data = prepare(table, is_scale_free(structure.code), None, needed, form.transform, self.heaps)
+        data = prepare(source.description, is_scale_free(structure.code), needed, form.transform)
         if (powers := data.transform.powers) and powers.learnt.any():
-            powers = self._learnt_powers(table, form, structure.code, needed if is_fixed else None)
-            data = prepare(table, is_scale_free(structure.code), None, needed, powers, self.heaps)
+            powers = self._learnt_powers(source, form, structure.code, needed if is_fixed else None)
+            data = prepare(source.description, is_scale_free(structure.code), needed, powers)
         if data.singular and self.covariance_prior is None and not structure.diagonal:
             raise ValueError(data.singular)
         priors = resolve_priors(self.get_params(), data, structure, components)
@@ -236,12 +238,13 @@ class BayesianGaussianMixture(FittedPosterior):
             "n_components", count if self.n_components is None else self.n_components, 1, MAX_BAYES_COMPONENTS
         )
 
-    def _learnt_powers(self, table: Table, form: Form, code: str, count: int | None) -> Powers | None:
+    def _learnt_powers(self, source: Source, form: Form, code: str, count: int | None) -> Powers | None:
         """The powers of EM's best fit of this structure. Its seed is fixed, so that the priors do not vary."""
-        rows, options = table.frame(), form._asdict() | {"heaps": self.heaps}
+        options: dict[str, Any] = {"random_state": 0, "n_jobs": self.n_jobs, "progress": self.progress}
+        options |= form._asdict()
         counts = count or (self.n_components and range(1, min(self.n_components, TRUNCATIONS[0]) + 1))
         with quietly(), share_of_time(0.3):
-            search = select(rows, counts, code, random_state=0, n_jobs=self.n_jobs, progress=self.progress, **options)
+            search = select(source, counts, code, **options)
         return search.best.mixture_.powers
 
     def _sample(
@@ -327,7 +330,7 @@ class BayesianGaussianMixture(FittedPosterior):
 
             changed = checked_model(model, priors, table)
         rng = generator(self.random_state)
-        for note in data.coding.heap_notes() if data.coding else ():
+        for note in data.coding.notes() if data.coding else ():
             warn(note)
         higher = []  # The truncations to try if this one is too low
         if self.n_components is None and priors.partition.infers_count:

@@ -83,6 +83,10 @@ class FittedPosterior(MixtureEstimator):
         self._set_mixture(header, draws, estimate)
         return self
 
+    def _choices(self) -> dict[str, Any]:
+        priors = self.priors_
+        return {"infers_count": priors.partition.infers_count, "rounding": priors.resolution, "weight_type": None}
+
     def _reorder(self, order: np.ndarray) -> Self:
         return self._restore(renumbered(self.idata_, order))
 

@@ -18,7 +18,7 @@ from bayesmix.bayes.hyperpriors import Gamma, compiled_hyper, stated
 from bayesmix.bayes.means import mean_statements
 from bayesmix.bayes.partitions import PartitionPrior, partition_prior
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import Coding, chunk_of, stated_heaps
+from bayesmix.data.coding import Coding, chunk_of, column_arguments
 from bayesmix.data.powers import Powers
 from bayesmix.data.rounding import dither
 from bayesmix.data.transform import Transform
@@ -66,7 +66,7 @@ class Priors:
     names, transform
         The columns, and how they are transformed and standardised for sampling.
     coding : Coding or None
-        Any categories, heaps and known labels.
+        How the cells are read, unless all are plain numbers.
     level_strength : float or None
         The parameter of the symmetric Dirichlet prior on each discrete variable's probabilities in each cluster, if
         given.
@@ -126,9 +126,9 @@ class Priors:
 
     @property
     def form(self) -> dict[str, Any]:
-        """The `family`, `transform`, `noise` and `heaps` of the same model by EM, with nothing left to find."""
+        """The arguments of the same form and columns for EM, with nothing left to find."""
         powers = self.transform.powers and self.transform.powers.as_argument(list(self.names))
-        arguments = {"transform": powers, "heaps": stated_heaps(self.coding)}
+        arguments = {"transform": powers} | column_arguments(self.coding)
         for component in COMPONENTS:
             arguments |= component.arguments(self)
         return arguments

@@ -8,9 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from bayesmix.analysis import answers
 from bayesmix.analysis.job import analyze
-from bayesmix.analysis.memberships import flattened
 from bayesmix.analysis.result import Analysis
 from bayesmix.cli.folder import FITS, MEMBERSHIPS, REPORT, RESULTS, SO_FAR, SUMMARY, ResultsFolder
 from bayesmix.cli.inputs import protect_inputs
@@ -22,6 +20,8 @@ from bayesmix.core.progress import progress_in_lines
 from bayesmix.files.codebooks import with_codebook
 from bayesmix.files.fits import save
 from bayesmix.files.writing import atomic_path, write_csv
+from bayesmix.results import answers
+from bayesmix.results.memberships import flattened
 
 # The options that go to `analyze`, with its names for them.
 _BAYES_OPTIONS = {

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from bayesmix.analysis.memberships import flattened, memberships_of
 from bayesmix.cli.folder import FITS, at_rest, version_of
 from bayesmix.cli.inputs import protect_inputs
 from bayesmix.cli.source import open_new_rows
@@ -17,6 +16,7 @@ from bayesmix.cli.terminal import NOT_CONVERGED, OK, reader_may_leave, tell
 from bayesmix.core.display import listed
 from bayesmix.files.fits import load
 from bayesmix.files.writing import real_path, stream_csv, write_csv
+from bayesmix.results.memberships import flattened, memberships_of
 
 
 def run(arguments: Namespace) -> int:

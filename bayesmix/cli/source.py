@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesmix.analysis.memberships import blocks_of
 from bayesmix.core.display import listed
 from bayesmix.data.codebook import Entry
 from bayesmix.data.labels import Header
@@ -20,6 +19,7 @@ from bayesmix.files.columns import Measurements, measurements, new_rows
 from bayesmix.files.formats import read_file
 from bayesmix.files.numbers import as_text, stated_missing
 from bayesmix.files.tables import FileTable, ReadOptions
+from bayesmix.results.memberships import blocks_of
 
 if TYPE_CHECKING:
     from bayesmix.files.parquet import ParquetFolder

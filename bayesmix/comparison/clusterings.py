@@ -14,11 +14,12 @@ from bayesmix.data.labels import Header, Naming, in_row_order, row_labels
 from bayesmix.data.tables import as_frame, is_minus_one_a_group
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search.result import Search
+from bayesmix.mixture.components import NO_CLUSTER
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.matching import paired, shared_rows
 from bayesmix.posterior.partitions import Partition
 
-NOISE, UNLABELLED = -1, -2
+UNLABELLED = -2
 MAX_CLUSTERS = 5000  # Matching holds a cross-table of every pair of clusters.
 
 
@@ -29,11 +30,11 @@ class Clustering:
     Attributes
     ----------
     labels : (n,) array
-        Positions in `names`, or NOISE, or UNLABELLED.
+        Positions in `names`, or NO_CLUSTER, or UNLABELLED.
     names : list
         What the fit itself calls its clusters.
     probabilities : (n, clusters) array or None
-        With a last column for noise, if the fit has any.
+        With a last column for the background, if the fit has one.
     model : estimator or None
     bootstrap : Bootstrap or None
     """
@@ -83,7 +84,7 @@ def marked(title: str, *models: Any) -> str:
 def read_labels(name: str, labels: Any, n: int) -> Clustering:
     """Labels of any type, one for each of `n` rows. A missing value leaves the row unlabelled.
 
-    -1 is noise, unless it is a group as in the coding -1, +1.
+    -1 is no cluster, unless it is a group as in the coding -1, +1.
     """
     if np.ndim(labels) != 1:
         raise TypeError(
@@ -92,11 +93,11 @@ def read_labels(name: str, labels: Any, n: int) -> Clustering:
     if len(labels) != n:
         raise ValueError(f"{name!r} has {len(labels):,} labels, but X has {n:,} rows.")
     labels = pd.Series(labels).convert_dtypes()
-    noise = labels.isin([] if is_minus_one_a_group(labels) else [NOISE]).to_numpy(dtype=bool)
-    codes, names = pd.factorize(labels.mask(noise), sort=True)
+    in_no_cluster = labels.isin([] if is_minus_one_a_group(labels) else [NO_CLUSTER]).to_numpy(dtype=bool)
+    codes, names = pd.factorize(labels.mask(in_no_cluster), sort=True)
     if len(names) > MAX_CLUSTERS:
         raise ValueError(f"{name!r} has {len(names):,} different labels, and at most {MAX_CLUSTERS:,} can be compared.")
-    return Clustering(np.where(noise, NOISE, np.where(codes < 0, UNLABELLED, codes)), names.tolist())
+    return Clustering(np.where(in_no_cluster, NO_CLUSTER, np.where(codes < 0, UNLABELLED, codes)), names.tolist())
 
 
 def read_known(known: Any, X: Any, rows: Any = slice(None)) -> Clustering | None:
@@ -201,4 +202,4 @@ def match(clusterings: list[Clustering]) -> list[np.ndarray]:
 
 def renumbered(labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Labels under their common numbers."""
-    return np.append(numbers, [UNLABELLED, NOISE])[labels]
+    return np.append(numbers, [UNLABELLED, NO_CLUSTER])[labels]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayesmix.comparison.clusterings import is_mixture, marked, unwrapped
 from bayesmix.core.display import counted, joined
 from bayesmix.data.tables import as_frame
+from bayesmix.mixture.components import NO_CLUSTER
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture, RowTerms
@@ -47,7 +48,7 @@ def mode_groups(fit: MixtureEstimator) -> list[list[int]]:
     A cluster joins the nearest of the higher ones from which no dip parts it. So a broad cluster that lies under two
     peaks goes with one of them, and does not join the two.
     """
-    estimate = fit.clusters().mean()._replace(noise=None, powers=None)
+    estimate = fit.clusters().mean().with_background(None)._replace(powers=None)
     levels, estimate = _commonest_levels(estimate), estimate.continuous
     (weights,), (means,), (covariances,), _ = estimate.arrays
     heights = np.log(weights) - np.linalg.slogdet(covariances)[1] / 2
@@ -70,10 +71,14 @@ class _GroupPredictor(Predictor):
     """A predictor whose memberships are summed over groups of clusters, within each draw."""
 
     def __init__(self, fit: MixtureEstimator, groups: list[list[int]]) -> None:
-        super().__init__(clusters := fit.clusters(), fit.n_jobs)
-        groups = groups + [[-1]] * bool(clusters.noise)
+        clusters = fit.clusters()
+        super().__init__(clusters, fit.n_jobs)
+        if clusters.background:
+            groups = [*groups, [NO_CLUSTER]]
         self.members = np.array([np.isin(clusters.labels, group) for group in groups], float)
-        self.numbers = np.array([-1 if group == [-1] else number for number, group in enumerate(groups)])
+        self.numbers = np.array(
+            [NO_CLUSTER if group == [NO_CLUSTER] else number for number, group in enumerate(groups)]
+        )
 
     def evaluate(self, values: np.ndarray, memberships: bool, factors: np.ndarray | None = None) -> RowTerms:
         terms = super().evaluate(values, memberships, factors)
@@ -88,7 +93,7 @@ class Combination:
     ----------
     fit : GaussianMixture or BayesianGaussianMixture
     groups : list of lists
-        The fit's clusters in each group. Groups are numbered from 0 by decreasing weight, and noise stays -1.
+        The fit's clusters in each group. Groups are numbered from 0 by decreasing weight, and no cluster stays -1.
     """
 
     fit: MixtureEstimator
@@ -109,12 +114,12 @@ class Combination:
         return _GroupPredictor(self.fit, self.groups), *self.fit.checked_rows(self.rows if X is None else as_frame(X))
 
     def predict_proba(self, X: Any = None) -> np.ndarray:
-        """Each row's summed memberships, (n, groups). A noise component adds a last column."""
+        """Each row's summed memberships, (n, groups). They are laid out like the fit's."""
         predictor, values, _ = self._read(X)
         return predictor.probabilities(values)
 
     def predict(self, X: Any = None) -> np.ndarray:
-        """Each row's most probable group, or -1 for noise, (n,)."""
+        """Each row's most probable group, or -1 for none, (n,)."""
         predictor, values, _ = self._read(X)
         return predictor.numbers[predictor.probabilities(values).argmax(axis=1)]
 

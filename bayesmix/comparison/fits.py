@@ -10,7 +10,6 @@ from sklearn import metrics
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.clusterings import (
-    NOISE,
     UNLABELLED,
     Clustering,
     caveat_of,
@@ -30,6 +29,7 @@ from bayesmix.core.display import CaveatFrame, Printed, Section, counted, joined
 from bayesmix.data.labels import in_row_order, row_labels
 from bayesmix.data.tables import as_frame
 from bayesmix.em.estimator import GaussianMixture
+from bayesmix.mixture.components import NO_CLUSTER
 from bayesmix.mixture.matching import shared_rows
 
 SURE, DOUBT = 0.95, 0.8
@@ -117,7 +117,7 @@ class Comparison(Printed):
             "method": method_of(self.fits[name]),
             "clusters": len(self.numbers[name]),
             "sizes": tuple(sizes[: self.numbers[name].max(initial=-1) + 1].tolist()),
-            "noise": int((labels == NOISE).sum()),
+            "noise": int((labels == NO_CLUSTER).sum()),
             "unlabelled": int((labels == UNLABELLED).sum()),
         }
 

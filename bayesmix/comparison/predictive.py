@@ -23,7 +23,7 @@ from bayesmix.core.display import counted
 from bayesmix.core.isolation import ignoring_warnings
 from bayesmix.core.notices import quietly, warn
 from bayesmix.core.progress import progress_bar
-from bayesmix.data.coding import stated_heaps
+from bayesmix.data.coding import column_arguments
 from bayesmix.data.tables import as_frame, read_table, with_labels
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import RowTerms
@@ -183,7 +183,7 @@ def kfold(
     frame, settings = with_labels(frame, labels), {}
     if is_mixture(model) and hasattr(model, "weights_"):
         table = model.header_.frame(values := model.read_rows(frame)[0])
-        settings = {"heaps": stated_heaps(model.mixture_.coding)}  # Other heaps would put the folds on other scales.
+        settings = model.specification_.column_arguments  # Cells read in another way would be on another scale.
         settings |= {"n_components": model.n_clusters_} if model.method == "em" else {}
     elif is_mixture(model):
         if model.method == "bayes":
@@ -193,7 +193,7 @@ def kfold(
                 coding = clone(model).fit(frame).mixture_.coding
         read = read_table(frame)
         table = read.header.frame(values := coding.without_codes(read.values) if coding else read.values)
-        settings = {"heaps": stated_heaps(coding)}
+        settings = column_arguments(coding)
     else:
         values = values_for(model, frame) if hasattr(model, "weights_") else read_table(frame).values
         table = pd.DataFrame(values, columns=getattr(model, "feature_names_in_", None))

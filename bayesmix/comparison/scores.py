@@ -14,7 +14,6 @@ from bayesmix.core.display import listed
 from bayesmix.core.notices import warn
 
 PARETO = "Pareto k is above"
-_HEAPS = ["column", "value"]
 _COLUMNS = [
     *("elpd_loo", "se_loo", "p_loo", "high_pareto_k", "elpd_kfold", "se_kfold", "log_density"),
     *("difference", "se_difference", "bic"),
@@ -92,10 +91,8 @@ def _differences(lines: dict[str, _Line], models: dict[str, Any]) -> list[str]:
     categories = {frozenset(models[name].header_.categories if is_mixture(models[name]) else ()) for name in scored}
     if len(categories) > 1:
         return ["The fits treat different columns as categories, so their densities cannot be compared."]
-    heaps = {
-        repr(getattr(models[name], "heaps_", pd.DataFrame(columns=_HEAPS))[_HEAPS].values.tolist()) for name in scored
-    }
-    if len(heaps) > 1:
+    codings = [models[name].specification_.coding if is_mixture(models[name]) else None for name in scored]
+    if len({frozenset(coding.special_values if coding else ()) for coding in codings}) > 1:
         return ["The fits treat different values as heaps, so their densities cannot be compared."]
     if len({np.isnan(terms).tobytes() for terms in chosen.values()}) > 1 or (
         not shared and any("new" in terms for terms in scored.values())

@@ -15,7 +15,6 @@ from scipy.special import logsumexp
 
 from bayesmix.core.notices import quietly
 from bayesmix.data.categories import levels_of, read_levels
-from bayesmix.data.heaps import MASS
 from bayesmix.data.labels import LABEL
 from bayesmix.mixture.predictor import Predictor
 
@@ -47,18 +46,15 @@ def _categories(fit: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[_
         yield _Variable(len(levels), len(new_levels), is_met, is_new)
 
 
-def _point_masses(fit: Any, values: np.ndarray) -> Iterator[tuple[int, _Variable]]:
-    """Each column that has point masses, with its place. A mass is new if none of the fitted rows lay on it."""
+def _numeric_levels(fit: Any, values: np.ndarray) -> Iterator[tuple[int, _Variable]]:
+    """Each numeric column that has levels, as point masses are, with its place. A level is new if it had no rows."""
     coding = fit.mixture_.coding
-    starts = dict(zip(coding.variables, coding.bounds, strict=False))
-    for j in coding.masses:
-        heaps = [heap for heap in coding.heaps if (heap.column, heap.kind) == (j, MASS)]
-        shares = coding.shares[starts[coding.header.names[j]] + 1 :]  # The first level is to be on no mass.
-        empty = [heap for heap, share in zip(heaps, shares, strict=False) if share == 0]
-        is_new = np.zeros(len(values), bool)
-        for heap in empty:
-            is_new |= heap.holds(values)
-        yield j, _Variable(1 + len(heaps) - len(empty), len(empty), ~np.isnan(values[:, j]) & ~is_new, is_new)
+    for kind, places in coding.learnt():
+        if kind.column >= len(coding.header.names):
+            continue
+        level, unmet = kind.level_of(values), np.flatnonzero(coding.shares[places] == 0)
+        is_new = np.isin(level, unmet)
+        yield kind.column, _Variable(len(kind.levels) - len(unmet), len(unmet), ~np.isnan(level) & ~is_new, is_new)
 
 
 def predictive_log_densities(fit: Any, frame: pd.DataFrame) -> np.ndarray:
@@ -68,7 +64,7 @@ def predictive_log_densities(fit: Any, frame: pd.DataFrame) -> np.ndarray:
     mixture = fit.mixture_
     variables = list(_categories(fit, frame, values))
     if fit.method == "em" and mixture.coding:  # A Bayesian fit's prior has given each stated mass a probability.
-        for column, variable in _point_masses(fit, values):
+        for column, variable in _numeric_levels(fit, values):
             values[variable.is_new, column] = np.nan
             variables.append(variable)
     variables = [variable for variable in variables if variable.new]

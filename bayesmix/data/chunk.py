@@ -14,7 +14,7 @@ class Chunk(NamedTuple):
     Attributes
     ----------
     columns : (d, n) C-contiguous float64 array
-        With NaN for a cell that is missing or on a heap.
+        With NaN for a cell that does not show its latent value.
     weights : (n,) array, or an empty one for ones
     missing : bool
         Whether `columns` may hold NaN.

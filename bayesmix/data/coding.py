@@ -1,10 +1,10 @@
-"""How a table's cells divide into a continuous part and discrete variables.
+"""How a table's cells divide into a continuous part, intervals of it, and discrete variables.
 
-A categorical column is such a variable. So is whether a numeric cell lies on a point mass, in which case the continuous
-part lacks that cell; and so is a known label, whose levels have probability one in their own cluster. Within a cluster
-the variables are independent, and one table holds the probabilities of all their levels.
+`Coding` lists the table's kinds of column (see `kinds/base.py`) and asks each in turn. Within a cluster the discrete
+variables are independent, and one table holds the probabilities of all their levels.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,11 +14,14 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.chunk import NO_CODES, NO_LIMITS, Chunk
-from bayesmix.data.heaps import MASS, MISSING, Heap, heap_lines
+from bayesmix.data.heaps import Heap, heap_lines, read_heaps
+from bayesmix.data.kinds.base import Interval, Kind
+from bayesmix.data.kinds.categorical import Category, KnownLabel
+from bayesmix.data.kinds.heaped import kinds_of
 from bayesmix.data.labels import LABEL, Header, Naming
+from bayesmix.data.tables import Table
 from bayesmix.data.transform import Transform
 
-OFF_HEAP = "other"
 IMPOSSIBLE = -1e6  # The log probability of another cluster's label. Unlike minus infinity, it can be subtracted.
 
 
@@ -43,7 +46,7 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A table's columns with their heaps.
+    """A table's columns, with all that was found or stated about their cells.
 
     Attributes
     ----------
@@ -61,12 +64,45 @@ class Coding:
     censored_shares: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def of(cls, header: Header, heaps: list[Heap], values: np.ndarray, weights: np.ndarray) -> Self | None:
-        """The coding of these rows, or None if they are plain numbers."""
-        if not (heaps or header.categories or header.groups):
+    def of(cls, table: Table, weights: np.ndarray, heaps: Any) -> Self | None:
+        """The coding of a table under the user's argument `heaps`, or None if its cells are plain numbers."""
+        header = table.header
+        found = read_heaps(heaps, table.values, header, weights)
+        if not (found or header.categories or header.groups):
             return None
-        blank = cls(header, heaps, np.zeros(0), np.zeros(sum(heap.side != 0 for heap in heaps)))
-        return blank.with_counts(blank.count(values, weights))
+        blank = cls(header, found, np.zeros(0), np.zeros(sum(heap.side != 0 for heap in found)))
+        return blank.with_counts(blank.count(table.values, weights))
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        """Every kind that the table has. Those with `levels` are in the order of the levels."""
+        header = self.header
+        kinds: list[Kind] = []
+        for column, levels in enumerate(header.categories.values(), start=len(header.names)):
+            kinds.append(Category(column, levels))
+        kinds += kinds_of(self.heaps, self.censored_shares)
+        if header.groups:
+            kinds.append(KnownLabel(len(header.coded) - 1, header.groups))
+        return kinds
+
+    @cached_property
+    def _discrete(self) -> list[Kind]:
+        """The kinds that add a discrete variable."""
+        return [kind for kind in self.kinds if kind.levels]
+
+    @cached_property
+    def _intervals(self) -> list[tuple[Kind, Interval]]:
+        """The kinds whose cells are intervals, in the order in which the kernel takes a row's censored cells.
+
+        Its approximation depends a little on that order. So the rarest go first, whatever the order of the columns.
+        """
+        pairs = [(kind, kind.interval) for kind in self.kinds if kind.interval]
+        return sorted(pairs, key=lambda pair: pair[1].share)
+
+    def learnt(self) -> Iterator[tuple[Kind, slice]]:
+        """Each kind whose levels' probabilities are learnt, with the places of its levels among all."""
+        for kind, (first, last) in zip(self._discrete, pairwise(self.bounds), strict=False):
+            yield kind, slice(first, last)
 
     def count(self, values: np.ndarray, weights: np.ndarray) -> Counts:
         """How many of some rows have each level and lie on each heap. Empty `weights` stand for ones."""
@@ -86,7 +122,7 @@ class Coding:
         if self.header.groups:  # A label's share is of all rows, since most may have none.
             totals[self.lines] = counts.rows
         is_limit = np.array([heap.side != 0 for heap in self.heaps], bool)
-        columns = np.array([heap.column for heap in self.limit_heaps], int)
+        columns = np.array([heap.column for heap in self.heaps if heap.side], int)
         censored = counts.heaps[is_limit]
         cells = counts.measured + np.bincount(columns, censored, len(counts.measured))
         return replace(
@@ -96,32 +132,10 @@ class Coding:
             censored_shares=censored / cells[columns].clip(1e-300),
         )
 
-    @property
-    def limit_heaps(self) -> list[Heap]:
-        """The floors and ceilings."""
-        return [heap for heap in self.heaps if heap.side]
-
-    @property
-    def _limits_in_turn(self) -> list[tuple[Heap, float]]:
-        """The same with their shares, in the order in which the kernel takes a row's censored cells.
-
-        Its approximation depends a little on that order. So the rarest go first, whatever the order of the columns.
-        """
-        return sorted(zip(self.limit_heaps, self.censored_shares, strict=True), key=lambda pair: pair[1])
-
-    @cached_property
-    def masses(self) -> dict[int, list[float]]:
-        """The point masses of each column that has any."""
-        columns = sorted({heap.column for heap in self.heaps if heap.kind == MASS})
-        return {j: [heap.value for heap in self.heaps if (heap.column, heap.kind) == (j, MASS)] for j in columns}
-
     @cached_property
     def variables(self) -> dict[str, list[Any]]:
         """The levels of each variable whose probabilities are learnt."""
-        return self.header.categories | {
-            self.header.names[j]: [OFF_HEAP, *(value if value % 1 else int(value) for value in values)]
-            for j, values in self.masses.items()
-        }
+        return {self.header.coded[kind.column]: kind.levels for kind in self._discrete if kind.is_learnt}
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -136,7 +150,7 @@ class Coding:
     @property
     def lines(self) -> int:
         """The number of variables, with the labels."""
-        return len(self.variables) + bool(self.header.groups)
+        return len(self._discrete)
 
     @property
     def n_parameters(self) -> int:
@@ -161,37 +175,62 @@ class Coding:
 
     def without_codes(self, values: np.ndarray) -> np.ndarray:
         """Rows with NaN in place of each code for a missing cell."""
-        codes = [heap for heap in self.heaps if heap.kind == MISSING]
-        values = values.copy() if codes else values
-        for heap in codes:
-            values[heap.holds(values), heap.column] = np.nan
-        return values
+        return _blanked(values, [kind for kind in self.kinds if kind.is_missing])
+
+    def without_intervals(self, values: np.ndarray) -> np.ndarray:
+        """Rows with NaN in place of each cell that is an interval."""
+        return _blanked(values, [kind for kind, _ in self._intervals])
+
+    def without_levels(self, values: np.ndarray) -> np.ndarray:
+        """Rows with NaN in place of each number that is a level of a discrete variable."""
+        return _blanked(values, self._discrete)
 
     def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The continuous part (n, d) of rows as a `Table` has them, and their `Chunk.codes`.
 
         Discrete columns that `values` lacks are missing.
         """
-        (n, given), d, count = values.shape, len(self.header.names), len(self.header.categories)
-        numbers, unknown = self.without_codes(values[:, :d]).copy(), np.full(n, np.nan)
-        lines = [values[:, j] if j < given else unknown for j in range(d, d + count + bool(self.header.groups))]
-        for place, j in enumerate(self.masses):
-            own = [heap.holds(numbers) for heap in self.heaps if (heap.column, heap.kind) == (j, MASS)]
-            lines.insert(count + place, np.arange(1, len(own) + 1) @ np.array(own) + 0 * numbers[:, j])
-        lines = [np.nan_to_num(line + start + 1) for line, start in zip(lines, self.bounds, strict=False)]
-        lines += [heap.holds(numbers) for heap, _ in self._limits_in_turn]
-        for heap in self.heaps:
-            numbers[heap.holds(numbers), heap.column] = np.nan
-        return numbers, np.array(lines, np.int32) if lines else NO_CODES
+        values = self.without_codes(values)
+        codes = [
+            np.nan_to_num(kind.level_of(values) + first + 1)
+            for kind, first in zip(self._discrete, self.bounds, strict=False)
+        ]
+        codes += [kind.holds(values) for kind, _ in self._intervals]
+        numbers = values[:, : len(self.header.names)].copy()
+        for kind in self.kinds:
+            if kind.column < numbers.shape[1]:
+                numbers[kind.holds(values), kind.column] = np.nan
+        return numbers, np.array(codes, np.int32) if codes else NO_CODES
+
+    def _whole_rows(self, numbers: np.ndarray) -> np.ndarray:
+        """Rows that have these latent values (n, d) as they would be recorded, with no level yet."""
+        rows = np.full((len(numbers), len(self.header.coded)), np.nan)
+        rows[:, : numbers.shape[1]] = numbers
+        for kind, _ in self._intervals:
+            kind.record(rows, np.full(len(rows), np.nan))
+        return rows
 
     def join(self, numbers: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Rows from their continuous values (n, d) and each learnt variable's level from 0 or NaN, (n, variables)."""
-        numbers, count = numbers.copy(), len(self.header.categories)
-        for heap in self.limit_heaps:
-            numbers[heap.side * (numbers[:, heap.column] - heap.edge) > 0, heap.column] = heap.value
-        for (j, masses), own in zip(self.masses.items(), levels.T[count:], strict=True):
-            numbers[own > 0, j] = np.array(masses)[own[own > 0].astype(int) - 1]
-        return np.hstack([numbers, levels[:, :count], np.full((len(numbers), int(bool(self.header.groups))), np.nan)])
+        """Rows from their latent values (n, d) and each learnt variable's level from 0 or NaN, (n, variables)."""
+        rows = self._whole_rows(numbers)
+        for (kind, _), level in zip(self.learnt(), levels.T, strict=True):
+            kind.record(rows, level)
+        return rows
+
+    def imputed(self, means: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """The best guess at rows' cells, from their latent means (n, d) and the levels' probabilities (n, size)."""
+        rows = self._whole_rows(means)
+        for kind, places in self.learnt():
+            kind.impute(rows, probabilities[:, places])
+        return rows
+
+    def continuous_shares(self, probabilities: np.ndarray) -> np.ndarray:
+        """The probability (..., d) that a numeric cell is no level of a discrete variable, given theirs (..., size)."""
+        shares = np.ones((*probabilities.shape[:-1], len(self.header.names)))
+        for kind, places in self.learnt():
+            if kind.column < shares.shape[-1]:
+                shares[..., kind.column] *= kind.continuous_share(probabilities[..., places])
+        return shares
 
     def indicators(self, codes: np.ndarray) -> np.ndarray:
         """Which levels each row has, (rows, size). A missing cell has its variable's `shares`."""
@@ -202,12 +241,20 @@ class Coding:
             marks[line == 0, first + 1 : last + 1] = self.shares[first:last]
         return marks[:, 1:].copy()
 
+    @property
+    def edges(self) -> np.ndarray:
+        """Where each numeric column's lowest and highest interval begins, or NaN, (2, d)."""
+        edges = np.full((2, len(self.header.names)), np.nan)
+        for kind, interval in self._intervals:
+            edges[int(interval.side > 0), kind.column] = interval.edge
+        return edges
+
     def limits(self, transform: Transform) -> np.ndarray:
         """`Chunk.limits` for columns under this transform."""
         ones = np.ones(len(self.header.names))
         found = [
-            (heap.column, heap.side, transform.forward(heap.edge * ones)[heap.column], share)
-            for heap, share in self._limits_in_turn
+            (kind.column, side, transform.forward(edge * ones)[kind.column], share)
+            for kind, (side, edge, share) in self._intervals
         ]
         return np.array(found) if found else NO_LIMITS
 
@@ -216,17 +263,25 @@ class Coding:
         heaps = [heap._replace(column=new) for new, j in enumerate(columns) for heap in self.heaps if heap.column == j]
         names, starts = [self.header.names[j] for j in columns], dict(zip(self.variables, self.bounds, strict=False))
         places = [starts[name] + i for name in names if name in starts for i in range(len(self.variables[name]))]
-        limits = [place for j in columns for place, heap in enumerate(self.limit_heaps) if heap.column == j]
+        censored_columns = [heap.column for heap in self.heaps if heap.side]
+        limits = [place for j in columns for place, column in enumerate(censored_columns) if column == j]
         coding = type(self)(Header(names, Naming.NAMES), heaps, self.shares[places], self.censored_shares[limits])
         return coding, np.array(places, int)
 
-    def heap_lines(self) -> list[str]:
-        """A sentence on each heaped value."""
+    @property
+    def special_values(self) -> list[tuple[str, float]]:
+        """Each number that is not taken as it is, with its column. Densities compare only if these agree."""
+        return [(self.header.names[heap.column], heap.value) for heap in self.heaps]
+
+    def sentences(self) -> list[str]:
+        """A sentence on each value that is not taken as it is."""
         return heap_lines(self.heaps, self.header.names)
 
-    def heap_notes(self) -> list[str]:
-        """The same as one warning with the way out, if there is any heap."""
-        return [" ".join([*self.heap_lines(), "With heaps=False, every value is taken as it is."])] * bool(self.heaps)
+    def notes(self) -> list[str]:
+        """The same as one warning with the way out, if there is any such value."""
+        if not self.heaps:
+            return []
+        return [" ".join([*self.sentences(), "With heaps=False, every value is taken as it is."])]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON."""
@@ -245,11 +300,13 @@ class Coding:
         return cls(header, heaps, np.array(values["shares"], float), np.array(values["censored_shares"], float))
 
 
-def noise_terms(coding: Coding | None) -> np.ndarray:
-    """The log probability of each level code in a noise component, which has the fitted rows' shares and no label."""
-    if not coding:
-        return np.zeros(1)
-    return np.r_[0, np.log(coding.shares[: coding.bounds[-1]].clip(1e-15)), [IMPOSSIBLE] * len(coding.header.groups)]
+def _blanked(values: np.ndarray, kinds: list[Kind]) -> np.ndarray:
+    """Rows with NaN for the cells that these kinds hold. They are copied only if there is any kind."""
+    blanked = values.copy() if kinds else values
+    for kind in kinds:
+        if kind.column < values.shape[1]:
+            blanked[kind.holds(values), kind.column] = np.nan
+    return blanked
 
 
 def chunk_of(values: np.ndarray, transform: Transform, coding: Coding | None, weights: Any = None) -> Chunk:
@@ -269,6 +326,6 @@ def values_of(rows: Chunk, transform: Transform, coding: Coding | None) -> np.nd
     return coding.join(numbers, np.where(codes > 0, codes - coding.bounds[:-1] - 1, np.nan))
 
 
-def stated_heaps(coding: Coding | None) -> list[Heap]:
-    """The `heaps` under which a fit to other rows of the same table has the same ones."""
-    return coding.heaps if coding else []
+def column_arguments(coding: Coding | None) -> dict[str, Any]:
+    """The estimator's arguments under which other rows of the same table are read in the same way."""
+    return {"heaps": coding.heaps if coding else []}

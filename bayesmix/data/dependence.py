@@ -7,12 +7,10 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from bayesmix.core.display import listed
+from bayesmix.core.thresholds import DEPENDENCE_FINE_SHARE, DEPENDENCE_LEAST_FREEDOM, DEPENDENCE_ROUNDING_SHARE
 
 _BLOCK = 50_000
 _EXACT = 1e-12  # The share of a column's sum of squares that floating point can leave unexplained.
-_TIGHT = 0.05  # The same for rounding.
-_FINE = 0.01  # A column whose rounding error is more of its variance than this has real levels, such as ratings.
-_LEAST_FREEDOM = 10  # With fewer rows beyond the columns, a residual can be as small as the rounding by chance.
 
 
 def _printed_step(column: np.ndarray) -> float:
@@ -52,10 +50,10 @@ def find_dependence(
     for j in range(d + 1):
         residual = products[j:, j] - lower[j:, :j] @ lower[j, :j]
         share, freedom = residual[0] / products[j, j], complete - j
-        if share < _EXACT or (share < _TIGHT and freedom >= _LEAST_FREEDOM):
+        if share < _EXACT or (share < DEPENDENCE_ROUNDING_SHARE and freedom >= DEPENDENCE_LEAST_FREEDOM):
             if not len(errors):
                 errors = np.maximum(resolution, [_printed_step(column) for column in values[:_BLOCK].T]) ** 2 / 12
-                errors *= (errors < _FINE * deviations**2) / typical**2
+                errors *= (errors < DEPENDENCE_FINE_SHARE * deviations**2) / typical**2
             slopes = solve_triangular(lower[:j, :j].T, lower[j, :j])[1:]
             variance = residual[0] / products[0, 0] * complete / max(freedom, 1)
             if share < _EXACT or variance < 2 * (errors[j - 1] + slopes**2 @ errors[: j - 1]):

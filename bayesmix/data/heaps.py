@@ -11,6 +11,13 @@ from scipy.special import ndtri
 
 from bayesmix.core.arguments import check_choice, check_number
 from bayesmix.core.display import counted, joined
+from bayesmix.core.thresholds import (
+    HEAP_FEWEST_LEVELS,
+    HEAP_FEWEST_ROWS,
+    HEAP_LEAST_SHARE,
+    HEAP_MANY_LEVELS,
+    SCALE_END_SHARE,
+)
 from bayesmix.data.labels import Header
 from bayesmix.data.rounding import item_step
 from bayesmix.data.tally import Tally
@@ -22,8 +29,6 @@ _TREATMENTS = {
     FLOOR: "is a floor: the true values are taken to lie below those that were measured",
     CEILING: "is a ceiling: the true values are taken to lie above those that were measured",
 }
-_FEWEST_LEVELS, _MANY_LEVELS, _FEWEST_ROWS = 7, 30, 8
-_LEAST_SHARE, _SCALE_END = 0.005, 0.05
 _USUAL_CODE = re.compile(r"-?(9+[6-9]|7{2,}|8{2,}|9{2,}\.9+)")
 
 
@@ -115,13 +120,13 @@ def _stands_out(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     window = maximum_filter1d(np.pad(inner, reach), reach, origin=-(reach // 2), mode="constant")
     rival = np.maximum(window[: len(counts)], window[reach + 1 :][: len(counts)])
     bar = 2 * rival + 6 * np.sqrt(rival)
-    bar = bar if len(counts) >= _MANY_LEVELS else np.maximum(bar, 4 * rival)
+    bar = bar if len(counts) >= HEAP_MANY_LEVELS else np.maximum(bar, 4 * rival)
     for end, (own, *others), near in (0, levels[:7], counts[1:7].max()), (-1, levels[:-8:-1], counts[-7:-1].max()):
         if abs(own - others[0]) > 2 * abs(others[0] - others[-1]):
-            bar[end] = min(bar[end], _FEWEST_ROWS)
-        if len(counts) >= _MANY_LEVELS:  # Where a tail should thin out, less stands out.
+            bar[end] = min(bar[end], HEAP_FEWEST_ROWS)
+        if len(counts) >= HEAP_MANY_LEVELS:  # Where a tail should thin out, less stands out.
             bar[end] = min(bar[end], 2 * near + 3 * near**0.5)
-    return (counts >= bar) & (counts >= _LEAST_SHARE * counts.sum())
+    return (counts >= bar) & (counts >= HEAP_LEAST_SHARE * counts.sum())
 
 
 def _is_limit(distances: np.ndarray, counts: np.ndarray, share: float, is_zero: bool) -> bool:
@@ -156,14 +161,14 @@ def _copies(value: float, j: int, values: np.ndarray, weights: np.ndarray, talli
 
 def _piles(j: int, values: np.ndarray, weights: np.ndarray, tallies: list[Tally]) -> list[Heap]:
     """The point masses, floors and ceilings of column `j`, given all columns' tallies without their codes."""
-    if len(tallies[j].levels) < _FEWEST_LEVELS:
+    if len(tallies[j].levels) < HEAP_FEWEST_LEVELS:
         return []
     levels, counts, reaches = _gathered(*tallies[j])
-    if len(levels) < _FEWEST_LEVELS or counts.max() < 5:
+    if len(levels) < HEAP_FEWEST_LEVELS or counts.max() < 5:
         return []
     heaped, found = _stands_out(levels, counts), []
     if is_scale := bool(item_step(levels, counts)):  # Its inner whole numbers are rounding, and its ends are limits.
-        is_full = (counts >= max(_FEWEST_ROWS, _SCALE_END * counts.sum())) & (levels % 1 == 0)
+        is_full = (counts >= max(HEAP_FEWEST_ROWS, SCALE_END_SHARE * counts.sum())) & (levels % 1 == 0)
         heaped |= is_full
         heaped[1:-1] = False
     elif heaped.any():

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import boxcox, inv_boxcox
 
+from bayesmix.core.thresholds import SHAPE_FEWEST_LEVELS, SHAPE_LARGEST_TIE
 from bayesmix.data.labels import Header
 from bayesmix.data.tables import Table
 from bayesmix.data.tally import Tally
 
 LARGEST_POWER = 3.0  # In size
 MOST_LEARNT = 100  # Columns. Each costs a pass over the rows for every step of the powers.
-_FEWEST_LEVELS, _LARGEST_TIE = 12, 0.25
 
 
 class Powers(NamedTuple):
@@ -83,6 +83,11 @@ class Powers(NamedTuple):
             if not np.isnan(power)
         }
 
+    def words(self, j: int) -> str:
+        """The map of column `j`, as in "under logs after adding 0.5"."""
+        words = "under logs" if self.powers[j] == 0 else f"under the Box-Cox power {self.powers[j]:.2f}"
+        return f"{words} after adding {self.shifts[j]:.3g}" if self.shifts[j] else words
+
     def to_dict(self) -> dict[str, list[Any]]:
         """Plain values for JSON."""
         return {name: [None if v != v else v for v in field.tolist()] for name, field in self._asdict().items()}
@@ -134,7 +139,7 @@ def read_powers(transform: Any, table: Table, weights: np.ndarray, edges: np.nda
 
 def shows_shape(counts: np.ndarray) -> bool:
     """Whether a column whose distinct values have these counts shows its shape, and not just its ties."""
-    return len(counts) >= _FEWEST_LEVELS and counts.max() <= _LARGEST_TIE * counts.sum()
+    return len(counts) >= SHAPE_FEWEST_LEVELS and counts.max() <= SHAPE_LARGEST_TIE * counts.sum()
 
 
 def _column_map(

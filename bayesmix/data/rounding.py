@@ -11,9 +11,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.spatial import KDTree
 
+from bayesmix.core.thresholds import SCALE_LONGEST, SCALE_MOST_ITEMS
+
 _ROWS = 2000  # Whose nearest neighbours are found.
 SAMPLE = 50_000  # Rows enough to show a column's resolution and typical spread.
-_MOST_ITEMS, _LONGEST_SCALE = 12, 10
 _UNSEEN_WAVE = 2.0  # In log-likelihood: about the rows times the squared amplitude of a wave in their density
 
 
@@ -36,9 +37,9 @@ def item_step(levels: np.ndarray, counts: np.ndarray) -> float:
     Among many rows it is widened towards one, until too little is left of the piles for clusters to gain by.
     """
     n, is_whole = counts.sum(), levels % 1 == 0
-    if not (2 <= is_whole.sum() < len(levels) <= n / 4 and levels[-1] - levels[0] <= _LONGEST_SCALE):
+    if not (2 <= is_whole.sum() < len(levels) <= n / 4 and levels[-1] - levels[0] <= SCALE_LONGEST):
         return 0.0
-    items = np.arange(1, _MOST_ITEMS + 1)[:, None]
+    items = np.arange(1, SCALE_MOST_ITEMS + 1)[:, None]
     fits = np.abs(levels * items - np.rint(levels * items)) < 0.0051 * items  # As if printed to two decimals
     most = int(np.argmax(fits @ counts >= 0.9 * (fits @ counts).max())) + 1
     if most == 1 or not fits[:most].any(axis=0).all():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.core.arguments import check_choice
+from bayesmix.core.thresholds import LEAST_EXPANSION_WEIGHT
 from bayesmix.data.labels import in_row_order, row_labels
 from bayesmix.data.tables import is_dask
 
@@ -16,7 +17,6 @@ READINGS = {
     "frequency": "The weights are read as frequencies: each row counts as often as its weight.",
     "sampling": "The weights are read as sampling weights, scaled to sum to the number of rows.",
 }
-_POPULATION = 20  # A least weight that frequencies of distinct rows seldom have, and a survey's expansion weights do.
 
 
 def read_weights(sample_weight: Any, X: Any, partial: bool = False) -> np.ndarray:
@@ -103,7 +103,12 @@ def weight_notes(values: np.ndarray, counts: np.ndarray, reading: str | None, we
             "The weights are not whole numbers, so they are read as sampling weights and scaled to sum to the number "
             "of rows. If they count repeated rows, use weight_type='frequency'."
         ]
-    if reading and weight_type == "auto" and counts[counts > 0].min() >= _POPULATION and not _is_histogram(values):
+    if (
+        reading
+        and weight_type == "auto"
+        and counts[counts > 0].min() >= LEAST_EXPANSION_WEIGHT
+        and not _is_histogram(values)
+    ):
         return [
             "The weights are whole numbers, so they are read as frequencies, as if there were that many rows. If they "
             "are a survey's weights, that gives too many clusters and too narrow intervals: use weight_type='sampling'."

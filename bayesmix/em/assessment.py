@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.core.parallel import Mapper
+from bayesmix.core.thresholds import IDENTICAL_DIVERGENCE
 from bayesmix.data.chunk import Chunk
 from bayesmix.em.model import COLLAPSED, NEAR_EMPTY, THIN
 from bayesmix.em.problem import Problem
@@ -24,7 +25,6 @@ REASONS = {
 SEPARATION = ("relative_entropy", "smallest_share", "lowest_membership")
 _BY_DRAW = ("log_weights", "means", "factors", "tail", "log_levels")
 IDENTICAL = "two components are identical"
-_ALIKE = 1e-3  # A symmetric Kullback-Leibler divergence, as between means that are 0.03 standard deviations apart.
 
 
 def criteria(
@@ -44,9 +44,13 @@ def criteria(
 
 
 def n_parameters(problem: Problem, cell: Cell) -> int:
-    """A cell's free parameters. Noise adds its weight and its volume, and each learnt power and the tails add one."""
-    levels = cell.k * problem.data.coding.n_parameters if problem.data.coding else 0
-    return cell.structure.n_parameters(cell.k, problem.d) + levels + 2 * problem.noisy + problem.n_learnt
+    """A cell's free parameters, with those of its levels, any background, and the learnt powers and tails."""
+    count = cell.structure.n_parameters(cell.k, problem.d) + problem.n_learnt
+    if problem.data.coding:
+        count += cell.k * problem.data.coding.n_parameters
+    if problem.background:
+        count += problem.background.n_parameters
+    return count
 
 
 def cell_criteria(problem: Problem, cell: Cell) -> dict[str, float]:
@@ -90,12 +94,12 @@ def has_twins(problem: Problem, cell: Cell) -> bool:
     """Whether two components are the same. EM cannot part them, and their weights mean nothing."""
     _, means, covariances, levels = problem.packing.unpack(cell.best.mixture, cell.k)
     variances = covariances[..., 0] if covariances.shape[2] == 1 else np.diagonal(covariances, axis1=1, axis2=2)
-    close = ((means[:, None] - means) ** 2 < _ALIKE * variances).all(axis=2)
-    close &= ((np.sqrt(levels)[:, None] - np.sqrt(levels)) ** 2).sum(axis=2) < _ALIKE / 4
+    close = ((means[:, None] - means) ** 2 < IDENTICAL_DIVERGENCE * variances).all(axis=2)
+    close &= ((np.sqrt(levels)[:, None] - np.sqrt(levels)) ** 2).sum(axis=2) < IDENTICAL_DIVERGENCE / 4
     for first, second in np.argwhere(np.triu(close, 1)) if close.sum() > cell.k else ():
         a, b = (np.diag(variances[k]) if covariances.shape[2] == 1 else covariances[k] for k in (first, second))
         gap = np.outer(*[means[first] - means[second]] * 2)
-        if np.trace(np.linalg.solve(a, b + gap) + np.linalg.solve(b, a + gap)) / 2 - problem.d < _ALIKE:
+        if np.trace(np.linalg.solve(a, b + gap) + np.linalg.solve(b, a + gap)) / 2 - problem.d < IDENTICAL_DIVERGENCE:
             return True
     return False
 
@@ -103,7 +107,7 @@ def has_twins(problem: Problem, cell: Cell) -> bool:
 def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     """A fit's status, and what the user should know of it."""
     data, best, status = problem.data, cell.best, "ok"
-    notes = problem.notes + (data.coding.heap_notes() if data.coding else [])
+    notes = problem.notes + (data.coding.notes() if data.coding else [])
     # Rounding errors can hold a covariance clear of singularity, but they are no spread of the data.
     singular = data.collinear and not (cell.structure.diagonal or problem.prior or problem.ridge.any())
     if cell.mode == "forced" or not best.sound or singular:
@@ -132,7 +136,7 @@ def assess(problem: Problem, cell: Cell, verdict: int) -> tuple[str, list[str]]:
     if data.collinear or (data.singular and status != "ok" and not cell.structure.diagonal):
         notes.insert(0, data.singular)
     smallest = best.mixture[: cell.k, 0].min() * problem.n
-    if data.remote and not problem.noisy:
+    if data.remote and not problem.background:
         notes.append(f"{data.remote} It distorts or takes up a component: correct it, or use noise=True.")
     elif status == "ok" and smallest < min(problem.min_rows(cell.structure, cell.k) * problem.row, 0.05 * problem.n):
         notes.append(f"A component holds only {smallest:.2g} remote row(s). If they are outliers, use noise=True.")

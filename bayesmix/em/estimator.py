@@ -16,14 +16,16 @@ from bayesmix.core.progress import progress_bar
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import values_of
 from bayesmix.data.prepare import Data
-from bayesmix.data.tables import as_pandas, check_no_response, is_dask, known_groups, with_labels
+from bayesmix.data.tables import as_pandas, check_no_response, is_dask, with_labels
 from bayesmix.em.assessment import assess, cell_criteria, criteria, n_parameters
+from bayesmix.em.backgrounds import LEAST_START
 from bayesmix.em.fitted import FittedEstimate
 from bayesmix.em.learning import EXACT, FIRST_TAIL, learn, log_start
 from bayesmix.em.model import SOUND
-from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell, softened
 from bayesmix.em.search.single import fit_cell, fit_from_parameters, with_peaks
+from bayesmix.em.source import Source
 from bayesmix.em.starts.given import Given, read_labels_init, read_parameters, start_from_labels
 from bayesmix.em.starts.sample import METHODS
 from bayesmix.em.stated import read_mixture
@@ -102,6 +104,8 @@ class GaussianMixture(FittedEstimate):
         As in scikit-learn. With a code, `covariances_` is (K, d, d). The parameters are read-only.
     full_covariances_ : (K, d, d) array
         The covariances as matrices, whatever the `covariance_type`.
+    specification_ : Specification
+        The stated model. Print it.
     structure_ : str
         The structure's code.
     tail_degrees_, powers_
@@ -187,7 +191,8 @@ class GaussianMixture(FittedEstimate):
             Makes the components Student's t.
         """
         header, mixture = read_mixture(weights, means, covariances, level_probabilities, tail_degrees)
-        structure, k = resolve("VVV", d := len(header.names)), len(mixture.weights[0])
+        k, d = len(mixture.weights[0]), len(header.names)
+        structure = resolve("VVV", d)
         fit = cls(
             k,
             structure.code,
@@ -199,6 +204,7 @@ class GaussianMixture(FittedEstimate):
         fit.n_parameters_ = structure.n_parameters(k, d) + (tail_degrees is not None)
         fit.n_parameters_ += k * mixture.coding.n_parameters if mixture.coding else 0
         fit.log_likelihood_, fit.n_samples_, fit.n_iter_, fit.n_starts_, fit.n_best_starts_ = math.nan, 0.0, 0, 0, 0
+        fit.rounding_ = np.zeros(d)
         fit.criteria_ = criteria(math.nan, math.nan, fit.n_parameters_, 0, 1.0)
         return fit.restore(header, mixture, simulated_cuts(mixture))
 
@@ -228,7 +234,8 @@ class GaussianMixture(FittedEstimate):
         check_choice("init_params", self.init_params, METHODS)
         worker_count(self.n_jobs)
         form = self._form()
-        solve = partial(self._solve, X, sample_weight, generator(self.random_state), earlier)
+        source = Source.of(X, sample_weight, self.get_params())
+        solve = partial(self._solve, source, generator(self.random_state), earlier)
         solved = solve(form.transform, FIRST_TAIL if form.family == "t" else math.inf, also)
         if solved.problem.n_learnt and solved.cell.sound:
             solved = self._learn(solve, solved, also)
@@ -251,28 +258,31 @@ class GaussianMixture(FittedEstimate):
         return solved._replace(cell=replace(solved.cell, solutions=[settled]))
 
     def _solve(
-        self, X: Any, sample_weight: Any, rng: np.random.Generator, earlier: Mixture | None, powers: Any, tail: float,
+        self,
+        source: Source,
+        rng: np.random.Generator,
+        earlier: Mixture | None,
+        powers: Any,
+        tail: float,
         also: Mixture | None,
-    ) -> _Solved:  # fmt: skip
+    ) -> _Solved:
         """The fit under fixed powers and tails."""
         k, n_init = check_components(self.n_components), check_integer("n_init", self.n_init)
-        k = max(len(known_groups(X)), 1) if k == 1 else k
-        options: dict[str, Any] = {
-            "scale_free": is_scale_free(self.covariance_type),
-            "n_components": k,
-            "powers": powers,
-            "heaps": self.heaps,
-        }
-        data, rows, *_ = checked = read_input(X, sample_weight, self.weight_type, **options)
+        k = max(len(source.groups), 1) if k == 1 else k
+        form = self._form()
+        checked = source.input(is_scale_free(self.covariance_type), k, powers)
+        data, rows = checked.data, checked.rows
         cell = Cell(resolve(self.covariance_type, data.d), k)
-        given, labels = self._read_start(X, data, k, earlier)
-        options = {name: getattr(self, name) for name in ("noise", "prior", "tol", "max_iter", "reg_covar")}
-        problem = Problem(checked, k, not cell.structure.diagonal, rng, tail=tail, **options)
+        given, labels = self._read_start(source.X, data, k, earlier)
+        options = {name: getattr(self, name) for name in ("prior", "tol", "max_iter", "reg_covar")}
+        problem = Problem(checked, k, not cell.structure.diagonal, rng, form=form, tail=tail, **options)
         count = n_init if k > 1 and labels is None and given.means is None and self.init_params != "hierarchical" else 1
         problem.check_memory(count + 3, k)
         diagonal = cell.structure.diagonal
         if labels is not None:
-            starts = start_from_labels(data, labels[0], max(labels[1], 0.01) if self.noise else 0.0, diagonal)
+            groups, share_in_none = labels
+            background_weight = max(share_in_none, LEAST_START) if form.has_background else 0.0
+            starts = start_from_labels(data, groups, background_weight, diagonal)
         elif given.means is not None:
             starts = problem.starts.around(given.means, diagonal)
         else:
@@ -305,7 +315,7 @@ class GaussianMixture(FittedEstimate):
                 raise ValueError("warm_start needs the same columns and n_components as the earlier fit.")
             return Given.of(earlier, data), None
         parameters = self.weights_init, self.means_init, self.precisions_init
-        given = read_parameters(*parameters, self.covariance_type, k, bool(self.noise), data)
+        given = read_parameters(*parameters, self.covariance_type, k, self._form().has_background, data)
         if self.labels_init is None:
             return given, None
         if is_dask(X):
@@ -328,6 +338,7 @@ class GaussianMixture(FittedEstimate):
         self.log_likelihood_, self.n_samples_ = problem.log_likelihood(best.log_likelihood), problem.n
         self.n_parameters_, self.criteria_ = n_parameters(problem, cell), cell_criteria(problem, cell)
         self.n_iter_, self.n_starts_, self.n_best_starts_ = best.passes, cell.n_starts, max(cell.n_best_starts, 1)
+        self.rounding_ = np.zeros(data.d) if cell.mode == "plain" else data.resolution
         self.status_, self.notes_ = assess(problem, cell, verdict)
         self.converged_, values = self.status_ == "ok", values_of(survey, data.transform, data.coding)
         return self.restore(

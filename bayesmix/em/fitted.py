@@ -14,6 +14,7 @@ from bayesmix.data.labels import Header
 from bayesmix.data.tables import as_pandas, is_dask
 from bayesmix.data.weights import READINGS, read_weighting, read_weights
 from bayesmix.em.assessment import criteria
+from bayesmix.mixture.components import BACKGROUND_NAME, NO_CLUSTER
 from bayesmix.mixture.estimator import MixtureEstimator, read_only
 from bayesmix.mixture.linalg import precision_factors
 from bayesmix.mixture.predictor import Predictor
@@ -31,6 +32,7 @@ class FittedEstimate(MixtureEstimator):
     method = "em"
     weight_type: str
     weight_type_: str | None
+    rounding_: np.ndarray | None
     log_likelihood_: float
     criteria_: dict[str, float]
     n_parameters_: int
@@ -46,6 +48,9 @@ class FittedEstimate(MixtureEstimator):
         self.outlier_cuts_, self.n_clusters_, self.approximate_ = outlier_cuts, mixture.weights.shape[1], False
         self._set_mixture(header, mixture, mixture)
         return self
+
+    def _choices(self) -> dict[str, Any]:
+        return {"infers_count": False, "rounding": self.rounding_, "weight_type": self.weight_type_}
 
     def _reorder(self, order: np.ndarray) -> Self:
         return self.restore(self.header_, self.mixture_.take(slice(None), order), self.outlier_cuts_)
@@ -131,10 +136,11 @@ class FittedEstimate(MixtureEstimator):
         """The model, its criteria and its convergence, above each component's weight, size, means and deviations."""
         check_is_fitted(self)
         k, names, words = self.n_clusters_, self.header_.names, self.mixture_.words
-        noise = " and noise" if self.mixture_.noise else ""
+        components = counted(k, "component")
+        if self.mixture_.background:
+            components += f" and {BACKGROUND_NAME}"
         lines = [
-            f"Gaussian mixture by EM: {self.structure_} with {k} component{'s' * (k > 1)}{noise}, "
-            f"on {self.n_samples_:,.10g} rows",
+            f"Gaussian mixture by EM: {self.structure_} with {components}, on {self.n_samples_:,.10g} rows",
             f"Log-likelihood {self.log_likelihood_:.3f} with {self.n_parameters_} parameters",
             ", ".join(f"{name.upper()} {value:.2f}" for name, value in self.criteria_.items()) + " (lower is better)",
             f"{'Converged' if self.converged_ else 'NOT converged'} after {self.n_iter_} passes; "
@@ -154,6 +160,7 @@ class FittedEstimate(MixtureEstimator):
         labels += [f"P({name} = {level})" for name, level in levels.index]
         values = np.column_stack([self.weights_, self.weights_ * self.n_samples_, means, deviations, levels.T])
         table = pd.DataFrame(values.T, labels, pd.RangeIndex(k, name="component"))
-        if noise:
-            table[-1] = pd.Series({"weight": self.noise_weight_, "size": self.noise_weight_ * self.n_samples_})
+        if self.mixture_.background:
+            weight = self.mixture_.background_weight
+            table[NO_CLUSTER] = pd.Series({"weight": weight, "size": weight * self.n_samples_})
         return Summary(lines, table if self.n_starts_ else table.drop("size"))

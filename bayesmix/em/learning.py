@@ -2,7 +2,7 @@
 
 Each value that is tried gets a run of EM from the best mixture so far. At that run's end the mixture's own gradient is
 zero, so the profile's gradient is the likelihood's with the mixture held still: one pass over the rows for each value.
-The same code thus serves every structure, missing cells, noise and priors.
+The same code thus serves every structure, missing cells, backgrounds and priors.
 """
 
 import math
@@ -15,6 +15,7 @@ from scipy.special import boxcox
 from bayesmix.data.powers import LARGEST_POWER, Powers
 from bayesmix.data.transform import Transform
 from bayesmix.em.assessment import cell_criteria
+from bayesmix.em.backgrounds import BackgroundModel
 from bayesmix.em.loop import launch
 from bayesmix.em.model import pack
 from bayesmix.em.problem import Problem
@@ -47,6 +48,7 @@ class Learnt(NamedTuple):
     criteria: dict[str, float]
     margin: float
     converged: bool
+    background: BackgroundModel | None
 
     @property
     def tail(self) -> float:
@@ -71,7 +73,7 @@ class _Point(NamedTuple):
     transform: Transform
     tail: float
     rows: Rows
-    widths: np.ndarray
+    background: BackgroundModel | None
     jacobian: float
 
 
@@ -99,7 +101,7 @@ class _Profile:
             self.start, self.scales = np.append(self.start, 1 / problem.tail), np.append(self.scales, problem.d**0.5)
             self.bounds.append((1 / _TAILS[1], 1 / _TAILS[0]))
         self.values, self.best = self.start, cell.best
-        self.point = _Point(self.transform, problem.tail, rows, problem.noise_widths, 0.0)
+        self.point = _Point(self.transform, problem.tail, rows, problem.background, 0.0)
         self.first = self.objective = -math.inf
 
     def _moved(self, point: _Point, before: np.ndarray, values: np.ndarray) -> _Point:
@@ -110,15 +112,15 @@ class _Profile:
             return point
         assert point.rows.whole is not None and transform.powers is not None
         own, j, new = self.own.take(changed), self.free[changed], values[changed]
-        columns, widths = point.rows.whole.columns.copy(), point.widths.copy()
+        columns, background = point.rows.whole.columns.copy(), point.background
         columns[j] = ((own.units * boxcox(self.z[changed].T, new) - transform.center[j]) / transform.scale[j]).T
-        if self.problem.noise is True:  # The box keeps to the rows.
+        if background:
             spans = [boxcox(own.highs, powers) - boxcox(own.lows, powers) for powers in (new, before[changed])]
-            widths[j] *= spans[0] / spans[1]
+            background = background.stretched(j, spans[0] / spans[1])
         transform, coding = transform._replace(powers=transform.powers.at(values[:count])), self.problem.data.coding
         limits = coding.limits(transform) if coding else self.chunk.limits
         rows = Rows(self.chunk._replace(columns=columns, limits=limits)).on_one_thread()
-        return _Point(transform, point.tail, rows, widths, float((values - self.start)[:count] @ self.log_totals))
+        return _Point(transform, point.tail, rows, background, float((values - self.start)[:count] @ self.log_totals))
 
     def _run(self, point: _Point) -> Solution:
         """EM at a point, from the best mixture so far, which keeps its medians and its spreads there."""
@@ -130,7 +132,7 @@ class _Profile:
         runs = launch(
             pack(weights, point.transform.forward(medians), covariances, levels)[None], model, self.best.axes[None]
         )
-        race = Race(runs, model, self.problem.offsets(self.k, point.widths), self.tolerance, self.problem.max_iter)
+        race = Race(runs, model, self.problem.offsets(self.k, point.background), self.tolerance, self.problem.max_iter)
         return run_alone(race, point.rows).solutions()[0]
 
     def __call__(self, scaled: np.ndarray) -> tuple[float, np.ndarray]:
@@ -145,7 +147,7 @@ class _Profile:
         mixture = self.problem.factored(solution.mixture, self.k)._replace(rounding=self.model.rounding)
 
         def height(at: _Point) -> float:
-            offsets = self.problem.offsets(self.k, at.widths)
+            offsets = self.problem.offsets(self.k, at.background)
             return at.rows.statistics([(mixture._replace(tail=at.tail), offsets)])[0].log_likelihood + at.jacobian
 
         heights = [height(self._moved(point, values, values + step)) for step in np.diag(_STEP / self.scales)]
@@ -177,4 +179,5 @@ def learn(problem: Problem, cell: Cell, enough: float) -> Learnt:
     criteria = {name: value - max(2 * gain - chance, 0) for name, value in cell_criteria(problem, cell).items()}
     mixture = problem.mixture(profile.best.mixture, cell.k).in_users_units(profile.point.transform)
     mixture = mixture._replace(tails=None if mixture.tails is None else np.array([profile.point.tail]))
-    return Learnt(cell.structure, mixture, criteria, problem.row + 3 * chance, result is None or result.status != 1)
+    converged = result is None or result.status != 1
+    return Learnt(cell.structure, mixture, criteria, problem.row + 3 * chance, converged, profile.point.background)

@@ -104,7 +104,9 @@ def _take_step(flat: np.ndarray, numbers: np.ndarray, model: Model, shape: tuple
         _combine(flat, TRIAL, ANCHOR, share, DIRECTION)
     else:
         _copy(flat, TRIAL, MOMENTS)
-    for k in range(lines):  # The levels' probabilities and the noise's weight may tend to zero, but must not pass it.
+    for k in range(
+        lines
+    ):  # The levels' probabilities and a background's weight may tend to zero, but must not pass it.
         first, last = (length - model.packing.levels, length) if k < model.components else (0, 1)
         for i in range(k * length + first, k * length + last):
             flat[TRIAL, i] = max(flat[TRIAL, i], 0.1 * flat[MOMENTS, i])

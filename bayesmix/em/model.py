@@ -1,7 +1,7 @@
 """What the compiled EM loop knows of a model, the packed form of a mixture, and the rules for a sound fit.
 
 A mixture, or the moments from which an M-step makes one, is *packed* with a line per component: its weight, its mean
-(d), its covariance (d * d, or d for a diagonal one) and the probabilities of any levels. A noise component is a last
+(d), its covariance (d * d, or d for a diagonal one) and the probabilities of any levels. A background is a last
 line that holds only a weight.
 """
 
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.core.thresholds import SPURIOUS_VARIANCE_SHARE, THINNEST_VARIANCE
 from bayesmix.data.coding import IMPOSSIBLE
 from bayesmix.em.maximize import EQUAL, IDENTITY, VARYING, fit_covariances
 from bayesmix.jit.compiled import compiled, internal
@@ -19,10 +20,7 @@ from bayesmix.mixture.records import Factored
 SOUND, NEAR_EMPTY, COLLAPSED, THIN = 0, 1, 2, 3
 
 ROUNDING_VARIANCE = 1 / 12  # What rounding adds to a variance, in squared steps.
-# Below this variance a Gaussian gives one level of a rounded column a probability over 1.
-_THINNEST = 1 / (2 * math.pi)
 _RAREST = 1e-15  # A level's least probability, from which it can still grow.
-_SPURIOUS = 1e-3  # A handful of rows with this share of another component's variance lie together by chance.
 
 
 class Packing(NamedTuple):
@@ -79,7 +77,7 @@ class Model(NamedTuple):
 
 
 def pack(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, levels: Any) -> np.ndarray:
-    """Pack weights (K, or K + 1 with noise), means (K, d), covariances (K, d, d) or (K, d, 1), and levels (K, L)."""
+    """Pack weights (K, and any background's), means (K, d), covariances (K, d, d) or (K, d, 1), and levels (K, L)."""
     lines = np.hstack([means, covariances.reshape(len(means), -1), levels])
     packed = np.zeros((len(weights), 1 + lines.shape[1]))
     packed[:, 0], packed[: len(means), 1:] = weights, lines
@@ -270,10 +268,10 @@ def judge(mixture: np.ndarray, model: Model, usable: bool) -> int:
             heaviest = int(k == 0)
             for other in range(components):
                 heaviest = other if other != k and mixture[other, 0] > mixture[heaviest, 0] else heaviest
-            if math.isnan(_factor_less(mixture, k, model, _SPURIOUS, mixture[heaviest, 1 + d :])[0, 0]):
+            if math.isnan(_factor_less(mixture, k, model, SPURIOUS_VARIANCE_SHARE, mixture[heaviest, 1 + d :])[0, 0]):
                 return COLLAPSED
         for j in range(d):
-            if mixture[k, variance_at(model.packing, mixture.shape[1], j)] < _THINNEST * model.steps[j]:
+            if mixture[k, variance_at(model.packing, mixture.shape[1], j)] < THINNEST_VARIANCE * model.steps[j]:
                 verdict = THIN
         if rounded and math.isnan(_factor_less(mixture, k, model, ROUNDING_VARIANCE, model.steps)[0, 0]):
             verdict = THIN

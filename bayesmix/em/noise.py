@@ -1,29 +1,69 @@
-"""The rows' own moments, and the box over which a noise component is uniform."""
+"""How EM fits a noise component: its box, the rows that it starts with, and the lead that a search asks of it."""
 
-from functools import partial
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.em.rows import Rows
-from bayesmix.mixture.records import Factored, noise_offsets
+from bayesmix.mixture.noise import Noise
+from bayesmix.mixture.records import Mixture
 
 
-def moments_of(rows: Rows, data: Data, full: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The scaled rows' mean and covariance. Missing cells count as independent of the observed ones."""
-    variances = (data.deviations / data.transform.scale) ** 2
-    standard = Factored.of(
-        np.ones(1), np.zeros((1, data.d)), (np.diag(variances) if full else variances[:, None])[None]
-    )
-    _, _, (n,), _, (sums,), (scatter,), _, _ = rows.statistics(
-        [(standard, partial(noise_offsets, np.zeros(0), np.zeros(0), 1))]
-    )[0]
-    mean = sums / n
-    covariance = scatter - n * np.outer(mean, mean) if full else np.diag(scatter[:, 0] - n * mean**2)
-    covariance /= n - 1 if n > 2 else n
-    return mean, np.diag(np.diag(covariance)) if data.singular else covariance
+@dataclass(frozen=True)
+class NoiseModel:
+    """A noise `component` in the scaled units, whose box `follows_rows` unless the user has stated its volume."""
+
+    component: Noise
+    follows_rows: bool
+    n_parameters: ClassVar[int] = 2  # Its weight and its volume
+
+    @classmethod
+    def of(cls, rows: Rows, data: Data, noise: bool | float) -> Self:
+        """The component that the user's argument asks for on these rows."""
+        center, widths = noise_box(rows, data, noise)
+        return cls(Noise(np.zeros(0), center, widths), noise is True)
+
+    def stretched(self, columns: np.ndarray, factors: np.ndarray) -> Self:
+        """The component once new powers have stretched the range of some columns by these factors."""
+        if not self.follows_rows:
+            return self
+        widths = self.component.widths.copy()
+        widths[columns] *= factors
+        return replace(self, component=self.component._replace(widths=widths))
+
+    def starts_with(self, points: np.ndarray) -> np.ndarray:
+        """Which points (n, d) are clutter, by the distance to their fifth neighbour (after Byers and Raftery 1998)."""
+        if len(points) < 20:
+            return np.zeros(len(points), dtype=bool)
+        distances = np.log(KDTree(points).query(points, [6])[0][:, 0] + 1e-12)
+        limit = distances.mean()
+        for _ in range(10):
+            if (distances > limit).any():
+                limit = (distances[distances <= limit].mean() + distances[distances > limit].mean()) / 2
+        return distances > np.clip(limit, *np.quantile(distances, [0.3, 0.95]))
+
+    @staticmethod
+    def lead(best: Mixture, n: float, resolution: np.ndarray, stray_clusters: int) -> float:
+        """What the criterion fails to charge the `best` mixture with noise, beside one without.
+
+        No criterion charges for fitting the box's two ends in each column to the `n` rows, nor for ending it at the
+        centres of the outermost rounding steps, whose widths are the `resolution`. Both gain as far as the box holds
+        rows. On the other side, none charges the rival's `stray_clusters`, of a row or two each, for where in the box
+        they lie, as noise is charged.
+        """
+        box, own_box = best.noise, best.local().noise
+        assert box is not None and own_box is not None
+        share, d = best.background_weight, len(box.widths)
+        for_ends = share * 2 * d * math.log(n)
+        for_steps = 2 * share * n * np.log1p(resolution / own_box.widths).sum()
+        log_spread = np.linalg.slogdet(2 * math.pi * best.covariances[0, best.weights[0].argmax()])[1]
+        for_strays = stray_clusters * max(2 * np.log(box.widths).sum() - log_spread, 0)
+        return float(for_ends + for_steps - for_strays)
 
 
 def noise_box(rows: Rows, data: Data, noise: Any) -> np.ndarray:

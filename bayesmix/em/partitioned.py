@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array
@@ -17,8 +17,9 @@ import numpy as np
 from bayesmix.core.parallel import Mapper, serial
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding, Counts, chunk_of
+from bayesmix.data.description import Description
 from bayesmix.data.labels import Header
-from bayesmix.data.prepare import Data, prepare
+from bayesmix.data.prepare import Data
 from bayesmix.data.tables import Table
 from bayesmix.data.transform import Transform
 from bayesmix.em.rows import Rows
@@ -94,22 +95,45 @@ def _transformed(part: Any, sample_weight: Any, header: Header, transform: Trans
     return chunk_of(values, transform, coding, weights)
 
 
-def read_partitions(X: Any, sample_weight: Any, **options: Any) -> tuple[Data, Rows]:
-    """The checked description of a Dask collection, and its rows. Its arrays are a sample's, and its counts exact."""
+class Survey(NamedTuple):
+    """What one pass over a collection found.
+
+    Attributes
+    ----------
+    description : Description
+        Its table is a sample of the rows, and its coding's counts are those of all.
+    parts : list
+        The delayed partitions that have an informative row, each with its weights.
+    n_rows, weight, missing
+        The informative rows, their total weight, and whether any has a missing cell.
+    """
+
+    description: Description
+    parts: list[tuple[Any, Any]]
+    n_rows: int
+    weight: float
+    missing: bool
+
+    def rows(self, data: Data) -> Rows:
+        """All the rows, scaled as the sample is in `data`."""
+        scale = dask.delayed(partial(_transformed, header=data.header, transform=data.transform, coding=data.coding))
+        scaled = [scale(*part) for part in self.parts]
+        return PartitionedRows(scaled, self.n_rows, self.weight, self.missing or data.missing)
+
+
+def survey_partitions(X: Any, sample_weight: Any, describe: Callable[[Table, Any], Description]) -> Survey:
+    """Describe a Dask collection from a sample of it, and then count all its rows."""
     parts = partitions(X, sample_weight)
     header, lengths = header_of(by_rows(X), [part for part, _ in parts])
     table, weights = sample_of(parts, lengths, header)
-    data = prepare(table, weights=None if sample_weight is None else weights, **options)
+    description = describe(table, None if sample_weight is None else weights)
     parts = list(compress(parts, lengths))
-    count = dask.delayed(partial(_count, header=header, coding=data.coding))
+    count = dask.delayed(partial(_count, header=header, coding=description.coding))
     rows, totals, missing, counts = zip(*dask.compute(*(count(*part) for part in parts)), strict=True)
-    if data.coding:
+    if description.coding:
         whole = Counts._make(map(sum, zip(*filter(None, counts), strict=True)))
-        coding = data.coding.with_counts(whole)
-        data = replace(data, coding=coding, limits=coding.limits(data.transform))
-    to_chunk = dask.delayed(partial(_transformed, header=header, transform=data.transform, coding=data.coding))
-    scaled = [to_chunk(*part) for part in compress(parts, rows)]
-    return data, PartitionedRows(scaled, sum(rows), sum(totals), any(missing) or data.missing)
+        description = replace(description, coding=description.coding.with_counts(whole))
+    return Survey(description, list(compress(parts, rows)), sum(rows), sum(totals), any(missing))
 
 
 def add_over(X: Any, sample_weight: Any, function: Callable[[Any, Any], np.ndarray]) -> np.ndarray:

@@ -1,13 +1,18 @@
 """The conjugate prior of Fraley and Raftery (2007), under which EM finds the posterior mode."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import check_array, check_number, check_positive_definite
 from bayesmix.data.labels import Header
+from bayesmix.data.prepare import Data
 from bayesmix.data.transform import Transform
+from bayesmix.em.rows import Rows
+from bayesmix.mixture.components import background_offsets
+from bayesmix.mixture.records import Factored
 from bayesmix.mixture.structures import Structure
 
 
@@ -66,13 +71,13 @@ class ConjugatePrior:
         d = len(mean)
         scale = covariance / k ** (2 / d) if self.scale is None else transform.forward_covariances(self.scale)
         freedom = float(self.degrees_of_freedom or 0)
-        if structure.shape == "I":
+        if structure.spherical:
             count, scatter = (freedom + 2) / d, np.full((d, 1), np.trace(scale) / d**2)
         elif structure.diagonal:
             count, scatter = freedom + 2, np.diag(scale)[:, None]
         else:
             count, scatter = freedom + d + 1, scale
-        share = 1.0 if "V" in structure.code else 1 / k  # One shared covariance takes its prior once.
+        share = 1 / k if structure.shared else 1.0  # One shared covariance takes its prior once.
         centre = mean if self.mean is None else transform.forward(self.mean)
         return Terms(np.array(centre), self.shrinkage, share * count + (self.shrinkage > 0), share * scatter)
 
@@ -91,3 +96,16 @@ def read_prior(prior: Any, header: Header) -> ConjugatePrior | None:
             f"degrees_of_freedom and scale; got {prior!r}."
         )
     return prior.checked(header)
+
+
+def moments_of(rows: Rows, data: Data, full: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The scaled rows' mean and covariance. Missing cells count as independent of the observed ones."""
+    variances = (data.deviations / data.transform.scale) ** 2
+    spread = np.diag(variances) if full else variances[:, None]
+    standard = Factored.of(np.ones(1), np.zeros((1, data.d)), spread[None])
+    (statistics,) = rows.statistics([(standard, partial(background_offsets, None, None, 1))])
+    n, scatter = statistics.counts[0], statistics.scatters[0]
+    mean = statistics.sums[0] / n
+    covariance = scatter - n * np.outer(mean, mean) if full else np.diag(scatter[:, 0] - n * mean**2)
+    covariance /= n - 1 if n > 2 else n
+    return mean, np.diag(np.diag(covariance)) if data.singular else covariance

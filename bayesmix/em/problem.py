@@ -4,25 +4,23 @@ import math
 import operator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import noise_terms
-from bayesmix.data.prepare import Data, prepare
-from bayesmix.data.tables import as_pandas, is_dask, read_table
-from bayesmix.data.weights import Weighting, read_weighting, weight_notes
+from bayesmix.em.backgrounds import BackgroundModel, background_model
 from bayesmix.em.loop import POINTS
 from bayesmix.em.maximize import CHOICES
 from bayesmix.em.model import ROUNDING_VARIANCE, Model, Packing
-from bayesmix.em.noise import moments_of, noise_box
-from bayesmix.em.prior import Terms, read_prior
+from bayesmix.em.prior import Terms, moments_of, read_prior
 from bayesmix.em.rows import Offsets, Rows
+from bayesmix.em.source import Input
 from bayesmix.em.starts.sample import Starts
-from bayesmix.mixture.forms import read_noise
-from bayesmix.mixture.records import Factored, Mixture, Noise, Statistics, noise_offsets
+from bayesmix.mixture.components import background_offsets
+from bayesmix.mixture.forms import Form
+from bayesmix.mixture.records import Factored, Mixture, Statistics
 from bayesmix.mixture.structures import Structure
 
 # "plain" is maximum likelihood. "blurred" spreads each rounded value over its step, so that no component can be
@@ -31,41 +29,6 @@ type Mode = Literal["plain", "blurred", "forced"]
 
 _NONE: np.ndarray = np.zeros(0)
 _SURVEYED = 20_000
-
-
-class Input(NamedTuple):
-    """The user's data, checked.
-
-    Attributes
-    ----------
-    data : Data
-        Its `columns` must not be read, since the rows may have taken them over.
-    rows : Rows
-    weighting : Weighting
-        How any weights were read. The `rows` hold the counts.
-    notes : list of str
-        What the user should know of that.
-    """
-
-    data: Data
-    rows: Rows
-    weighting: Weighting
-    notes: list[str]
-
-
-def read_input(X: Any, sample_weight: Any, weight_type: str, **options: Any) -> Input:
-    """Check data in memory or in Dask, with their weights. The other arguments are those of `prepare`."""
-    if is_dask(X):
-        from bayesmix.em.partitioned import read_partitions
-
-        weighting = read_weighting(sample_weight, X, weight_type)
-        data, rows = read_partitions(X, weighting.counts, **options)
-    else:
-        table = read_table(X := as_pandas(X))
-        weighting = read_weighting(sample_weight, X, weight_type)
-        rows = Rows.from_data(data := prepare(table, weights=weighting.counts, **options))
-    notes = weight_notes(data.values, data.weights, weighting.reading, weight_type)
-    return Input(data, rows, weighting._replace(counts=None), notes)
 
 
 class Problem:
@@ -77,7 +40,8 @@ class Problem:
     most_components : int
     full : bool
         Whether any structure to be fitted has full covariances.
-    noise, prior, tol, max_iter, reg_covar
+    form : Form
+    prior, tol, max_iter, reg_covar
         As for `GaussianMixture`.
     tail : float
         The degrees of freedom of Student-t components. Like the data's powers, they are fixed in a problem.
@@ -90,15 +54,16 @@ class Problem:
         full: bool,
         rng: np.random.Generator,
         *,
-        noise: Any,
+        form: Form,
         prior: Any,
         tol: float,
         max_iter: int,
         reg_covar: float = 0.0,
         tail: float = math.inf,
     ) -> None:
-        self.data, self.rows, self.weighting, self.notes = data, rows, weighting, _ = given
-        self.d, scale = (d := data.d), data.transform.scale
+        data, rows, weighting, self.notes = given
+        d, scale = data.d, data.transform.scale
+        self.data, self.rows, self.weighting, self.d = data, rows, weighting, d
         self.tol, self.max_iter = check_number("tol", tol, closed=True), check_integer("max_iter", max_iter)
         self.prior = read_prior(prior, data.header) if d else None
         self.shares, self.bounds = (
@@ -108,8 +73,11 @@ class Problem:
         if tail < math.inf and not d:
             raise ValueError("family='t' needs a numeric column. Leave it out.")
         self.ridge = check_number("reg_covar", reg_covar, closed=True) / data.transform.stretch() ** 2
-        self.noise, self.tail, powers = read_noise(noise), tail, data.transform.powers
-        self.n_learnt = (tail < math.inf) + (int(powers.learnt.sum()) if powers else 0)
+        self.tail = tail
+        powers = data.transform.powers
+        self.n_learnt = int(powers.learnt.sum()) if powers else 0  # The powers, and any degrees of freedom
+        if tail < math.inf:
+            self.n_learnt += 1
         self.full, self.n, self.count = full, rows.n, rows.count
         self.row = min(rows.n / rows.count, 1.0) * weighting.design_effect  # The weight that is one row of evidence
         self._heaviest = np.sort(data.weights)[::-1][: d + 2].cumsum() if weighting.reading == "sampling" else _NONE
@@ -121,7 +89,7 @@ class Problem:
         self.sample = self.sampled(size, rng)
         if self.prior:
             self.mean, self.covariance = moments_of(rows, data, full)
-        self.noise_center, self.noise_widths = noise_box(rows, data, self.noise)
+        self.background = background_model(form, rows, data)
         if rows.missing and self.ridge.any():  # A missing cell's expected square already holds the ridge.
             self.ridge *= rows.reduce(_observed, operator.add) / rows.n
         self._log_jacobian = rows.reduce(data.transform.total_log_jacobian, operator.add)
@@ -146,7 +114,7 @@ class Problem:
     def starts(self) -> Starts:
         """A source of starts from the sample."""
         assert self.sample.whole is not None
-        return Starts(self.sample.whole, self.typical, self.noisy, self.data.coding)
+        return Starts(self.sample.whole, self.typical, self.background, self.data.coding)
 
     @cached_property
     def survey(self) -> Chunk:
@@ -157,32 +125,31 @@ class Problem:
         assert rows.whole is not None
         return rows.whole
 
-    @property
-    def noisy(self) -> bool:
-        """Whether there is a noise component."""
-        return len(self.noise_widths) > 0
+    def clusters_in(self, packed: np.ndarray) -> int:
+        """The number of clusters in a packed mixture, whose last line may be the background's."""
+        return len(packed) - 1 if self.background else len(packed)
 
-    def offsets(self, k: int, widths: np.ndarray | None = None) -> Offsets:
-        """What makes the kernel's offsets for `k` Gaussian components, with a noise box of any other `widths`."""
-        return partial(noise_offsets, self.noise_widths if widths is None else widths, noise_terms(self.data.coding), k)
+    def offsets(self, k: int, background: BackgroundModel | None = None) -> Offsets:
+        """What makes the kernel's offsets for `k` clusters, beside the problem's background or another."""
+        background = background or self.background
+        return partial(background_offsets, background.component if background else None, self.data.coding, k)
 
     def mixture(self, packed: np.ndarray, k: int) -> Mixture:
         """The record of a packed mixture, in scaled units."""
         parts, coding = self.packing.unpack(self.packing.convert(packed, False), k), self.data.coding
         weights, means, covariances, levels = (array[None] for array in parts)
-        noise = Noise(weights[:, k], self.noise_center, self.noise_widths) if self.noisy else None
-        covariances, tails = (covariances + covariances.mT) / 2, np.array([self.tail]) if self.tail < math.inf else None
-        return Mixture(
-            weights[:, :k],
-            means,
-            covariances,
-            self.n * weights[:, :k],
-            noise,
-            tails,
-            None,
-            levels if coding else None,
-            coding,
+        mixture = Mixture(
+            weights=weights[:, :k],
+            means=means,
+            covariances=(covariances + covariances.mT) / 2,
+            sizes=self.n * weights[:, :k],
+            tails=np.array([self.tail]) if self.tail < math.inf else None,
+            levels=levels if coding else None,
+            coding=coding,
         )
+        if not self.background:
+            return mixture
+        return mixture.with_background(self.background.component._replace(weights=weights[:, k]))
 
     def factored(self, packed: np.ndarray, k: int) -> Factored:
         """The kernel's form of a packed mixture."""
@@ -213,9 +180,9 @@ class Problem:
         columns = min(self.d, 4)
         if self.prior or self.ridge.any():
             columns = 1
-        elif not structure.diagonal and "V" in (structure.shape, structure.orientation):
+        elif structure.can_flatten:
             columns = self.d  # With fewer rows there is a direction, which the axes can turn to, with no spread at all.
-        if "V" not in structure.code and self.n / self.row >= 2 * k * (columns + 1.5):
+        if structure.shared and self.n / self.row >= 2 * k * (columns + 1.5):
             columns = 0  # A component has only its mean, and the shared covariance has rows enough.
         if not columns and k == len(self.data.header.groups):
             return 0.5  # Labels hold every component, and one row gives a mean.
@@ -235,7 +202,9 @@ class Problem:
         prior = Terms(_NONE, 0.0, 0.0, np.zeros((0, 0)))
         if self.prior:
             prior = self.prior.terms(structure, k, self.data.transform, self.mean, self.covariance)
-        rounding = ROUNDING_VARIANCE * self.steps * (mode != "plain") + 1e4 * self.floors * (mode == "forced")
+        rounding = np.zeros(self.d) if mode == "plain" else ROUNDING_VARIANCE * self.steps
+        if mode == "forced":
+            rounding = rounding + 1e4 * self.floors
         return Model(
             components=k,
             packing=self.packing,

@@ -15,7 +15,6 @@ from bayesmix.core.arguments import check_components, check_integer, check_numbe
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
 from bayesmix.core.progress import progress_bar
-from bayesmix.data.coding import stated_heaps
 from bayesmix.data.labels import row_labels, without_row_labels
 from bayesmix.data.tables import as_pandas, read_table
 from bayesmix.data.weights import read_weighting
@@ -92,7 +91,7 @@ class Bootstrap:
         """A line for each row and cluster: `row`, `cluster`, the fit's `estimate`, and `mean`, `lower` and `upper`."""
         values, labels = self.fit.checked_rows(self.rows if X is None else X)
         levels, estimates = tails(ci_prob), Predictor(self.fit.mixture_).probabilities(values)
-        # Each replicate has its own box for noise, so they cannot go through one predictor.
+        # Each replicate has its own powers and background, so they cannot go through one predictor.
         predictors = [Predictor(replicate.mixture_) for replicate in self.replicates]
         n, components = estimates.shape
         size, blocks = max(2**23 // (len(predictors) * components), 1), []
@@ -154,9 +153,9 @@ def nearby_refits(
     fit: GaussianMixture, X: Any, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> list[Mixture]:
     """A quick bootstrap of the fitted rows, in which each refit goes on from the fit and keeps its powers."""
-    powers, rows = fit.mixture_.powers, fit.header_.frame(fit.read_rows(X)[0])
-    settings = {"heaps": stated_heaps(fit.mixture_.coding), "n_components": fit.n_clusters_, "n_jobs": 1, "verbose": 0}
-    settings |= {"transform": powers and powers.as_argument(fit.header_.names), "tol": 1e-7, "random_state": 0}
+    rows = fit.header_.frame(fit.read_rows(X)[0])
+    settings = fit.specification_.column_arguments | fit.specification_.form_arguments
+    settings |= {"n_components": fit.n_clusters_, "n_jobs": 1, "verbose": 0, "tol": 1e-7, "random_state": 0}
 
     def refit(stream: np.random.Generator) -> Mixture | str:
         template = copy(fit).set_params(warm_start=True, weight_type="frequency", **settings, **_NO_START)
@@ -254,7 +253,7 @@ def bootstrap(
         "verbose": 0,
         "warm_start": False,
     }
-    settings |= {"heaps": stated_heaps(fit.mixture_.coding), "n_components": fit.n_clusters_}
+    settings |= fit.specification_.column_arguments | {"n_components": fit.n_clusters_}
     template = clone(fit).set_params(random_state=None, weight_type="frequency", **settings, **_NO_START)
     task = partial(_resample, fit, template, values, weights)
     results, failures = _replicate(task, n_replicates, "Bootstrap", generator(random_state), n_jobs, progress)
@@ -332,7 +331,7 @@ def bootstrap_lrt(
     if not null.converged_:
         raise ValueError(" ".join(null.notes_))
     absent = np.isnan(null.read_rows(X)[0]).repeat(weights.astype(int) if reading else 1, axis=0)
-    options["heaps"] = stated_heaps(null.mixture_.coding)
+    options |= null.specification_.column_arguments
     templates = [GaussianMixture(k + 1, covariance_type, n_jobs=1, **options) for k in range(max_components)]
     records, reason = [], f"max_components is {max_components}"
     for k in range(1, max_components):

@@ -1,7 +1,7 @@
 """Describing a table that lies in Dask partitions as it would be described in memory, from a few passes over it.
 
 The first pass settles which columns are categorical, and their levels. The second gathers a sample, on which the data
-are checked and heaps are sought. It also has each column's outermost values, since a code may be in a single row.
+are checked and their kinds are found. It also has each column's outermost values, since a code may be in a single row.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from bayesmix.data.weights import read_weights
 _SAMPLED = 50_000  # Rows
 _TYPICAL = 10_000  # Cells that stand for a text column
 _FAN_IN = 16
-# At each end of a column: three codes, a heap and the value next to it. No rule for a code asks for more rows.
+# At each end of a column: three codes, a limit and the value next to it. No rule for a code asks for more rows.
 _OUTER_VALUES, _OUTER_ROWS = 5, 5
 
 

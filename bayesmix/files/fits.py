@@ -23,8 +23,9 @@ from bayesmix.em.estimator import GaussianMixture
 from bayesmix.files import labels
 from bayesmix.files.writing import PathLike, atomic_path
 from bayesmix.mixture.estimator import MixtureEstimator
+from bayesmix.mixture.noise import Noise
 from bayesmix.mixture.outliers import SHARES, simulated_cuts
-from bayesmix.mixture.records import Mixture, Noise
+from bayesmix.mixture.records import Mixture
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
@@ -177,6 +178,7 @@ def _em_tree(fit: GaussianMixture) -> xr.DataTree:
     arrays = {name: (dims, value) for (name, dims), value in zip(_EM_ARRAYS.items(), values, strict=True)}
     results = {name: getattr(fit, f"{name}_") for name in _EM_RESULTS}
     results |= {"tail_degrees": None if tails is None else tails[0], "powers": powers and powers.to_dict()}
+    results |= {"rounding": fit.rounding_}
     results |= {"coding": coding and coding.to_dict(), "levels": None if levels is None else levels[0]}
     attrs = {
         "options": as_json(fit.get_params(deep=False)),
@@ -200,6 +202,7 @@ def _em_fit(tree: xr.DataTree) -> GaussianMixture:
     group, results = tree["em"], json.loads(tree.attrs["results"])
     for name in set(_EM_RESULTS) - {"noise_weight"}:
         setattr(fit, f"{name}_", results[name])
+    fit.rounding_ = None if results["rounding"] is None else np.array(results["rounding"], float)
     header = Header(group["column"].to_numpy().tolist(), Naming(tree.attrs["named"]))
     tail, powers = results["tail_degrees"], results["powers"]
     mixture = _em_mixture(tree)._replace(tails=tail and np.array([tail]), powers=powers and Powers.from_dict(powers))
@@ -256,12 +259,15 @@ def _upgrade_format_4(tree: xr.DataTree) -> None:
 def _upgrade_format_5(tree: xr.DataTree) -> None:
     """Add, in place, what format 6 holds beyond format 5: the probability that noise gave a censored cell.
 
-    The statistic `energy` goes. It was drawn at random, and so made every fit's BFMI look healthy.
+    EM's rounding steps were not recorded. The statistic `energy` goes. It was drawn at random, and so
+    made every fit's BFMI look healthy.
     """
     if "sample_stats" in tree:
         tree["sample_stats"] = tree["sample_stats"].to_dataset().drop_vars("energy", errors="ignore")
     name = "results" if "em" in tree else "priors"
     record = json.loads(tree.attrs[name])
+    if "em" in tree:
+        record["rounding"] = None
     if coding := record["coding"]:
         coding["censored_shares"] = [1.0 for heap in coding["heaps"] if Heap(*heap).side]
     tree.attrs[name] = json.dumps(record)

@@ -15,15 +15,17 @@ from bayesmix.core.display import joined, listed
 from bayesmix.core.notices import warn
 from bayesmix.data.filling import filled_frame
 from bayesmix.data.labels import Header, Naming
-from bayesmix.data.tables import as_pandas, is_dask, read_table, with_labels
+from bayesmix.data.tables import as_pandas, is_dask, with_labels
 from bayesmix.data.weights import read_weights
+from bayesmix.mixture.components import BACKGROUND_NAME
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.imputation import Imputer
 from bayesmix.mixture.outliers import SHARES, atypical_above, exceeded, surprise
 from bayesmix.mixture.predictor import Predictor, assignments
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import predictive_rows
-from bayesmix.mixture.structures import shaped
+from bayesmix.mixture.specification import Specification
+from bayesmix.mixture.structures import resolve, shaped
 
 _MOST_IMPUTING = 2000  # Draws, up to 10 columns. Each pattern of gaps costs their square, so wider tables get fewer.
 
@@ -88,6 +90,24 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         """The `family`, `transform` and `noise` of the fit."""
         return self._form()
 
+    @read_only
+    def specification_(self) -> Specification:
+        """The stated model: all that was detected or chosen, by which the fit reads every later row."""
+        mixture = self._mixture
+        return Specification(
+            header=self.header_,
+            coding=mixture.coding,
+            powers=mixture.powers,
+            form=self._form(),
+            structure=resolve(self.structure_, len(self.header_.names)),
+            n_components=mixture.weights.shape[1],
+            **self._choices(),
+        )
+
+    def _choices(self) -> dict[str, Any]:
+        """The `infers_count`, `rounding` and `weight_type` of the specification."""
+        raise NotImplementedError
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mixture")
 
@@ -151,7 +171,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
     @read_only
     def noise_weight_(self) -> float:
         """What `weights_` lack of one: the weight of any noise component."""
-        return float(self._estimate.noise.weights[0]) if self._estimate.noise else 0.0
+        return self._estimate.background_weight
 
     @read_only
     def noise_center_(self) -> np.ndarray:
@@ -202,14 +222,20 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def _model_words(self) -> str:
         """The structure's code, and how the clusters depart from Gaussians."""
-        noise, tails, powers = self.mixture_.noise, self.mixture_.tails, self.mixture_.powers
-        return self.structure_ + " t" * (tails is not None) + " on powers" * bool(powers) + " with noise" * bool(noise)
+        words = [self.structure_]
+        if self.mixture_.tails is not None:
+            words.append("t")
+        if self.mixture_.powers:
+            words.append("on powers")
+        if self.mixture_.background:
+            words.append(f"with {BACKGROUND_NAME}")
+        return " ".join(words)
 
     def form_lines(self) -> list[str]:
         """A sentence on each way in which the clusters depart from Gaussians."""
         lines = []
         if len(table := self.powers_):
-            shifts = [f" after adding {shift:.3g}" * bool(shift) for shift in table["shift"]]
+            shifts = [f" after adding {shift:.3g}" if shift else "" for shift in table["shift"]]
             parts = [
                 f"{name} {power:.2f}{shift}"
                 for (name, power), shift in zip(table["power"].items(), shifts, strict=True)
@@ -217,9 +243,10 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
             lines.append(
                 f"Centres are medians, since the columns have Box-Cox powers (0 is a log): {', '.join(parts)}."
             )
-        if self.tail_degrees_ < np.inf:
-            lines.append(f"The clusters are Student's t, with {self.tail_degrees_:.1f} degrees of freedom.")
-        return lines + [f"Noise (cluster -1) has weight {self.noise_weight_:.3f}."] * bool(self.mixture_.noise)
+        lines += self.mixture_.family.sentences()
+        if self.mixture_.background:
+            lines.append(f"{BACKGROUND_NAME.capitalize()} (cluster -1) has weight {self.noise_weight_:.3f}.")
+        return lines
 
     def name_lines(self) -> list[str]:
         """A sentence on the clusters that known labels name, if any do."""
@@ -228,7 +255,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def heap_lines(self) -> list[str]:
         """A sentence on each heaped value, and how it was treated."""
-        return self.mixture_.coding.heap_lines() if self.mixture_.coding else []
+        return self.mixture_.coding.sentences() if self.mixture_.coding else []
 
     def was_fitted_to(self, X: Any) -> bool:
         """Whether these are the fitted rows, in any order, and they were not weighted."""
@@ -242,15 +269,7 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         if X is None:
             raise ValueError("An EM fit does not keep its rows. Pass them as X.")
-        table = read_table(self.header_.select(as_pandas(X)), self.header_)
-        if (d := len(table.header.columns)) != self.n_features_in_:
-            hint = " Reshape your data: one row goes in as X.reshape(1, -1)." if d == 1 else ""
-            raise ValueError(
-                f"X has {d} features, but {type(self).__name__} is expecting {self.n_features_in_} features as "
-                f"input.{hint}"
-            )
-        coding = self._mixture.coding
-        return coding.without_codes(table.values) if coding else table.values, table.labels
+        return self.specification_.read(X, type(self).__name__)
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: Any, checked: bool = False) -> np.ndarray:
         """A function of the rows of `X`. If they are `checked`, atypical ones give a warning."""

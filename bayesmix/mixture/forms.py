@@ -40,8 +40,24 @@ class Form(NamedTuple):
         """The form as cells of a table."""
         return self._asdict() | {"transform": "none" if self.transform is None else str(self.transform)}
 
+    @property
+    def has_background(self) -> bool:
+        """Whether some rows may belong to no cluster."""
+        return bool(self.noise)
+
     def __str__(self) -> str:
-        bent = "logs" if self.transform == "log" else "Box-Cox powers"
-        parts = [bent] * (self.transform is not None) + ["a noise component"] * bool(self.noise)
+        parts = []
+        if self.transform is not None:
+            parts.append("logs" if self.transform == "log" else "Box-Cox powers")
+        if self.noise:
+            parts.append("a noise component")
         family = "Student-t clusters" if self.family == "t" else "Gaussian clusters"
-        return f"{family} with {joined(parts)}" if parts else "plain " * (self.family != "t") + family
+        if parts:
+            return f"{family} with {joined(parts)}"
+        return family if self.family == "t" else f"plain {family}"
+
+
+def automatic_choices(can_learn_powers: bool) -> dict[str, list[Any]]:
+    """What a search weighs for each of a form's arguments that is "auto". The plain choice comes first."""
+    transforms = [None, "log", "power"] if can_learn_powers else [None, "log"]
+    return {"family": list(FAMILIES), "transform": transforms, "noise": [False, True]}

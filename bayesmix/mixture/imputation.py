@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmix.core.arguments import tails
 from bayesmix.data.coding import chunk_of
+from bayesmix.mixture.means import ConstantMeans
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.simulation import draw_components, draw_levels
 from bayesmix.mixture.truncation import Censored, Scales, given_drawn_limits, truncated_centres
@@ -15,7 +16,7 @@ from bayesmix.mixture.truncation import Censored, Scales, given_drawn_limits, tr
 class _Conditional(NamedTuple):
     """The m cells that some rows' continuous part lacks, as a mixture given their observed cells.
 
-    All is in the kernel's units, and G counts the components other than noise.
+    All is in the kernel's units, and G counts the components other than the background.
 
     Attributes
     ----------
@@ -75,9 +76,10 @@ class Imputer(Predictor):
             numbers_a_row = means[0].size * (1 + len(sides))
             for block in self._blocks(len(members), numbers_a_row):
                 rows = incomplete[members[block]]
-                offsets = chunk.columns[:, members[block]].T - means[:, :, None]
+                expected = ConstantMeans(means).expected(rows)
+                offsets = chunk.columns[:, members[block]].T - expected
                 offsets[..., gaps] = offsets[..., ~gaps] @ slopes.mT
-                centres = (means[:, :, None] + offsets)[..., gaps]
+                centres = (expected + offsets)[..., gaps]
                 shares = self.evaluate(values[rows], True).responsibilities
                 yield _Conditional(rows, gaps, shares, centres, covariances, self._scales(offsets, gaps), censored)
 
@@ -100,13 +102,11 @@ class Imputer(Predictor):
         centres, coding = part.centres, self.mixture.coding
         if len(part.censored.places):
             centres = truncated_centres(centres, part.covariances[:, :, None], part.scales, part.censored)
-        if noise := self.mixture.noise:
-            middle = self._transform.linear.forward(noise.center)[part.gaps]
-            centres = np.insert(centres, centres.shape[1], middle, axis=1)
+        if self._background:
+            centres = np.insert(centres, centres.shape[1], self._background.center[part.gaps], axis=1)
         off_mass = np.ones((*part.shares.shape[:2], len(part.gaps)))
-        if coding and coding.masses:
-            first_levels = coding.bounds[len(coding.header.categories) : -1]
-            off_mass[..., list(coding.masses)] = self.mixture.all_levels[..., first_levels]
+        if coding:
+            off_mass = coding.continuous_shares(self.mixture.all_levels)
         weights = part.shares[..., None] * off_mass[:, :, None, part.gaps]
         return (weights * centres).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)).clip(1e-300)
 
@@ -123,18 +123,13 @@ class Imputer(Predictor):
             chances = self.summarise(
                 values[rows], True, lambda terms: np.einsum("skr,skl->rl", terms.responsibilities, levels) / len(levels)
             )
-            parts = np.split(chances, coding.bounds[1:], axis=1)[:-1]
-            likeliest = np.array([part.argmax(axis=1) for part in parts]).T.reshape(len(rows), -1)
-            likeliest[:, len(coding.header.categories) :] = 0
-            out[rows] = coding.join(out[rows, :d], likeliest)
-            for (j, masses), part in zip(coding.masses.items(), parts[len(coding.header.categories) :], strict=True):
-                out[rows, j] = part[:, 0] * out[rows, j] + part[:, 1:] @ masses
+            out[rows] = coding.imputed(out[rows, :d], chances)
         return np.where(np.isnan(values), out, values)
 
     def _drawn_cells(self, part: _Conditional, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A value (draws, rows, m) of each unseen cell, from the components `labels` (draws, rows)."""
         draw, row = np.arange(len(labels))[:, None], np.arange(labels.shape[1])
-        own = np.minimum(labels, part.centres.shape[1] - 1)  # Noise is drawn last.
+        own = np.minimum(labels, part.centres.shape[1] - 1)  # The background is drawn last.
         centres, scales = part.centres[draw, own, row], None
         if part.scales:
             scales = part.scales._replace(rates=part.scales.rates[draw, own, row])
@@ -144,9 +139,9 @@ class Imputer(Predictor):
             variances = np.diagonal(part.covariances, axis1=2, axis2=3)[draw, own]
             variances = variances / scales.draw(rng)[..., None] if scales else variances
         cells = centres + np.sqrt(np.abs(variances)) * rng.standard_normal(centres.shape)
-        if noise := self.mixture.noise:
-            anywhere = noise.center + noise.widths * rng.uniform(-0.5, 0.5, ((labels > own).sum(), len(noise.widths)))
-            cells[labels > own] = self._transform.linear.forward(anywhere)[:, part.gaps]
+        if self._background:
+            is_background = labels > own
+            cells[is_background] = self._background.draw(is_background.sum(), rng)[:, part.gaps]
         return cells
 
     def cell_bounds(self, values: np.ndarray, ci_prob: float, rng: np.random.Generator) -> np.ndarray:

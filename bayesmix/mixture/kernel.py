@@ -5,7 +5,7 @@ across rows, so threads and partitions each take a share. All functions here are
 other compiled code.
 
 *Offsets* are terms that are added to each row's log density under each component: a (K, rows) array for the rows of
-a chunk, a (K, 1) array for all of them alike, or an empty one. A noise component's density enters in this way. So do
+a chunk, a (K, 1) array for all of them alike, or an empty one. A background's density enters in this way. So do
 the levels of discrete variables, whose offsets are made here a block at a time.
 """
 

@@ -9,27 +9,27 @@ Student-t clusters count as Gaussians, since their own density hardly tells a fa
 
 import numpy as np
 
+from bayesmix.core.thresholds import ATYPICAL_LEAST_SURPRISE, ATYPICAL_SHARE
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.simulation import simulate
 
 # The shares of rows at which a fit that does not keep its rows remembers their surprise.
 SHARES = np.r_[0, 1e-5, 1e-4, np.arange(1, 10) / 1000, np.arange(2, 40) / 200, np.arange(4, 21) / 20]
-_RARE = 0.001
 
 
 def surprise(mixture: Mixture, estimate: Mixture, values: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
     """Each row's surprise (n,) under a mixture that the one draw `estimate` sums up; -inf if it has no cell.
 
-    Noise is left out. Its constant density changes no rank, but would tie all the far rows.
+    A background is left out. Its constant density changes no rank, but would tie all the far rows.
     """
     coding, numbers = mixture.coding, values
     if coding:  # A label says nothing of how unusual a row is, and a censored cell has no height to fall from.
-        numbers, codes = coding.split(values := np.array(values[:, : len(coding.header.columns)]))
-        for heap in (heap for heap in coding.heaps if heap.side):
-            values[heap.holds(values), heap.column] = np.nan
+        values = values[:, : len(coding.header.columns)]
+        numbers, codes = coding.split(values)
+        values = coding.without_intervals(values)
     with np.errstate(over="ignore"):
-        log_densities = Predictor(mixture._replace(noise=None, tails=None), n_jobs).log_density(values)
+        log_densities = Predictor(mixture.with_background(None)._replace(tails=None), n_jobs).log_density(values)
     log_densities -= mixture.powers.log_slopes(numbers).sum(axis=1) if mixture.powers else 0
     absent, weights = np.isnan(numbers), estimate.weights[0] / estimate.weights.sum()
     patterns, pattern_of = absent[:1], np.zeros(1, int)
@@ -80,8 +80,5 @@ def simulated_cuts(mixture: Mixture) -> np.ndarray:
 
 
 def atypical_above(cuts: np.ndarray) -> float:
-    """The surprise that is far beyond the fitted rows', given theirs at `SHARES`: twice the rarest thousandth's.
-
-    It is never below 6, which a row from the mixture itself reaches about once in a billion.
-    """
-    return 2 * max(float(np.interp(_RARE, SHARES, cuts)), 3.0)
+    """The surprise that is far beyond the fitted rows', given theirs at `SHARES`."""
+    return max(2 * float(np.interp(ATYPICAL_SHARE, SHARES, cuts)), ATYPICAL_LEAST_SURPRISE)

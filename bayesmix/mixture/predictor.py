@@ -11,11 +11,12 @@ import numpy as np
 from bayesmix.core.arguments import tails
 from bayesmix.core.parallel import threads
 from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import chunk_of, noise_terms
+from bayesmix.data.coding import chunk_of
 from bayesmix.data.transform import Transform
 from bayesmix.jit.compiled import compiled
+from bayesmix.mixture.components import background_offsets
 from bayesmix.mixture.kernel import kernel_pass
-from bayesmix.mixture.records import Factored, Mixture, RowTerms, noise_offsets
+from bayesmix.mixture.records import Factored, Mixture, RowTerms
 from bayesmix.mixture.simulation import draw_components
 
 _BLOCK_CELLS = 2**20  # Numbers held for one block of rows.
@@ -64,7 +65,7 @@ def intervals_of(shares: np.ndarray, ci_prob: float) -> np.ndarray:
 class Predictor:
     """A mixture made ready for the kernel. Rows are arrays like `Table.values`, in the mixture's units.
 
-    Memberships have a last entry for the noise component, if there is one.
+    Memberships have a last entry for the background, if there is one.
     """
 
     def __init__(self, mixture: Mixture, n_jobs: int | None = 1) -> None:
@@ -80,7 +81,8 @@ class Predictor:
             covariances = transform.forward_covariances(covariances)
         degrees = np.full(mixture.n_draws, np.inf) if mixture.tails is None else np.array(mixture.tails)
         self._draws = Factored.of(mixture.all_weights, transform.forward(means), covariances, mixture.levels, degrees)
-        self._widths = mixture.noise.widths / transform.scale if mixture.noise else np.zeros(0)
+        shift, factor = -transform.center / transform.scale, 1 / transform.scale
+        self._background = mixture.background and mixture.background.rescaled(shift, factor)
         # Only an empty component, drawn from a very wide prior, can be singular to working precision.
         singular = np.nonzero(np.isnan(self._draws.factors).any(axis=(2, 3)))
         self._draws.log_weights[singular], self._draws.factors[singular] = -np.inf, np.eye(*covariances.shape[2:])
@@ -94,8 +96,9 @@ class Predictor:
             rows = chunk_of(values, self._transform, self.mixture.coding)
         rows.columns.clip(-_LARGEST, _LARGEST, rows.columns)
         draws, components = self._draws.log_weights.shape
-        out = RowTerms(np.empty((draws, len(values))), np.empty((draws, components * memberships, len(values))))
-        offsets = noise_offsets(self._widths, noise_terms(self.mixture.coding), self._draws.means.shape[1], rows)[None]
+        wanted = components if memberships else 0
+        out = RowTerms(np.empty((draws, len(values))), np.empty((draws, wanted, len(values))))
+        offsets = background_offsets(self._background, self.mixture.coding, self._draws.means.shape[1], rows)[None]
         if factors is not None:
             offsets = np.ascontiguousarray(np.log(factors.clip(1e-300)) + (offsets if offsets.size else 0))
         evaluate_draws(rows, self._draws, offsets, out)
@@ -142,7 +145,7 @@ class Predictor:
         return self.summarise(values, True, lambda terms: terms.responsibilities.mean(axis=0).T)
 
     def labels(self, values: np.ndarray) -> np.ndarray:
-        """Each row's most probable component, or -1 for noise, (rows,)."""
+        """Each row's most probable component, or -1 for the background, (rows,)."""
         labels = self.mixture.labels
         return self.summarise(values, True, lambda terms: labels[terms.responsibilities.sum(axis=0).argmax(axis=0)])
 

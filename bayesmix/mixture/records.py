@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesmix.data.chunk import Chunk
-from bayesmix.data.coding import IMPOSSIBLE, Coding, noise_terms
+from bayesmix.data.coding import IMPOSSIBLE, Coding
 from bayesmix.data.powers import Powers
 from bayesmix.data.transform import Transform
+from bayesmix.mixture.components import NO_CLUSTER, Background, Family, Gaussian, StudentT
 from bayesmix.mixture.linalg import precision_factors
 
-NO_OFFSETS: np.ndarray = np.zeros((0, 0))
 NO_LEVELS: np.ndarray = np.zeros((0, 0))
 
 
@@ -106,35 +105,6 @@ class RowTerms(NamedTuple):
     picks: np.ndarray = np.zeros(0)
 
 
-def noise_offsets(widths: np.ndarray, log_levels: np.ndarray, gaussians: int, rows: Chunk) -> np.ndarray:
-    """The kernel's offsets for a last component that is uniform on a box with these sides (d,), if there are any.
-
-    `log_levels` are the `noise_terms` of any discrete variables. A censored cell has the probability of the part of the
-    box beyond its limit, which is the share of such cells among all rows.
-    """
-    if not len(widths):
-        return NO_OFFSETS
-    observed = ~np.isnan(rows.arrays()[0]) if rows.missing else np.ones((len(widths), 1))
-    terms = -np.log(widths) @ observed
-    if len(log_levels) > 1:
-        terms = terms + log_levels[rows.level_codes].sum(axis=0)
-    if len(rows.limits):
-        terms = terms + np.log(rows.limits[:, 3].clip(1e-15)) @ rows.censored
-    return np.vstack([np.zeros((gaussians, len(terms))), terms])
-
-
-class Noise(NamedTuple):
-    """A uniform component: its `weights` (draws,), and the `center` and `widths` (d,) of its box.
-
-    The box reaches past any floor or ceiling, and what falls there is censored like a cluster's values. A new row
-    outside the box is scored as if it lay on the box's side, so that the farthest rows are noise too.
-    """
-
-    weights: np.ndarray
-    center: np.ndarray
-    widths: np.ndarray
-
-
 class Mixture(NamedTuple):
     """Draws of a mixture's parameters. An estimate, such as EM's, is one draw.
 
@@ -145,7 +115,8 @@ class Mixture(NamedTuple):
     covariances : (draws, components, d, d) array
     sizes : (draws, components) array
         The fitted rows in each component. A cluster is a component that has any.
-    noise : Noise or None
+    noise : Background or None
+        Also called `background`, by code that would serve any kind.
     tails : (draws,) array or None
         The degrees of freedom of Student-t components, whose `covariances` are then their scale matrices.
     powers : Powers or None
@@ -159,7 +130,7 @@ class Mixture(NamedTuple):
     means: np.ndarray
     covariances: np.ndarray
     sizes: np.ndarray
-    noise: Noise | None = None
+    noise: Background | None = None
     tails: np.ndarray | None = None
     powers: Powers | None = None
     levels: np.ndarray | None = None
@@ -192,6 +163,25 @@ class Mixture(NamedTuple):
         return cls.chained([mixture.local()._replace(tails=None) for mixture in mixtures])
 
     @property
+    def background(self) -> Background | None:
+        """The component for rows that belong to no cluster, if there is one."""
+        return self.noise
+
+    @property
+    def background_weight(self) -> float:
+        """Its mean weight."""
+        return float(self.noise.weights.mean()) if self.noise else 0.0
+
+    def with_background(self, background: Background | None) -> Self:
+        """The same clusters beside another background, or none. Their weights stay as they are."""
+        return self._replace(noise=background)
+
+    @property
+    def family(self) -> Family:
+        """How the clusters' rows spread around their means."""
+        return Gaussian() if self.tails is None else StudentT(self.tails)
+
+    @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The fields that have an entry for each component."""
         return self.weights, self.means, self.covariances, self.sizes
@@ -221,13 +211,15 @@ class Mixture(NamedTuple):
         """The levels' probabilities (draws, components, levels), with those of any noise as a last component."""
         if self.coding is None or self.levels is None:
             return np.zeros((*self.all_weights.shape, 0))
-        noise = np.exp(noise_terms(self.coding)[1:])
-        return np.insert(self.levels, self.levels.shape[1], noise, axis=1) if self.noise else self.levels
+        if not self.noise:
+            return self.levels
+        return np.insert(self.levels, self.levels.shape[1], self.noise.level_probabilities(self.coding), axis=1)
 
     @property
     def labels(self) -> np.ndarray:
-        """What the columns of `all_weights` are called: their positions, and -1 for noise."""
-        return np.array([*range(self.weights.shape[1]), *[-1] * bool(self.noise)])
+        """What the columns of `all_weights` are called: their positions, and -1 for any background."""
+        clusters = np.arange(self.weights.shape[1])
+        return np.append(clusters, NO_CLUSTER) if self.noise else clusters
 
     @property
     def words(self) -> dict[str, str]:
@@ -257,7 +249,7 @@ class Mixture(NamedTuple):
 
     def marginal(self, columns: list[int]) -> Self:
         """The mixture of some of the numeric columns."""
-        noise = self.noise and self.noise._replace(center=self.noise.center[columns], widths=self.noise.widths[columns])
+        noise = self.noise and self.noise.marginal(columns)
         covariances, powers = self.covariances[..., columns, :][..., columns], self.powers and self.powers.take(columns)
         own = self._replace(means=self.means[..., columns], covariances=covariances, noise=noise, powers=powers)
         if self.coding is None or self.levels is None:
@@ -267,18 +259,17 @@ class Mixture(NamedTuple):
 
     @property
     def continuous(self) -> Self:
-        """The mixture of the numeric columns off their heaps."""
+        """The mixture of the latent values alone."""
         return self._replace(levels=None, coding=None)
 
     def measured(self) -> Self:
         """For reading: with NaN for a component's parameters in a column where all its rows lie on point masses."""
-        if self.coding is None or self.levels is None or not (columns := [*self.coding.masses]):
+        if self.coding is None or self.levels is None:
             return self
-        shares = self.levels[..., self.coding.bounds[len(self.coding.header.categories) : -1]]
+        shares = self.coding.continuous_shares(self.levels)
         # A prior leaves about a row's worth of probability off the masses.
         is_lacking = ((shares * self.sizes[..., None]).mean(axis=0) < 1.5) & (shares.mean(axis=0) < 0.25)
-        marks = np.zeros(self.means.shape[1:])
-        marks[:, columns] = np.where(is_lacking, np.nan, 0)
+        marks = np.where(is_lacking, np.nan, 0)
         return self._replace(means=self.means + marks, covariances=self.covariances + marks[..., None] + marks[:, None])
 
     @property
@@ -291,8 +282,7 @@ class Mixture(NamedTuple):
     def in_users_units(self, transform: Transform) -> Self:
         """This mixture of the transformed columns, as one of the user's columns with the transform's powers."""
         linear = transform.linear
-        if noise := self.noise:
-            noise = noise._replace(center=linear.inverse(noise.center), widths=noise.widths * linear.scale)
+        noise = self.noise and self.noise.rescaled(linear.center, linear.scale)
         means, covariances = linear.inverse(self.means), linear.inverse_covariances(self.covariances)
         return self._replace(means=means, covariances=covariances, noise=noise, powers=transform.powers)
 
@@ -301,8 +291,7 @@ class Mixture(NamedTuple):
         if not self.powers:
             return self
         transform = Transform(0 * self.powers.units, np.ones_like(self.powers.units), self.powers)
-        if noise := self.noise:
-            low, high = transform.inverse(noise.center + np.outer([-0.5, 0.5], noise.widths))
-            noise = noise._replace(center=(low + high) / 2, widths=high - low)
-        covariances = transform.inverse_covariances(self.covariances, medians := transform.inverse(self.means))
+        noise = self.noise and self.noise.mapped(transform.inverse)
+        medians = transform.inverse(self.means)
+        covariances = transform.inverse_covariances(self.covariances, medians)
         return self._replace(means=medians, covariances=covariances, noise=noise, powers=None)

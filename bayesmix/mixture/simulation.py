@@ -4,7 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from bayesmix.mixture.components import NO_CLUSTER
 from bayesmix.mixture.linalg import cholesky
+from bayesmix.mixture.means import ConstantMeans
 from bayesmix.mixture.records import Mixture
 
 
@@ -24,18 +26,20 @@ def draw_levels(chances: np.ndarray, bounds: np.ndarray, rng: np.random.Generato
 def simulate(
     mixture: Mixture, draw: int, n: int, rng: np.random.Generator, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`n` rows from one draw of a mixture, and their components, which are drawn unless given. Noise is -1."""
+    """`n` rows from one draw of a mixture, and their components, which are drawn unless given."""
     mixture = mixture.take([draw])
     if labels is None:
         weights = mixture.all_weights[0]
         labels = mixture.labels[rng.choice(len(weights), n, p=weights / weights.sum())]
     rows = rng.standard_normal((n, mixture.means.shape[-1]))
-    if mixture.tails is not None:
-        rows /= np.sqrt(rng.chisquare(mixture.tails[0], (n, 1)) / mixture.tails[0])
-    for k in np.unique(labels[labels >= 0]):
-        rows[labels == k] = mixture.means[0, k] + rows[labels == k] @ cholesky(mixture.covariances[0, k].copy()).T
-    if mixture.noise:
-        rows[labels < 0] = mixture.noise.center + mixture.noise.widths * rng.uniform(-0.5, 0.5, rows[labels < 0].shape)
+    rows /= np.sqrt(mixture.family.draw_precisions(0, n, rng))[:, None]
+    means = ConstantMeans(mixture.means[0])
+    for k in np.unique(labels[labels != NO_CLUSTER]):
+        members = np.flatnonzero(labels == k)
+        rows[members] = means.expected(members)[k] + rows[members] @ cholesky(mixture.covariances[0, k].copy()).T
+    if mixture.background:
+        members = np.flatnonzero(labels == NO_CLUSTER)
+        rows[members] = mixture.background.draw(len(members), rng)
     rows = mixture.powers.inverse(rows) if mixture.powers else rows
     if coding := mixture.coding:
         rows = coding.join(rows, draw_levels(mixture.all_levels[0, labels], coding.bounds, rng))

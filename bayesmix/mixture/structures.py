@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesmix.core.display import joined
+from bayesmix.mixture.means import ConstantMeans
+
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 UNIVARIATE_CODES = ("E", "V")
 NO_NUMBERS = "LCA"  # Latent class analysis: the code of a model whose columns are all categorical
@@ -28,14 +31,49 @@ class Structure:
         """Whether the covariances are diagonal."""
         return self.orientation == "I"
 
+    @property
+    def spherical(self) -> bool:
+        """Whether each covariance is a multiple of the identity."""
+        return self.shape == "I"
+
+    @property
+    def shared(self) -> bool:
+        """Whether all components have one covariance."""
+        return "V" not in (self.volume, self.shape, self.orientation)
+
+    @property
+    def own_volume(self) -> bool:
+        """Whether one component can shrink while the others stay as they are."""
+        return self.volume == "V"
+
+    @property
+    def can_flatten(self) -> bool:
+        """Whether one component can lose all spread in any direction, as it does on fewer rows than columns."""
+        return not self.diagonal and "V" in (self.shape, self.orientation)
+
     def n_covariance_parameters(self, k: int, d: int) -> int:
         """The number of free parameters in `k` covariances of `d` columns."""
-        copies = {"I": 0, "E": d > 0, "V": k}
+        if d == 0:
+            return 0
+        copies = {"I": 0, "E": 1, "V": k}
         return copies[self.volume] + copies[self.shape] * (d - 1) + copies[self.orientation] * d * (d - 1) // 2
 
     def n_parameters(self, k: int, d: int) -> int:
         """The number of free parameters of the whole mixture: weights, means and covariances."""
-        return k - 1 + k * d + self.n_covariance_parameters(k, d)
+        return k - 1 + ConstantMeans.n_parameters(k, d) + self.n_covariance_parameters(k, d)
+
+    def words(self, d: int) -> str:
+        """What it says of the clusters, such as "differ in volume, and share their shape and orientation"."""
+        letters, parts = {"spread": self.volume}, []
+        if d > 1:
+            letters = {"volume": self.volume, "shape": self.shape, "orientation": self.orientation}
+        if d > 1 and self.diagonal:
+            parts.append("are spherical" if self.spherical else "lie along the axes")
+        for letter, verb in {"V": "differ in", "E": "share their"}.items():
+            aspects = [aspect for aspect in letters if letters[aspect] == letter]
+            if aspects:
+                parts.append(f"{verb} {joined(aspects)}")
+        return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
 def resolve(covariance_type: str, d: int) -> Structure:

@@ -25,12 +25,12 @@ SINGLE = (6.4, 4.2)  # Inches, of a plot with one panel.
 
 
 def color(cluster: int) -> str:
-    """A cluster's colour; grey for noise."""
+    """A cluster's colour; grey for no cluster."""
     return GREY if cluster < 0 else COLORS[cluster % len(COLORS)]
 
 
 def marker(cluster: int) -> str:
-    """A cluster's marker; a cross for noise."""
+    """A cluster's marker; a cross for no cluster."""
     return "x" if cluster < 0 else MARKERS[cluster % len(MARKERS)]
 
 

@@ -14,6 +14,7 @@ from bayesmix.core.display import counted, level
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
 from bayesmix.em.search.result import Search
+from bayesmix.mixture.components import BACKGROUND_NAME, NO_CLUSTER
 from bayesmix.mixture.structures import resolve
 from bayesmix.plots.canvas import COLORS, GREY, INK, MARKERS, PALE, Canvas, Target, color
 from bayesmix.plots.scene import Scene, fitted
@@ -118,8 +119,10 @@ def weights(fit: Any, *, ci_prob: float = 0.95, like: Any = None, X: Any = None,
         bounds = np.quantile(draws.weights[draws.counts == count], levels, axis=0)
         canvas.ax.vlines(range(len(heights)), *bounds, color=INK)
         canvas.ax.plot(bounds.T, "_", color=INK, clip_on=False)
-    if noise := model.noise_weight_:
-        canvas.ax.bar(-1, noise, 0.7, color=GREY)
+    keys, first = [], 0
+    if model.mixture_.background:
+        canvas.ax.bar(NO_CLUSTER, model.mixture_.background_weight, 0.7, color=GREY)
+        keys, first = [Patch(color=GREY, label=BACKGROUND_NAME)], NO_CLUSTER
     canvas.ax.set(xlabel="component", ylabel="weight", ylim=(0, None))
-    canvas.ax.set_xticks(range(-bool(noise), len(heights), 1 + len(heights) // 21))
-    return canvas.finish(f"Weights: {model.describe()}", [model], [Patch(color=GREY, label="noise")] * bool(noise))
+    canvas.ax.set_xticks(range(first, len(heights), 1 + len(heights) // 21))
+    return canvas.finish(f"Weights: {model.describe()}", [model], keys)

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import stats
 
-from bayesmix.comparison.clusterings import NOISE, UNLABELLED, caveat_of, is_mixture, method_of
+from bayesmix.comparison.clusterings import UNLABELLED, caveat_of, is_mixture, method_of
 from bayesmix.comparison.confidence import counterparts
 from bayesmix.comparison.fits import Comparison
 from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted, level
+from bayesmix.mixture.components import NO_CLUSTER, component_name
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.plots.canvas import ALARM, GREY, INK, Canvas, Target, cluster_label, color, key, literal, marker
 from bayesmix.plots.scene import MAX_POINTS, Columns, Scene, bin_edges, some_rows
@@ -30,7 +31,7 @@ def _points(ax: Axes, x: np.ndarray, y: np.ndarray, styles: np.ndarray, areas: A
     """A marker for each row, in the style of its cluster."""
     areas = np.broadcast_to(areas, x.shape)
     for style in np.unique(styles[styles != UNLABELLED]):
-        rows, edge = styles == style, 0.8 * (style == NOISE)
+        rows, edge = styles == style, 0.8 * (style == NO_CLUSTER)
         options = {"marker": marker(style), "linewidths": edge, "alpha": 0.75, "rasterized": len(x) > 1000}
         ax.scatter(x[rows], y[rows], areas[rows], color(style), **options)
 
@@ -45,7 +46,7 @@ def _histogram(ax: Axes, values: np.ndarray, styles: np.ndarray) -> None:
 
 def _components(ax: Axes, scene: Scene, x: int, y: int | None, styles: np.ndarray, coverage: float) -> None:
     """Each cluster's ellipse, bent by any powers, or for one column its weighted density."""
-    estimate = scene.fit.clusters().mean()._replace(noise=None).marginal([x] if y is None else [x, y])
+    estimate = scene.fit.clusters().mean().with_background(None).marginal([x] if y is None else [x, y])
     angles, tail = np.linspace(0, 2 * np.pi, 100), scene.fit.tail_degrees_
     radius = np.sqrt(stats.chi2.ppf(coverage, 2) if tail == np.inf else 2 * stats.f.ppf(coverage, 2, tail))
     for k, style in enumerate(styles):
@@ -61,12 +62,15 @@ def _components(ax: Axes, scene: Scene, x: int, y: int | None, styles: np.ndarra
 
 
 def _styles_of_rows(scene: Scene, styles: np.ndarray) -> np.ndarray:
-    return np.append(styles, NOISE)[scene.clustering.labels]
+    return np.append(styles, NO_CLUSTER)[scene.clustering.labels]
 
 
-def _keys(numbers: Any, styles: Any, noise: bool, fit: Any = None) -> list[Line2D]:
+def _keys(numbers: Any, styles: Any, has_background: bool, fit: Any = None) -> list[Line2D]:
     keys = [key(cluster_label(k, fit), color=color(s), marker=marker(s)) for k, s in zip(numbers, styles, strict=True)]
-    return keys[:_MAX_KEYS] + [key("noise", color=GREY, marker=marker(NOISE))] * bool(noise)
+    keys = keys[:_MAX_KEYS]
+    if has_background:
+        keys.append(key(component_name(NO_CLUSTER), color=GREY, marker=marker(NO_CLUSTER)))
+    return keys
 
 
 def classification(
@@ -110,7 +114,9 @@ def classification(
         _components(panel, scene, x, y, styles, coverage)
     canvas.notes[:0] = [f"Each ellipse holds {level(coverage)} of its cluster."] * (len(scene.columns) > 1)
     title = f"{counted(scene.fit.n_clusters_, 'cluster')}: {scene.fit.describe()}"
-    return canvas.finish(title, [scene.fit], _keys(range(len(styles)), styles, (of_rows == NOISE).any(), scene.fit))
+    return canvas.finish(
+        title, [scene.fit], _keys(range(len(styles)), styles, (of_rows == NO_CLUSTER).any(), scene.fit)
+    )
 
 
 def uncertainty(
@@ -129,7 +135,7 @@ def uncertainty(
             panel.set_ylim(-0.02, max(0.52, 1.04 * doubt.max()))
         else:
             _points(panel, scene.values[:, x], scene.values[:, y], of_rows, area * (0.35 + 16 * doubt))
-    keys = _keys(range(len(styles)), styles, (of_rows == NOISE).any(), scene.fit)
+    keys = _keys(range(len(styles)), styles, (of_rows == NO_CLUSTER).any(), scene.fit)
     if len(scene.columns) == 1:
         canvas.ax.set_ylabel("uncertainty")
     else:
@@ -189,7 +195,7 @@ def side_by_side(
         title = f"{literal(name, 24)}: {count}\n{'; '.join(filter(None, [method_of(fit), caveat]))}"
         panel.set_title(title, fontsize="medium", color=ALARM if "NOT" in caveat else INK)
     first, numbers = next(iter(comparison.fits)), comparison.matching.index
-    keys = _keys(numbers, numbers, (labels == NOISE).any())
+    keys = _keys(numbers, numbers, (labels == NO_CLUSTER).any())
     keys += [key(f"not as in\n{literal(first, 16)}", marker="o", markersize=9, fillstyle="none")] * bool(differs.any())
     canvas.notes += scene.notes + scene.missing_note()
     return canvas.finish("The fits side by side" if canvas.axes.size > 1 else title.replace("\n", ", "), (), keys)

@@ -22,7 +22,7 @@ _REGIONS = {0.99: 0.10, 0.95: 0.20, 0.8: 0.34, 0.5: 0.55}  # Each region's proba
 def marginal_densities(fit: MixtureEstimator, columns: list[int], points: np.ndarray, most: int) -> np.ndarray:
     """The density of some columns at `points` (n, len(columns)) under up to `most` draws, (draws, n)."""
     draws = fit.mixture_.thinned(most).marginal(columns)
-    # The next number up is on no heap, so every point has the density of the continuous part.
+    # The next number up is no special value, so every point has the density of the continuous part.
     return np.exp(Predictor(draws).evaluate(np.nextafter(points, np.inf), False).log_densities)
 
 
@@ -39,8 +39,10 @@ def _curve(ax: Axes, scene: Scene, x: int, ci_prob: float) -> None:
 
 
 def _shades(fit: MixtureEstimator) -> dict[float, float]:
-    """The regions that can be drawn. One that reaches into uniform noise has no definite edge."""
-    return {share: shade for share, shade in _REGIONS.items() if share == 0.5 or share < 1 - fit.noise_weight_}
+    """The regions that can be drawn. One that reaches into a flat background has no definite edge."""
+    return {
+        share: shade for share, shade in _REGIONS.items() if share == 0.5 or share < 1 - fit.mixture_.background_weight
+    }
 
 
 def _regions(ax: Axes, scene: Scene, x: int, y: int) -> None:

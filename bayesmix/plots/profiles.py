@@ -39,8 +39,8 @@ def _moments(model: Any, measurement: Measurement | None, columns: list[int]) ->
         weights = np.ones(len(values))
     else:
         values, weights = measurement.values, measurement.weights
-    for heap in model.heaps_.query("kind == 'mass'").itertuples():
-        values = np.where((np.array(model.header_.coded) == heap.column) & (values == heap.value), np.nan, values)
+    if coding := model.specification_.coding:
+        values = coding.without_levels(values)
     cells = np.ma.masked_invalid(values[:, columns])
     centre = np.ma.average(cells, axis=0, weights=weights)
     variance = np.ma.average((cells - centre) ** 2, axis=0, weights=weights)
@@ -109,7 +109,8 @@ def profile(
     canvas.ax.set(ylabel=f"{word}, in standard deviations" if standardize else word, xlim=(-0.5, len(chosen) - 0.5))
     if columns is None and len(chosen) < len(names):
         canvas.notes.append(f"The {len(chosen)} of {len(names)} columns that best separate the clusters.")
-    canvas.notes += ["Point masses are left out of the centres."] * bool((model.heaps_["kind"] == "mass").any())
+    if model.level_probabilities_.index.get_level_values("column").isin(model.header_.names).any():
+        canvas.notes.append("Point masses are left out of the centres.")
     return canvas.finish(f"Profiles: {model.describe()}", [model], keys)
 
 

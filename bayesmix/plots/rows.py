@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from bayesmix.bayes.estimator import BayesianGaussianMixture
-from bayesmix.comparison.clusterings import NOISE, Clustering, read_mixture
+from bayesmix.comparison.clusterings import Clustering, read_mixture
 from bayesmix.comparison.confidence import counterparts
 from bayesmix.core.arguments import check_integer
 from bayesmix.core.display import counted, level
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.resampling import Bootstrap
+from bayesmix.mixture.components import NO_CLUSTER, component_name
 from bayesmix.plots.canvas import INK, Canvas, Target, color, key, literal, marker
 from bayesmix.plots.scene import Scene, fitted
 
@@ -34,11 +35,11 @@ def _matching_probabilities(own: Clustering, other: Clustering, rows: np.ndarray
     between two of its own: the little that is left would read as a verdict against the row's cluster.
     """
     assert other.probabilities is not None
-    # A last line and a last column stand for noise, where the label -1 finds them.
+    # A last line and a last column stand for the background, where the label -1 finds them.
     parts = np.pad(counterparts(own, other), (0, 1))
-    lacks_noise = other.probabilities.shape[1] == len(other.names)
-    parts[NOISE, NOISE] = not lacks_noise and (own.labels == NOISE).any()
-    probabilities = np.pad(other.probabilities[rows], ((0, 0), (0, int(lacks_noise))))
+    lacks_background = other.probabilities.shape[1] == len(other.names)
+    parts[NO_CLUSTER, NO_CLUSTER] = not lacks_background and (own.labels == NO_CLUSTER).any()
+    probabilities = np.pad(other.probabilities[rows], ((0, 0), (0, int(lacks_background))))
     is_shared = parts.sum(axis=0) > 1
     is_matched = parts.any(axis=1) & ~(parts & is_shared).any(axis=1)
     is_paired = parts[is_matched & (parts.sum(axis=1) == 1)].any(axis=0)
@@ -79,7 +80,7 @@ def membership(
         style: dict[str, Any] = {"color": color(k), "marker": marker(k), "clip_on": False}
         canvas.ax.hlines(places[here], lower[here], upper[here], color=color(k), linewidth=2, alpha=0.6)
         canvas.ax.plot(own.certainty[rows][here], places[here], linestyle="none", **style)
-        keys.append(key("noise" if k == NOISE else f"cluster {k}", **style))
+        keys.append(key(component_name(k), **style))
     if em is not None:
         fits.append(fitted(em, GaussianMixture))
         marks = _matching_probabilities(own, read_mixture(fits[1], scene.table), rows)
@@ -122,5 +123,5 @@ def similarity(
     scale = canvas.ax.inset_axes((1.05, 0, 0.04, 0.5))
     canvas.ax.figure.colorbar(image, cax=scale, label="probability")
     canvas.notes += scene.notes
-    keys = [Patch(color=color(k), label="noise" if k == NOISE else f"cluster {k}") for k in np.unique(labels)[:10]]
+    keys = [Patch(color=color(k), label=component_name(k)) for k in np.unique(labels)[:10]]
     return canvas.finish("Do two rows share a cluster?", [model], keys)

@@ -11,17 +11,18 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from bayesmix.analysis.answers import flat
-from bayesmix.analysis.result import NAMES
 from bayesmix.comparison.clusterings import marked
 from bayesmix.comparison.fits import DOUBT, SURE
 from bayesmix.comparison.parameters import parameter_text
 from bayesmix.core.display import counted, joined, level, rounded, table_text, with_interval
 from bayesmix.core.isolation import ignoring_warnings
+from bayesmix.mixture.components import BACKGROUND_NAME, NO_CLUSTER, component_name
 from bayesmix.mixture.forms import Form
 from bayesmix.plots import chains, choice, classes, densities, profiles, rows
 from bayesmix.plots.scene import separating_columns
 from bayesmix.report.subject import Subject
+from bayesmix.results.answers import flat
+from bayesmix.results.results import NAMES
 
 EM, BAYES = NAMES["em"], NAMES["bayes"]
 _ROWS_LISTED, _COLUMNS_LISTED = 12, 30
@@ -217,9 +218,8 @@ def _between_fits(subject: Subject) -> Iterator[Listing]:
     if apart := [k for k in both if not table.reindex(index=[k], columns=[k], fill_value=0).any(axis=None)]:
         caption += f" The two fits' clusters numbered {joined(apart)} share no row, and are not the same cluster."
     table = table.rename(index="Bayes {}".format, columns="EM {}".format)
-    table = table.rename(index={"Bayes -1": "Bayes noise"}, columns={"EM -1": "EM noise"}).rename_axis(
-        index=" ", columns=None
-    )
+    names = {f"{fit} {NO_CLUSTER}": f"{fit} {BACKGROUND_NAME}" for fit in NAMES.values()}
+    table = table.rename(index=names, columns=names).rename_axis(index=" ", columns=None)
     yield _listing(table, marked("Rows by cluster under both methods", *fits), caption)
     if len(doubted := comparison.overconfident()):
         top = doubted.head(_ROWS_LISTED)
@@ -251,7 +251,8 @@ def listings(subject: Subject) -> Iterator[Listing]:
     if subject.main.n_clusters_ > 1:
         table = subject.main.average_memberships(subject.analysis.X, subject.analysis.sample_weight)
         caption = "For the rows that are assigned to each cluster, their mean probability of each."
-        caption += " Noise is -1." * bool(subject.main.mixture_.noise)
+        if subject.main.mixture_.background:
+            caption += f" {BACKGROUND_NAME.capitalize()} is {NO_CLUSTER}."
         table = table.rename(columns="cluster {}".format).rename_axis(index="assigned to", columns=None)
         yield _listing(table, marked("Average memberships", subject.main), caption)
         yield _uncertain_rows(subject)
@@ -261,7 +262,7 @@ def listings(subject: Subject) -> Iterator[Listing]:
         yield _listing(_plain(comparison.recovery), "Against the known groups", "1 is perfect.")
         name = next(iter(comparison.fits))
         if len(table := comparison.crosstab("known", name)) <= _COLUMNS_LISTED:
-            table = table.rename(columns="cluster {}".format).rename(columns={"cluster -1": "noise"})
+            table = table.rename(columns=component_name)
             yield _listing(table.rename_axis(columns=None), marked("Known groups by cluster", subject.main))
     if subject.analysis.infers_count:
         caption = f"Large clusters have at least {counted((table := subject.counts).attrs['min_size'], 'row')}."
@@ -275,7 +276,9 @@ def listings(subject: Subject) -> Iterator[Listing]:
         yield _listing(pd.DataFrame(table), marked("Sensitivity to the priors", subject.bayes), caption)
     if search and len(search.forms) > 1:
         caption = "Lower is better. A form must beat the first by the lead that is asked of it."
-        table = search.forms.rename(columns={"lead_asked": "lead asked"}).astype({"noise": str, "chosen": str})
+        table = search.forms.rename(columns={"lead_asked": "lead asked"}).astype(
+            dict.fromkeys([*Form._fields, "chosen"], str)
+        )
         yield _listing(_plain(table), "The forms that were tried", caption, index=False)
     if search:
         ranked = search.top(len(search.table)).drop(columns=list(Form._fields), errors="ignore")

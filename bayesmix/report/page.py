@@ -8,7 +8,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bayesmix import __version__
-from bayesmix.analysis.result import Analysis
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.core.arguments import check_number
 from bayesmix.core.display import counted
@@ -20,6 +19,7 @@ from bayesmix.files.writing import PathLike, atomic_path
 from bayesmix.plots.scene import fitted
 from bayesmix.report import exhibits, wording
 from bayesmix.report.subject import Subject
+from bayesmix.results.results import Results
 
 _TITLE = "Cluster analysis"
 
@@ -86,16 +86,16 @@ def write_report(
     search, ci_prob = search if isinstance(search, Search) else None, check_number("ci_prob", ci_prob, 0, 1)
     X, more = with_labels(as_pandas(X), labels), {"sensitivity": sensitivity}
     if outcomes is not None or covariates is not None:
-        from bayesmix.analysis.followups import read_followups
+        from bayesmix.results.followups import read_followups
 
         more["outcomes"], more["covariates"] = read_followups(X, outcomes, covariates)
-    analysis = Analysis(X, search, em, bayes, known, sample_weight, ci_prob, seed, **more)
+    analysis = Results(X, search, em, bayes, known, sample_weight, ci_prob, seed, **more)
     return write_page(path, analysis, title, notes, left_out, overwrite)
 
 
 def write_page(
     path: PathLike,
-    analysis: Analysis,
+    analysis: Results,
     title: str = _TITLE,
     notes: Iterable[str] = (),
     left_out: Mapping[str, str] | None = None,

@@ -1,10 +1,10 @@
 """What a report is about: an analysis, and the rows of it that the page looks at."""
 
-from bayesmix.analysis.result import MOST_SCORED, Analysis
 from bayesmix.data.labels import row_labels
 from bayesmix.data.tables import as_frame
 from bayesmix.data.weights import read_weighting
 from bayesmix.plots.scene import some_rows
+from bayesmix.results.results import MOST_SCORED, Results
 
 
 class Subject:
@@ -12,7 +12,7 @@ class Subject:
 
     Attributes
     ----------
-    analysis : Analysis
+    analysis : Results
     search, em, bayes, ci_prob, seed, reasons, worded
         The analysis's. Any of the first three may be None, but not both fits.
     counts : DataFrame or None
@@ -29,7 +29,7 @@ class Subject:
         Of the fits on `frame`, in the main fit's numbering; and the main fit's part of it.
     """
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Results) -> None:
         self.search, self.em, self.bayes, self.worded = analysis.search, analysis.em, analysis.bayes, analysis.worded
         self.analysis, self.ci_prob, self.seed, self.reasons = (
             analysis,

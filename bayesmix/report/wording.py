@@ -7,16 +7,16 @@ from numbers import Integral
 import numpy as np
 
 from bayesmix import __version__
-from bayesmix.analysis.answers import INFERENCE_WORDS, large_count_words
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.comparison.fits import DOUBT
 from bayesmix.core.display import counted, joined, level, percent
 from bayesmix.data.weights import READINGS
 from bayesmix.em.estimator import GaussianMixture
 from bayesmix.em.search.result import Search
+from bayesmix.mixture.components import BACKGROUND_NAME
 from bayesmix.mixture.estimator import MixtureEstimator
-from bayesmix.mixture.structures import resolve
 from bayesmix.report.subject import Subject
+from bayesmix.results.answers import INFERENCE_WORDS, large_count_words
 
 _WEIGHT_PRIORS = {
     "dirichlet_process": "a truncated Dirichlet process",
@@ -28,23 +28,6 @@ _THIRD_STEPS = {
     "membership_regression": "Membership was regressed on the covariates by the ML three-step method (Vermunt 2010).",
 }
 _LIBRARIES = {"NumPy": "numpy", "Numba": "numba", "scikit-learn": "scikit-learn"}
-
-
-def structure_words(code: str, d: int) -> str:
-    """What a structure says of the clusters, such as "differ in volume and share their shape and orientation"."""
-    structure = resolve(code, d)
-    letters = {"spread": structure.volume}
-    if d > 1:
-        letters = {"volume": structure.volume, "shape": structure.shape, "orientation": structure.orientation}
-    parts = (
-        []
-        if d == 1 or not structure.diagonal
-        else ["are spherical" if structure.shape == "I" else "lie along the axes"]
-    )
-    for letter, verb in {"V": "differ in", "E": "share their"}.items():
-        if aspects := [aspect for aspect in letters if letters[aspect] == letter]:
-            parts.append(f"{verb} {joined(aspects)}")
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 
 def headline(subject: Subject) -> str:
@@ -79,7 +62,7 @@ def alerts(subject: Subject) -> list[tuple[str, str]]:
 
 
 def _count_by_bayes(fit: BayesianGaussianMixture) -> str:
-    if fit.priors_.weights == "dirichlet_distribution":
+    if not fit.specification_.infers_count:
         return f"The Bayesian fit was given {counted(len(fit.weights_), 'component')} and does not choose the number."
     (count, share), *others = fit.n_clusters_proba_.sort_values(ascending=False, kind="stable").items()
     rivals = [f"{percent(p)} to {k}" for k, p in others[:3] if p >= 0.02]
@@ -92,8 +75,11 @@ def _count_by_em(fit: GaussianMixture, search: Search | None) -> str:
     count = fit.n_clusters_
     model = counted(count, "cluster")
     if d := len(fit.header_.names):
-        model += f" that {structure_words(fit.structure_, d)}" * (count > 1) + f" ({fit.structure_})"
-    model += f", taking {percent(fit.noise_weight_)} of the rows for noise" * bool(len(fit.noise_widths_))
+        if count > 1:
+            model += f" that {fit.specification_.structure.words(d)}"
+        model += f" ({fit.structure_})"
+    if fit.mixture_.background:
+        model += f", taking {percent(fit.mixture_.background_weight)} of the rows for {BACKGROUND_NAME}"
     if search is None:
         return f"Maximum likelihood (EM) was given {model}."
     name, ranked = search.criterion.upper(), search.top(len(search.table))
@@ -185,11 +171,11 @@ def _kind(fit: MixtureEstimator) -> str:
     if not fit.header_.names:
         return "latent class mixture"
     mixture = fit.mixture_
-    extras = ["a uniform noise component"] * bool(mixture.noise)
-    extras += ["Box-Cox transformed columns (Box and Cox 1964)"] * bool(mixture.powers)
-    return f"{'Gaussian' if mixture.tails is None else 'Student-t'} mixture" + f" with {joined(extras or [''])}" * bool(
-        extras
-    )
+    extras = [mixture.background.words] if mixture.background else []
+    if mixture.powers:
+        extras.append("Box-Cox transformed columns (Box and Cox 1964)")
+    kind = f"{mixture.family.name} mixture"
+    return f"{kind} with {joined(extras)}" if extras else kind
 
 
 def _em_methods(fit: GaussianMixture, search: Search | None) -> str:
@@ -242,7 +228,7 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         )
     if fit.idata_.attrs.get("out_of_time"):
         text += "A time limit cut this fit short. "
-    if fit.priors_.weights != "dirichlet_distribution":
+    if fit.specification_.infers_count:
         text += (
             "A cluster is a component that holds at least one row, and summaries of single clusters are conditional on "
             f"the most probable number, {fit.n_clusters_}. "

@@ -11,10 +11,10 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
+from bayesmix.core.thresholds import GAP_MODEL_LEAD
 from bayesmix.study.steps import Measurement
 
 _LEAST_RATE = 1e-9  # It keeps the logs finite.
-_STRONG_LEAD = 6  # In BIC, which stands for odds of 20 to 1
 
 
 def _loss_by_cluster(memberships: np.ndarray, is_seen: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
@@ -62,4 +62,4 @@ def gaps_follow_cells(measurement: Measurement, memberships: np.ndarray, is_seen
     terms = _terms(measurement.values[rows], len(measurement.fit.header_.names))
     by_cells = _loss_by_cells(terms, is_seen, weights)
     cluster_bic, cells_bic = (2 * size * loss + count * np.log(size) for loss, count in (by_cluster, by_cells))
-    return bool(cluster_bic - cells_bic > _STRONG_LEAD)
+    return bool(cluster_bic - cells_bic > GAP_MODEL_LEAD)

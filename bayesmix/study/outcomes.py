@@ -160,7 +160,7 @@ class Outcome:
         """The test of no difference between the clusters."""
         weights, spreads, scale = self.measurement.weights, self.measurement.spreads, self.intervals.scale
         if scale.is_binary:
-            rows = self.used & (self.assigned < self.measurement.fit.n_clusters_)  # Noise is no cluster.
+            rows = self.used & (self.assigned < self.measurement.fit.n_clusters_)  # A background is no cluster.
             return equal_shares(self.assigned[rows], self.values[rows], weights[rows], spreads[rows])
         values = self.values[self.used]
         above_least = np.average(values, weights=weights[self.used]) - values.min()

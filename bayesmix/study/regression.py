@@ -14,11 +14,11 @@ from statsmodels.base.model import LikelihoodModel
 from bayesmix.core.arguments import check_integer, check_number
 from bayesmix.core.display import listed
 from bayesmix.core.notices import warn
+from bayesmix.core.thresholds import SEPARATED_ERROR
 from bayesmix.study.design import read_design
 from bayesmix.study.steps import Estimate, Measurement
 
 _RIDGE = 1e-4  # On the log odds for a standard deviation of a term, which keeps them finite under separation.
-_SEPARATED = 10.0  # A standard error of such log odds, or of a combination of them, that shows it.
 
 
 def _whitened(design: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +79,7 @@ def _sandwich(bread: np.ndarray, scores: np.ndarray, spreads: np.ndarray) -> np.
     the likelihood is flat. There the inverse information is kept.
     """
     variances, axes = np.linalg.eigh(bread)
-    flat = np.where(variances > _SEPARATED**2, variances, 0)
+    flat = np.where(variances > SEPARATED_ERROR**2, variances, 0)
     return bread @ (scores.T * spreads @ scores) @ bread + axes * flat @ axes.T
 
 
@@ -87,7 +87,7 @@ def _separated(found: Estimate, clusters: list[int], n_terms: int) -> list[int]:
     """The clusters for which the rows leave some combination of the whitened coefficients unbounded."""
     blocks = (slice(place * n_terms, (place + 1) * n_terms) for place in range(len(clusters)))
     largest = (np.linalg.eigvalsh(found.covariance[block, block])[-1] for block in blocks)
-    return [cluster for cluster, variance in zip(clusters, largest, strict=True) if variance > _SEPARATED**2]
+    return [cluster for cluster, variance in zip(clusters, largest, strict=True) if variance > SEPARATED_ERROR**2]
 
 
 def regression_table(

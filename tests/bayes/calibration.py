@@ -53,7 +53,7 @@ def small_coding(form: str, d: int) -> Coding | None:
     header = Header(names, Naming.NAMES, categories, [*names, *categories], ["a", "b"] * ("l" in form))
     coding = Coding(header, heaps, np.zeros(0))
     shares = [1 / len(levels) for levels in [*coding.variables.values(), header.groups] for _ in levels]
-    beyond = np.full(len(coding.limit_heaps), (BOX / 2 - 1) / BOX)  # The part of the noise's box past a limit
+    beyond = np.full(len(coding.censored_shares), (BOX / 2 - 1) / BOX)  # The part of the noise's box past a limit
     return replace(coding, shares=np.array(shares), censored_shares=beyond) if set(form) & set("cfl") else None
 
 

@@ -12,7 +12,7 @@ from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.prior_draws import draw_from_prior
 from bayesmix.bayes.draws import offsets_of
 from bayesmix.data.chunk import Chunk
-from bayesmix.mixture.records import NO_OFFSETS
+from bayesmix.mixture.noise import NO_OFFSETS
 
 
 def model(code, kind, **options):

@@ -17,7 +17,7 @@ from bayesmix.bayes.inference.starts import observed
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.data.chunk import Chunk
-from bayesmix.mixture.records import NO_OFFSETS
+from bayesmix.mixture.noise import NO_OFFSETS
 from bayesmix.mixture.simulation import simulate
 from bayesmix.mixture.structures import CODES
 

@@ -13,7 +13,7 @@ from bayesmix.bayes.inference.chain import JumpSteps, MixtureChain, Transition, 
 from bayesmix.bayes.inference.starts import draw_start
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.datasets import load_galaxies
-from bayesmix.mixture.records import NO_OFFSETS
+from bayesmix.mixture.noise import NO_OFFSETS
 from bayesmix.mixture.structures import CODES
 from bayesmix.sampling.driver import Runner
 from bayesmix.sampling.moves import Phase

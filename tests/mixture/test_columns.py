@@ -13,7 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 import bayesmix as bm
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.kernel import accumulate, kernel_pass
-from bayesmix.mixture.records import NO_OFFSETS, Factored, RowTerms
+from bayesmix.mixture.noise import NO_OFFSETS
+from bayesmix.mixture.records import Factored, RowTerms
 
 pytestmark = pytest.mark.filterwarnings("ignore:In columns? '")
 GROUPS = np.repeat([0, 1], [240, 160])

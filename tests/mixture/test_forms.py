@@ -11,7 +11,8 @@ from sklearn.metrics import adjusted_rand_score
 import bayesmix as bm
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.kernel import accumulate
-from bayesmix.mixture.records import NO_OFFSETS, Factored
+from bayesmix.mixture.noise import NO_OFFSETS
+from bayesmix.mixture.records import Factored
 from bayesmix.mixture.structures import CODES
 
 GROUPS = np.repeat([0, 1], [180, 120])

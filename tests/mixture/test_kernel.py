@@ -11,7 +11,8 @@ from bayesmix.data.chunk import Chunk
 from bayesmix.jit.simd import exp
 from bayesmix.mixture import linalg
 from bayesmix.mixture.kernel import accumulate, kernel_pass
-from bayesmix.mixture.records import NO_OFFSETS, Factored, RowTerms, noise_offsets
+from bayesmix.mixture.noise import NO_OFFSETS, noise_offsets
+from bayesmix.mixture.records import Factored, RowTerms
 
 NONE = np.zeros(0)
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import bayesmix as bm
-from bayesmix.mixture.structures import CODES
+from bayesmix.mixture.structures import CODES, resolve
 from bayesmix.plots.scene import Scene
 from bayesmix.report import exhibits, subject, wording
-from bayesmix.report.wording import structure_words
 
 TITLE = "</title><script>document.title='run'</script>"
 FLAGS = "gpu quic background-networking component-update sync"
@@ -122,8 +121,8 @@ def test_an_earlier_report_is_never_lost(awkward, tmp_path):
 
 
 def test_every_structure_has_words_of_its_own():
-    assert len({structure_words(code, 2) for code in CODES}) == 14
-    assert structure_words("VEV", 2) == "differ in volume and orientation, and share their shape"
+    assert len({resolve(code, 2).words(2) for code in CODES}) == 14
+    assert resolve("VEV", 2).words(2) == "differ in volume and orientation, and share their shape"
 
 
 @pytest.mark.filterwarnings("ignore:The Bayesian fit did not")

@@ -15,7 +15,7 @@ from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.rows import Rows
 from bayesmix.em.search.race import Race, Solution, run_alone, run_together
 from bayesmix.em.starts.moves import merges, soften
-from bayesmix.mixture.records import NO_OFFSETS
+from bayesmix.mixture.components import NO_OFFSETS
 from bayesmix.mixture.structures import Structure
 
 
@@ -165,10 +165,11 @@ def challenge(
     problem: Problem, cells: list[Cell], start: np.ndarray, margin: float, mapper: Mapper, n_jobs: int | None
 ) -> list[Cell]:
     """Those of the cells that gain `margin` on all rows from a packed start, merged if it has a component too many."""
-    k, races = len(start) - problem.noisy, []
+    k, races = problem.clusters_in(start), []
     for cell in cells:
         starts = start[None] if cell.k == k else merges(start, k, problem.packing, 2)
-        races.append(race := enter(problem, cell, starts, problem.rows))
+        race = enter(problem, cell, starts, problem.rows)
+        races.append(race)
         race.heats, race.bar = [(8, 1)], cell.best.objective + margin if cell.sound else -np.inf
     return [
         replace(cell, solutions=found[:1], n_starts=cell.n_starts + 1, n_best_starts=1)

@@ -16,28 +16,27 @@ from bayesmix.core.arguments import worker_count
 from bayesmix.core.deadline import OutOfTime, check_deadline
 from bayesmix.core.parallel import Mapper
 from bayesmix.core.progress import progress_bar
+from bayesmix.core.thresholds import FORM_LEADS, MOST_BACKGROUND_SHARE, PILOT_HANDICAP, STRAY_ROWS
+from bayesmix.data.degeneracy import count_distinct
 from bayesmix.data.powers import shows_shape
-from bayesmix.data.prepare import count_distinct
 from bayesmix.data.rounding import tie_counts
+from bayesmix.em.backgrounds import BackgroundModel
 from bayesmix.em.learning import CLOSE, FIRST_TAIL, ROUGH, Learnt, learn, log_start
 from bayesmix.em.model import pack
-from bayesmix.em.problem import Problem, read_input
+from bayesmix.em.problem import Problem
 from bayesmix.em.search.cells import Cell, challenge
 from bayesmix.em.search.grid import ROUNDS
 from bayesmix.em.search.stages import Stages
+from bayesmix.em.source import Source
 from bayesmix.em.starts.given import Given
+from bayesmix.mixture.components import BACKGROUND_NAME
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.identification import NOT_IDENTIFIED, identification_problem
 from bayesmix.mixture.records import Mixture
 from bayesmix.mixture.structures import Structure, resolve
 
-# The lead that a staged search asks of each departure from its first form, in points of the criterion. Ten is very
-# strong evidence (Kass and Raftery 1995). Powers must gain more, since they can also draw real groups together.
-LEADS = {"family": 10, "transform": 20, "noise": 10}
 _PILOTED = ("VVV", "VEE", "VVI")
-_STRAY = 2.5  # Rows
 _PILOT_PASSES = 60
-_HANDICAP = 10  # What a pilot may lack of the full search.
 _MOST_GRIDS = 3
 NO_TIME = "the time limit left no room"
 
@@ -82,31 +81,29 @@ class Outcome(NamedTuple):
             return problem.mixture(leader.best.mixture, leader.k).in_users_units(problem.data.transform)
         return self.pilot.mixture if self.pilot else None
 
+    @property
+    def background(self) -> BackgroundModel | None:
+        """The model of the best mixture's background, if it has one."""
+        if self.grid:
+            return self.grid.stages.problem.background
+        return self.pilot.background if self.pilot else None
+
     def lead(self, first: "Outcome") -> float:
         """The lead that is asked of this form over the first, which was searched in full."""
-        lead = sum(lead for name, lead in LEADS.items() if getattr(self.form, name) != getattr(first.form, name))
-        if first.form.noise or not (self.form.noise and (best := self.best) and best.noise and first.grid):
+        lead = sum(lead for name, lead in FORM_LEADS.items() if getattr(self.form, name) != getattr(first.form, name))
+        best, plain = self.best, first.best
+        if first.form.has_background or not (self.background and best and first.grid):
             return lead
-        problem, share, d = first.grid.stages.problem, best.noise.weights[0], best.means.shape[-1]
-        # No criterion charges for fitting the box's two ends in each column to the rows, nor for ending it at the
-        # centres of the outermost rounding steps. Both gain as far as the box holds rows.
-        local = best.local().noise or best.noise
-        lead += share * 2 * d * math.log(problem.n)
-        lead += 2 * share * problem.n * np.log1p(problem.data.resolution / local.widths).sum()
-        # Nor does one charge a cluster of a stray row or two for where in the box it lies, as noise is charged.
-        strays = (plain.sizes < _STRAY * problem.row).sum() if (plain := first.best) else 0
-        spread = np.linalg.slogdet(2 * math.pi * best.covariances[0, best.weights[0].argmax()])[1]
-        return float(lead - strays * max(2 * np.log(best.noise.widths).sum() - spread, 0))
+        problem = first.grid.stages.problem
+        stray_clusters = int((plain.sizes < STRAY_ROWS * problem.row).sum()) if plain else 0
+        return lead + self.background.lead(best, problem.n, problem.data.resolution, stray_clusters)
 
 
 @dataclass
 class Searcher:
     """The arguments of `select`, checked. `most` is the count up to which the search may widen."""
 
-    X: Any
-    sample_weight: Any
-    weight_type: str
-    heaps: Any
+    source: Source
     counts: list[int]
     most: int
     types: Sequence[str]
@@ -122,15 +119,15 @@ class Searcher:
     def _grid(self, form: Form, powers: Any, tail: float) -> Grid:
         """A form's cells under fixed powers and tails, not yet fitted."""
         # One scale for all columns suits every structure, so the rows are held once.
-        options = {"scale_free": False, "n_components": self.counts[0], "heaps": self.heaps, "powers": powers}
-        data, *_ = checked = read_input(self.X, self.sample_weight, self.weight_type, **options)
+        checked = self.source.input(scale_free=False, n_components=self.counts[0], powers=powers)
+        data = checked.data
         structures = list(dict.fromkeys(resolve(name, data.d) for name in self.types))
         allowed = [s for s in structures if s.diagonal or self.options["prior"] or not data.singular]
         # Diagonal structures would spend components on an exact linear relation, and so give a false count.
         if not allowed or (data.collinear and len(allowed) < len(structures)):
             raise (_RuledOut if data.transform.powers else ValueError)(data.singular)
         full, tail = not all(s.diagonal for s in allowed), tail if form.family == "t" else math.inf
-        problem = Problem(checked, self.counts[-1], full, self.rng, noise=form.noise, tail=tail, **self.options)
+        problem = Problem(checked, self.counts[-1], full, self.rng, form=form, tail=tail, **self.options)
         assert problem.sample.whole is not None
         distinct = count_distinct(problem.sample.whole.cells(), self.most)
         refused = {
@@ -210,7 +207,9 @@ class Searcher:
     def staged(self, forms: Sequence[Form]) -> list[Outcome]:
         """Search the first form in full, pilot others one departure at a time, and search the best of them in full."""
         first, *waiting = forms
-        outcomes = [current := Outcome(first, grid := self.in_full(first))]
+        grid = self.in_full(first)
+        current = Outcome(first, grid)
+        outcomes = [current]
         largest = grid.leader.k + 1 if grid.leader.sound else math.inf
         sample = grid.stages.problem.sample.whole
         assert sample is not None
@@ -218,7 +217,8 @@ class Searcher:
         if not all(shows_shape(tie_counts(column)) for column in sample.columns):
             # Logs would gain by stretching the steps of such a column, in which no power is learnt either.
             waiting = [form for form in waiting if form.transform != "log" or first.transform == "log"]
-        self.piloted += [grid.leader.structure.code] * grid.leader.sound
+        if grid.leader.sound:
+            self.piloted.append(grid.leader.structure.code)
 
         def charged(outcome: Outcome) -> float:
             return outcome.value(self.criterion) + outcome.lead(outcomes[0])
@@ -230,10 +230,12 @@ class Searcher:
                     outcomes.append(_unless_swamped(_tried(form, "pilot", self._pilot, form, start, largest), first))
                     waiting.remove(form)
                     advance()
-            if current is (current := min(outcomes, key=charged)):
+            best = min(outcomes, key=charged)
+            if best is current:
                 break
+            current = best
         rival = min(outcomes[1:], key=charged, default=None)
-        if rival and charged(rival) < charged(outcomes[0]) + _HANDICAP:
+        if rival and charged(rival) < charged(outcomes[0]) + PILOT_HANDICAP:
             place = [outcome is rival for outcome in outcomes].index(True)
             outcomes[place] = _unless_swamped(_tried(rival.form, "grid", self.in_full, rival.form, rival.pilot), first)
         return outcomes
@@ -251,9 +253,10 @@ def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -
 
 
 def _unless_swamped(outcome: Outcome, first: Form) -> Outcome:
-    """Rule out noise that the user did not ask for, where it would hold more than stray rows."""
-    if not first.noise and (best := outcome.best) and best.noise and best.noise.weights[0] > 0.5:
-        return Outcome(outcome.form, failure="most rows would be noise")
+    """Rule out a background that the user did not ask for, where it would hold more than stray rows."""
+    best = outcome.best
+    if not first.has_background and best and best.background_weight > MOST_BACKGROUND_SHARE:
+        return Outcome(outcome.form, failure=f"most rows would be {BACKGROUND_NAME}")
     return outcome
 
 

@@ -76,7 +76,7 @@ class Search:
         return self.table[pd.concat(chosen, axis=1).all(axis=1)] if chosen else self.table
 
     def model(self, covariance_type: str, n_components: int, **form: Any) -> GaussianMixture:
-        """The fitted estimator of one cell. Its `family`, `transform` and `noise` are by default those of `best`."""
+        """The fitted estimator of one cell. The arguments of its `form` are by default those of `best`."""
         own = self.best.form_
         key = resolve(covariance_type, len(self.best.header_.names)).code, n_components
         wanted = Form.of(**own._asdict() | form)
@@ -138,14 +138,15 @@ def search_of(
         if grid:
             table, usable = _table_of(grid, searcher.counts, searcher.n_jobs, cut_short)
             tables.append(table.assign(**form.labels) if labelled else table)
-            build = partial(_estimator, copy(problem := grid.stages.problem), problem.survey, options | form._asdict())
+            problem = grid.stages.problem
+            build = partial(_estimator, copy(problem), problem.survey, options | form._asdict())
             fits |= {(*form.labels.values(), c.structure.code, c.k): partial(build, c) for c in usable}
             if usable:  # Of equal models, the simplest comes first.
                 line |= table.loc[table[criterion].round(7).idxmin(), [*_COLUMNS[:2], criterion, "status"]].to_dict()
         elif pilot:
             model = pilot.structure.code, pilot.mixture.weights.shape[1], pilot.criteria[criterion], "tried in part"
             line |= dict(zip([*_COLUMNS[:2], criterion, "status"], model, strict=True))
-        lines.append(line | {"lead_asked": round(outcome.lead(first)) * staged})
+        lines.append(line | {"lead_asked": round(outcome.lead(first)) if staged else 0})
     table = pd.concat(tables, ignore_index=True)
     forms = pd.DataFrame(lines, columns=[*Form._fields, *_COLUMNS[:2], criterion, "lead_asked", "status"])
     if not fits:

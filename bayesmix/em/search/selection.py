@@ -10,10 +10,11 @@ from bayesmix.core import deadline
 from bayesmix.core.arguments import check_choice, check_components, check_integer, generator, worker_count
 from bayesmix.core.notices import warn
 from bayesmix.core.parallel import workers
-from bayesmix.data.tables import as_pandas, known_groups, with_labels
+from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.search.forms import Searcher
 from bayesmix.em.search.result import CRITERIA, Search, search_of
 from bayesmix.em.search.stages import FIRST_COUNTS, MOST_COUNTED
+from bayesmix.em.source import Source
 from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import CODES
 
@@ -69,7 +70,9 @@ def select(
     random_state, labels, sample_weight, weight_type, heaps, prior, max_iter, n_jobs
         As for `GaussianMixture`.
     """
-    named = len(known_groups(X := with_labels(as_pandas(X), labels)))
+    reading = {"weight_type": weight_type, "heaps": heaps}
+    source = Source.of(with_labels(as_pandas(X), labels), sample_weight, reading)
+    named = len(source.groups)
     n_components = named if named > 1 and n_components is None else n_components
     counts = FIRST_COUNTS if n_components is None else as_list("n_components", n_components)
     counts = sorted({check_components(k) for k in counts})
@@ -80,15 +83,13 @@ def select(
     worker_count(n_jobs)
     arguments = {"family": family, "transform": transform, "noise": noise}
     choices = product(*(as_list(name, value) for name, value in arguments.items()))
-    forms = list({tuple((form := Form.of(*choice)).labels.values()): form for choice in choices}.values())
+    forms = [Form.of(*choice) for choice in choices]
+    forms = list({tuple(form.labels.values()): form for form in forms}.values())  # Each only once
     most, rng = MOST_COUNTED if n_components is None else counts[-1], generator(random_state)
     options: dict[str, Any] = {"prior": prior, "tol": tol, "max_iter": max_iter}
     with deadline.time_limit(time_limit) as limit, workers(n_jobs) as mapper:
         searcher = Searcher(
-            X,
-            sample_weight,
-            weight_type,
-            heaps,
+            source,
             counts,
             most,
             types,
@@ -101,7 +102,7 @@ def select(
             progress,
         )
         outcomes = searcher.staged(forms) if staged else searcher.every(forms)
-    options = options | {"weight_type": weight_type, "heaps": heaps, "random_state": random_state, "n_jobs": n_jobs}
+    options = options | reading | {"random_state": random_state, "n_jobs": n_jobs}
     labelled = any(map(_is_list, arguments.values()))
     search = search_of(outcomes, searcher, options, staged, labelled, limit.cut_short)
     for note in search.notes + search.best.notes_:

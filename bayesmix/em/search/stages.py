@@ -55,7 +55,7 @@ class Stages:
             if self.most > max(cell.k for cell in cells):
                 cells = self._widen(cells, self.most)
             if start is not None:
-                rivals = [cell for cell in cells if cell.k == len(start) - self.problem.noisy]
+                rivals = [cell for cell in cells if cell.k == self.problem.clusters_in(start)]
                 cells = _with(cells, challenge(self.problem, rivals, start, 1e-3, self.mapper, self.n_jobs))
             for stage in (self._admit_blurred, self._seek_peaks, self._confirm):
                 check_deadline()
@@ -146,7 +146,7 @@ class Stages:
         news = problem.sample is not problem.rows
         while leader is not (leader := min(cells, key=self.value)) and leader.sound and leader.mode == "plain":
             # A narrow component needs a volume of its own.
-            able = [cell for cell in cells if cell.structure.volume == "V" and cell.k > 1 and cell.mode == "plain"]
+            able = [cell for cell in cells if cell.structure.own_volume and cell.k > 1 and cell.mode == "plain"]
             below, beside, above = ([cell for cell in able if cell.k == leader.k + step] for step in (-1, 0, 1))
             for start, rivals in (
                 (leader.best.moments, news * (below + beside)),

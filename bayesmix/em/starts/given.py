@@ -9,9 +9,11 @@ from bayesmix.core.arguments import check_array, check_positive_definite
 from bayesmix.data.coding import chunk_of
 from bayesmix.data.labels import in_row_order, row_labels
 from bayesmix.data.prepare import Data
+from bayesmix.em.backgrounds import LEAST_START, with_background
 from bayesmix.em.model import Packing, pack
 from bayesmix.em.starts.moves import from_labels
 from bayesmix.em.starts.sample import filled, marks_of
+from bayesmix.mixture.components import NO_CLUSTER
 from bayesmix.mixture.records import Mixture
 
 
@@ -39,8 +41,8 @@ class Given(NamedTuple):
         for start in starts:
             weights, means, covariances, levels = packing.unpack(start, k)
             if self.weights is not None:
-                noise = 1 - self.weights.sum()  # From no weight at all, noise could never grow.
-                weights = np.append(self.weights, noise if noise > 1e-12 else 0.01)[: len(start)]
+                rest = 1 - self.weights.sum()
+                weights = np.append(self.weights, rest if rest > 1e-12 else LEAST_START)[: len(start)]
             means = means if self.means is None else self.means
             levels = levels if self.levels is None else self.levels
             packed = pack(weights, means, covariances if self.covariances is None else self.covariances, levels)
@@ -54,13 +56,13 @@ def _scaled(weights: Any, means: Any, covariances: Any, data: Data) -> Given:
 
 
 def read_parameters(
-    weights: Any, means: Any, precisions: Any, covariance_type: str, k: int, noise: bool, data: Data
+    weights: Any, means: Any, precisions: Any, covariance_type: str, k: int, has_background: bool, data: Data
 ) -> Given:
     """Check `weights_init`, `means_init` and `precisions_init`, which have scikit-learn's shapes."""
     d, covariances = data.d, None
     if weights is not None:
         weights = check_array("weights_init", weights, (k,))
-        if (weights <= 0).any() or not (abs(weights.sum() - 1) < 1e-3 or (noise and weights.sum() < 1)):
+        if (weights <= 0).any() or not (abs(weights.sum() - 1) < 1e-3 or (has_background and weights.sum() < 1)):
             raise ValueError(f"weights_init must be positive and sum to 1; got {weights}.")
     if precisions is not None:
         shape = {"spherical": (k,), "diag": (k, d), "tied": (d, d)}.get(covariance_type, (k, d, d))
@@ -83,23 +85,21 @@ def read_labels_init(labels_init: Any, X: Any, data: Data, k: int) -> tuple[np.n
         raise ValueError(f"labels_init must have shape ({n},), one for each row; got {np.shape(labels)}.")
     weights = data.weights if len(data.weights) else np.ones(n)
     series = pd.Series(labels).reset_index(drop=True)
-    noise = series.isin([-1])
-    codes, groups = pd.factorize(series.mask(noise | (weights == 0)), sort=True)
+    in_no_cluster = series.isin([NO_CLUSTER])
+    codes, groups = pd.factorize(series.mask(in_no_cluster | (weights == 0)), sort=True)
     if len(groups) != k:
         raise ValueError(f"labels_init has {len(groups)} groups, but n_components is {k}.")
-    return codes.astype(np.int64), weights[noise].sum() / weights.sum()
+    return codes.astype(np.int64), weights[in_no_cluster].sum() / weights.sum()
 
 
-def start_from_labels(data: Data, codes: np.ndarray, noise: float, diagonal: bool) -> np.ndarray:
-    """One packed start from the rows' groups, with a noise component of this weight unless it is zero."""
+def start_from_labels(data: Data, codes: np.ndarray, background_weight: float, diagonal: bool) -> np.ndarray:
+    """One packed start from the rows' groups, with a background of this weight unless it is zero."""
     rows = chunk_of(data.values, data.transform, data.coding)
     points, marks = np.array(rows.at_limits().T, order="C"), marks_of(rows, data.coding)
     (n, d), k = points.shape, codes.max() + 1
     weights = data.weights if len(data.weights) else np.ones(n)
     for code in range(k if data.missing else 0):
         points[codes == code] = filled(points[codes == code], weights[codes == code])
-    start = np.zeros((k + bool(noise), Packing(d, marks.shape[1]).length(diagonal)))
+    start = np.zeros((k, Packing(d, marks.shape[1]).length(diagonal)))
     from_labels(points, marks, weights, codes, start)
-    start[:k, 0] *= 1 - noise
-    start[k:, 0] = noise
-    return start[None]
+    return with_background(start[None], background_weight)

@@ -3,11 +3,11 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
+from bayesmix.em.backgrounds import LEAST_START, BackgroundModel, with_background
 from bayesmix.em.model import Packing
 from bayesmix.em.starts.moves import from_labels
 from bayesmix.em.starts.partitions import agglomerate, cut, k_means
@@ -34,24 +34,29 @@ class Starts:
         The sample.
     typical : (d,) array
         Each column's typical deviation, in the sample's units.
-    noise : bool
-        Whether to add a noise component, which starts with the rows that lie far from their neighbours.
+    background : BackgroundModel or None
+        It starts with some of the rows, and the clusters with the others.
     coding : Coding or None
     """
 
-    def __init__(self, part: Chunk, typical: np.ndarray, noise: bool, coding: Coding | None) -> None:
-        self.weights, self.marks, self.noise = part.arrays()[1], marks_of(part, coding), 0.0
+    def __init__(
+        self, part: Chunk, typical: np.ndarray, background: BackgroundModel | None, coding: Coding | None
+    ) -> None:
+        self.weights, self.marks = part.arrays()[1], marks_of(part, coding)
         self.points = np.ascontiguousarray(
             filled(part.at_limits().T, self.weights) if part.missing else part.arrays()[0].T
         )
         # Drawing in the far tails keeps one outlier from setting a column's scale.
         tamed = np.arcsinh((self.points - np.median(self.points, axis=0)) / (10 * typical))
-        learnt, self.scaled = coding.bounds[-1] if coding else 0, _standardised(tamed, self.weights)
-        if noise:
-            dense = _dense(self.scaled) | self.marks[:, learnt:].any(axis=1)
-            self.noise = max(1 - self.weights[dense].sum() / self.weights.sum(), 0.01)
-            self.points, self.marks, self.weights = self.points[dense], self.marks[dense], self.weights[dense]
-            self.scaled = _standardised(tamed[dense], self.weights)
+        self.scaled = _standardised(tamed, self.weights)
+        learnt = coding.bounds[-1] if coding else 0
+        self.background_weight = 0.0
+        if background:
+            is_labelled = self.marks[:, learnt:].any(axis=1)
+            kept = is_labelled | ~background.starts_with(self.scaled)
+            self.background_weight = max(1 - self.weights[kept].sum() / self.weights.sum(), LEAST_START)
+            self.points, self.marks, self.weights = self.points[kept], self.marks[kept], self.weights[kept]
+            self.scaled = _standardised(tamed[kept], self.weights)
         self.known, self.packing = self.marks[:, learnt:], Packing(len(typical), self.marks.shape[1])
         if coding and learnt:  # Each discrete variable has the spread of one column.
             shares = coding.shares[:learnt]
@@ -79,23 +84,23 @@ class Starts:
 
     def make(self, k: int, count: int, diagonal: bool, rng: np.random.Generator, method: str = "auto") -> np.ndarray:
         """`count` starts with `k` components, as (count, components, length), by one of `METHODS`."""
-        starts, given = np.zeros((count, k + bool(self.noise), self.packing.length(diagonal))), self._from_known(k)
+        starts, given = np.zeros((count, k, self.packing.length(diagonal))), self._from_known(k)
         for number, start in enumerate(starts):
             way = METHODS[method] or _PLAN[number if number < 4 else 4 + number % 4]
             from_labels(
                 self.points, self.marks, self.weights, given.pop() if given else self._labels(k, way, rng), start
             )
-        return self._with_noise(starts)
+        return with_background(starts, self.background_weight)
 
     def around(self, means: np.ndarray, diagonal: bool) -> np.ndarray:
         """One start with the given means (K, d), and the weights and spreads of the rows nearest to each."""
         k, d = means.shape
         deviations = self.points.std(axis=0) + 1e-100
         labels = cdist(self.points / deviations, means / deviations).argmin(axis=1)
-        starts = np.zeros((1, k + bool(self.noise), self.packing.length(diagonal)))
+        starts = np.zeros((1, k, self.packing.length(diagonal)))
         from_labels(self.points, self.marks, self.weights, labels, starts[0])
         starts[0, :k, 0], starts[0, :k, 1 : 1 + d] = np.maximum(starts[0, :k, 0], 1 / len(labels)), means
-        return self._with_noise(starts)
+        return with_background(starts, self.background_weight)
 
     def _from_known(self, k: int) -> list[np.ndarray]:
         """If `k` labels are known: the labelled rows alone, and with each other row at their nearest centre."""
@@ -106,12 +111,6 @@ class Starts:
             np.where(is_known, self.known.argmax(axis=1), rest)
             for rest in (-1, cdist(self.scaled, centres).argmin(axis=1))
         ]
-
-    def _with_noise(self, starts: np.ndarray) -> np.ndarray:
-        if self.noise:
-            starts[:, :, 0] *= 1 - self.noise
-            starts[:, -1, 0] = self.noise
-        return starts
 
     def _labels(self, k: int, method: str, rng: np.random.Generator) -> np.ndarray:
         if k == 1:
@@ -156,15 +155,3 @@ def filled(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
         # Damped, because all of a row's missing cells move at once.
         scaled -= absent * (scaled @ precision / np.diag(precision)) / np.maximum(absent.sum(axis=1), 1)[:, None]
     return means + scales * scaled
-
-
-def _dense(points: np.ndarray) -> np.ndarray:
-    """Which points are not clutter, by the distance to their fifth neighbour (after Byers and Raftery 1998)."""
-    if len(points) < 20:
-        return np.ones(len(points), dtype=bool)
-    distances = np.log(KDTree(points).query(points, [6])[0][:, 0] + 1e-12)
-    limit = distances.mean()
-    for _ in range(10):
-        if (distances > limit).any():
-            limit = (distances[distances <= limit].mean() + distances[distances > limit].mean()) / 2
-    return distances <= np.clip(limit, *np.quantile(distances, [0.3, 0.95]))

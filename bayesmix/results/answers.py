@@ -11,7 +11,7 @@ from bayesmix.core.display import counted, joined, level, table_text
 from bayesmix.mixture.estimator import MixtureEstimator
 
 if TYPE_CHECKING:
-    from bayesmix.analysis.result import Analysis
+    from bayesmix.results.results import Results
 
 INFERENCE_WORDS = {"nuts": "NUTS", "advi": "mean-field ADVI", "fullrank_advi": "full-rank ADVI"}
 
@@ -20,7 +20,7 @@ def _figure(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def choice_text(analysis: "Analysis") -> str:
+def choice_text(analysis: "Results") -> str:
     """The search's choice. It names no cluster, since their numbers await the Bayesian fit."""
     assert analysis.search is not None
     summary = analysis.search.summary()
@@ -37,7 +37,7 @@ def large_count_words(counts: pd.DataFrame) -> str:
     )
 
 
-def _form_record(fit: MixtureEstimator, analysis: "Analysis") -> dict[str, Any]:
+def _form_record(fit: MixtureEstimator, analysis: "Results") -> dict[str, Any]:
     levels = fit.level_probabilities_.stack().rename("probability").reset_index()
     return {
         "family": fit.form_.family,
@@ -47,11 +47,12 @@ def _form_record(fit: MixtureEstimator, analysis: "Analysis") -> dict[str, Any]:
         "groups_by_mode": analysis.combinations[fit.method].groups,
         "heaps": _records(fit.heaps_),
         "level_probabilities": _records(levels),
+        "specification": fit.specification_.lines(),
         "cluster_names": fit.cluster_names_[: fit.n_clusters_].tolist(),
     }
 
 
-def _verdict_lines(analysis: "Analysis") -> list[str]:
+def _verdict_lines(analysis: "Results") -> list[str]:
     lines = ["== Verdict =="]
     if em := analysis.em:
         lines.append(
@@ -80,7 +81,7 @@ def _what_is_listed(fit: MixtureEstimator) -> str:
     return joined(["weights", *centres, *["levels' probabilities"] * bool(len(fit.level_probabilities_))])
 
 
-def fits_text(analysis: "Analysis") -> str:
+def fits_text(analysis: "Results") -> str:
     """The verdict, and then each fit's clusters."""
     lines = _verdict_lines(analysis)
     if em := analysis.em:
@@ -118,7 +119,7 @@ def fits_text(analysis: "Analysis") -> str:
     return "\n".join(lines)
 
 
-def findings_text(analysis: "Analysis") -> str:
+def findings_text(analysis: "Results") -> str:
     """The tables of any outcomes and covariates."""
     parts = []
     for finding in analysis.findings:
@@ -132,7 +133,7 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table).reset_index(drop=not any(table.index.names))
 
 
-def rows_text(analysis: "Analysis") -> str:
+def rows_text(analysis: "Results") -> str:
     """The rows by cluster, and the most uncertain ones."""
     counts, uncertain = analysis.tally.counts(), analysis.tally.uncertain
     table = counts.unstack(fill_value=0) if counts.index.nlevels > 1 else counts.reset_index()
@@ -149,7 +150,7 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str))
 
 
-def record(analysis: "Analysis") -> dict[str, Any]:
+def record(analysis: "Results") -> dict[str, Any]:
     """Everything, as JSON values."""
     search, em, fit, counts = analysis.search, analysis.em, analysis.bayes, analysis.tally.counts()
     assert search is not None and em is not None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.tables import as_frame, is_dask
+from bayesmix.mixture.components import BACKGROUND_NAME, NO_CLUSTER
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
 
@@ -45,7 +46,7 @@ def memberships_of(
         if fit.approximate_:
             main[f"{name}_approximate"] = True
         for label, columns in zip(clusters.labels, figures.transpose(1, 2, 0), strict=True):
-            stem = f"{name}_p{'_noise' if label < 0 else label}"
+            stem = f"{name}_p_{BACKGROUND_NAME}" if label == NO_CLUSTER else f"{name}_p{label}"
             detail |= {stem + part: column for part, column in zip(parts, columns, strict=False)}
     header = next(iter(fits.values())).header_
     if new:

@@ -1,0 +1,80 @@
+"""The thresholds that decide results, each with its reason.
+
+A number belongs here if another value could change which model is fitted, chosen or trusted. Numbers that only set how
+work is divided or when an iteration stops stay beside their code, and the default priors are in `bayes/defaults.py`.
+"""
+
+import math
+
+# --- Reading a column
+
+# A heap needs a column with this many distinct values. With fewer, every value is a large share of the rows.
+HEAP_FEWEST_LEVELS = 7
+# From this many distinct values on, neighbouring counts are small enough for twice the largest of them to stand out.
+HEAP_MANY_LEVELS = 30
+# Fewer equal values at a column's end arise by chance in rounded data.
+HEAP_FEWEST_ROWS = 8
+# A value that holds a smaller share of the rows is too light to attract a cluster of its own.
+HEAP_LEAST_SHARE = 0.005
+# The end of a scale score is a limit if it holds this share, which is more than a tail leaves on one step.
+SCALE_END_SHARE = 0.05
+# A scale score is recognised as the mean of up to so many items, on a scale of up to so many steps. Questionnaires
+# seldom have more, and finer steps no longer form spikes.
+SCALE_MOST_ITEMS = 12
+SCALE_LONGEST = 10
+# A power is learnt only from a column that shows its shape: one with this many distinct values, none of which holds
+# more than this share. Otherwise a power would gain by stretching the steps between ties.
+SHAPE_FEWEST_LEVELS = 12
+SHAPE_LARGEST_TIE = 0.25
+# Frequencies of distinct rows seldom all reach this, and a survey's expansion weights do.
+LEAST_EXPANSION_WEIGHT = 20
+
+# --- Tables on which a fit would degenerate
+
+# A cell this many typical deviations from the median, about ten standard deviations of a Gaussian, is named.
+REMOTE_DEVIATIONS = 15.0
+# A column is derived from others only if they leave no more than this share of its sum of squares to rounding.
+DEPENDENCE_ROUNDING_SHARE = 0.05
+# A column whose rounding error is more of its variance than this has real levels, such as ratings.
+DEPENDENCE_FINE_SHARE = 0.01
+# With fewer rows beyond the columns, a residual can be as small as the rounding by chance.
+DEPENDENCE_LEAST_FREEDOM = 10
+
+# --- Sound solutions of EM
+
+# The least variance of a component, in squared rounding steps. Below it, the density at a rounded value would give the
+# value's step a probability above one.
+THINNEST_VARIANCE = 1 / (2 * math.pi)
+# A handful of rows with this share of another component's variance lie together by chance.
+SPURIOUS_VARIANCE_SHARE = 1e-3
+# Two components are the same below this symmetric Kullback-Leibler divergence, which is that between means that are
+# 0.03 standard deviations apart.
+IDENTICAL_DIVERGENCE = 1e-3
+
+# --- Choosing a form and a structure
+
+# The lead that a staged search asks of each departure from its first form, in points of the criterion. Ten is very
+# strong evidence (Kass and Raftery 1995). Powers must gain more, since they can also draw real groups together.
+FORM_LEADS = {"family": 10, "transform": 20, "noise": 10}
+# A form that was tried on a few structures is searched in full if it comes this near, since it may lack so much.
+PILOT_HANDICAP = 10
+# A cluster of fewer rows than this is a stray row or two.
+STRAY_ROWS = 2.5
+# A background that the user did not ask for may hold no more than this share, or the clusters would be the exception.
+MOST_BACKGROUND_SHARE = 0.5
+# With more parameters for each row, the rows cannot pin down full covariances, and a leaner structure is used.
+MOST_PARAMETERS_A_ROW = 2
+
+# --- New rows
+
+# A row is atypical at twice the surprise that this share of the fitted rows exceed. The cut is never below the least
+# surprise, which a row from the mixture itself reaches about once in a billion.
+ATYPICAL_SHARE = 0.001
+ATYPICAL_LEAST_SURPRISE = 6.0
+
+# --- Outcomes and covariates
+
+# The lead in BIC at which missing outcomes are taken to depend on more than the cluster. It stands for odds of 20 to 1.
+GAP_MODEL_LEAD = 6
+# A standard error of log odds, for a standard deviation of a term, that only separation gives.
+SEPARATED_ERROR = 10.0

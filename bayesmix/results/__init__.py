@@ -1,0 +1,1 @@
+"""All that is said of the fits of one table, as text, tables and plain values."""
