@@ -8,9 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bayesmix.data.chunk import Chunk
+from bayesmix.data.coding import values_of
 from bayesmix.data.prepare import Data
 from bayesmix.em.rows import Rows
 from bayesmix.mixture.noise import Noise
+from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 
 
@@ -48,22 +50,35 @@ class NoiseModel:
         return distances > np.clip(limit, *np.quantile(distances, [0.3, 0.95]))
 
     @staticmethod
-    def lead(best: Mixture, n: float, resolution: np.ndarray, stray_clusters: int) -> float:
+    def lead(best: Mixture, data: Data, survey: Chunk, stray_clusters: int) -> float:
         """What the criterion fails to charge the `best` mixture with noise, beside one without.
 
-        No criterion charges for fitting the box's two ends in each column to the `n` rows, nor for ending it at the
-        centres of the outermost rounding steps, whose widths are the `resolution`. Both gain as far as the box holds
-        rows. On the other side, none charges the rival's `stray_clusters`, of a row or two each, for where in the box
-        they lie, as noise is charged.
+        Each end of the box that a noise row sets is a parameter fitted to the noise's rows, and is charged as BIC
+        would charge it. The box also gains by ending at the centres of the outermost rounding steps. On the other side,
+        no criterion charges the rival's `stray_clusters`, of a row or two each, for where in the box they lie, as noise
+        is charged. `survey` holds rows that stand for the `data`.
         """
         box, own_box = best.noise, best.local().noise
         assert box is not None and own_box is not None
-        share, d = best.background_weight, len(box.widths)
-        for_ends = share * 2 * d * math.log(n)
-        for_steps = 2 * share * n * np.log1p(resolution / own_box.widths).sum()
+        noise_rows = best.background_weight * survey.arrays()[1].sum()
+        for_ends = _ends_set_by_noise(best, data, survey) * math.log(max(noise_rows, 1))
+        for_steps = 2 * noise_rows * np.log1p(data.resolution / own_box.widths).sum()
         log_spread = np.linalg.slogdet(2 * math.pi * best.covariances[0, best.weights[0].argmax()])[1]
         for_strays = stray_clusters * max(2 * np.log(box.widths).sum() - log_spread, 0)
         return float(for_ends + for_steps - for_strays)
+
+
+def _ends_set_by_noise(mixture: Mixture, data: Data, survey: Chunk) -> float:
+    """The expected number of the box's ends at which the outermost row is noise. A limit sets its own end."""
+    values = values_of(survey, data.transform, data.coding)
+    columns = survey.arrays()[0]
+    is_at_end = columns == _extent(survey)[:, :, None]  # (2, d, rows)
+    for column, side, _, _ in data.limits:
+        is_at_end[int(side > 0), int(column)] = False
+    is_outermost = is_at_end.any(axis=(0, 1))
+    memberships = Predictor(mixture).probabilities(values[is_outermost])[:, -1]
+    weights = is_at_end[..., is_outermost] * survey.arrays()[1][is_outermost]
+    return float((weights @ memberships / weights.sum(axis=-1).clip(1e-300)).sum())
 
 
 def noise_box(rows: Rows, data: Data, noise: Any) -> np.ndarray:

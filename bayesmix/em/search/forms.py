@@ -96,7 +96,7 @@ class Outcome(NamedTuple):
             return lead
         problem = first.grid.stages.problem
         stray_clusters = int((plain.sizes < STRAY_ROWS * problem.row).sum()) if plain else 0
-        return lead + self.background.lead(best, problem.n, problem.data.resolution, stray_clusters)
+        return lead + self.background.lead(best, problem.data, problem.survey, stray_clusters)
 
 
 @dataclass
