@@ -28,6 +28,8 @@ class PartitionPrior(ABC):
         The value of `weight_concentration_prior_type`.
     infers_count : bool
         Whether surplus components empty, so that the number of clusters is inferred.
+    title : str
+        What a methods section calls it.
     default_concentration : float
         docs/models.md gives the reasons.
     is_ordered : bool
@@ -38,6 +40,7 @@ class PartitionPrior(ABC):
 
     name: str
     infers_count: bool
+    title: str
     default_concentration: float
     is_ordered: ClassVar[bool]
     code: ClassVar[int]
@@ -101,9 +104,15 @@ class DirichletProcess(PartitionPrior):
         return 1.0, concentration + max(named - 1 - k, 0)
 
 
-FINITE = SymmetricDirichlet("dirichlet_distribution", infers_count=False, default_concentration=4.0)
-SPARSE = SymmetricDirichlet("sparse_dirichlet", infers_count=True, default_concentration=0.002)
-PROCESS = DirichletProcess("dirichlet_process", infers_count=True, default_concentration=0.02)
+FINITE = SymmetricDirichlet(
+    "dirichlet_distribution", infers_count=False, title="a Dirichlet distribution", default_concentration=4.0
+)
+SPARSE = SymmetricDirichlet(
+    "sparse_dirichlet", infers_count=True, title="a sparse Dirichlet distribution", default_concentration=0.002
+)
+PROCESS = DirichletProcess(
+    "dirichlet_process", infers_count=True, title="a truncated Dirichlet process", default_concentration=0.02
+)
 PARTITION_PRIORS = {prior.name: prior for prior in (FINITE, SPARSE, PROCESS)}
 
 

@@ -65,6 +65,21 @@ MOST_BACKGROUND_SHARE = 0.5
 # With more parameters for each row, the rows cannot pin down full covariances, and a leaner structure is used.
 MOST_PARAMETERS_A_ROW = 2
 
+# --- A posterior that counts as converged
+
+# Above this rank-normalised R-hat, chains disagree by a third of the posterior's spread.
+MAX_RHAT = 1.05
+# The effective draws of the count and the log-likelihood. They give a probability a standard error of at most 0.035.
+MIN_ESS = 200
+# The same for parameters, which are judged at one count only. A mean's error is then a tenth of its spread.
+MIN_PARAMETER_ESS = 100
+# Of the NUTS transitions; not every draw has one. More than a rare one means that part of the posterior is missed.
+MAX_DIVERGING = 0.01
+# If every component is used in more of the draws, the truncation is cutting off larger counts.
+MAX_AT_TRUNCATION = 0.05
+# Above this, importance ratios cannot vouch for an approximation.
+MAX_PARETO_K = 0.7
+
 # --- New rows
 
 # A row is atypical at twice the surprise that this share of the fitted rows exceed. The cut is never below the least

@@ -12,15 +12,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesmix.core.thresholds import (
+    MAX_AT_TRUNCATION,
+    MAX_DIVERGING,
+    MAX_PARETO_K,
+    MAX_RHAT,
+    MIN_ESS,
+    MIN_PARAMETER_ESS,
+)
 from bayesmix.posterior.mixing import measure
 
-MAX_RHAT = 1.05
 _NEAR, _HOPELESS = 1.25, 2.0  # Below the first R-hat, chains mostly overlap. Above the second, they hardly do.
-MIN_ESS = 200  # For the count and the log-likelihood.
-MIN_PARAMETER_ESS = 100  # Parameters are judged on the draws of one count only.
-MAX_DIVERGING = 0.01  # Of the NUTS transitions. Not every draw has one.
-MAX_AT_TRUNCATION = 0.05
-MAX_PARETO_K = 0.7
 _PARAMETERS = ("weights", "means", "covariances", "levels")
 _ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
 

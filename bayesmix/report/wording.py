@@ -18,11 +18,6 @@ from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.report.subject import Subject
 from bayesmix.results.answers import INFERENCE_WORDS, large_count_words
 
-_WEIGHT_PRIORS = {
-    "dirichlet_process": "a truncated Dirichlet process",
-    "sparse_dirichlet": "a sparse Dirichlet distribution",
-    "dirichlet_distribution": "a Dirichlet distribution",
-}
 _THIRD_STEPS = {
     "outcome_means": "Outcomes were compared by the BCH three-step method (Bolck, Croon and Hagenaars 2004).",
     "membership_regression": "Membership was regressed on the covariates by the ML three-step method (Vermunt 2010).",
@@ -209,7 +204,7 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
     chains, draws = fit.idata_["posterior"]["n_clusters"].shape
     text = (
         f"A Bayesian {_kind(fit)} was fitted with {counted(len(fit.weights_), 'component')}, covariance structure "
-        f"{fit.structure_}, and {_WEIGHT_PRIORS[fit.priors_.weights]} on the weights. "
+        f"{fit.structure_}, and {fit.priors_.partition.title} on the weights. "
     )
     stated = [f"{name} {text}" for name, text in fit.priors_.statements().items()]
     text += f"{prior_scale(fit)}, the prior was: {'; '.join(stated)}. "

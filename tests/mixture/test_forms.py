@@ -320,7 +320,10 @@ def test_a_stated_model_stays_plain():
 
 def test_noise_is_charged_for_the_ends_that_its_rows_set():
     rows = np.random.default_rng(0).normal(size=(300, 2))
-    rows[:12] = np.random.default_rng(1).uniform(20, 60, (12, 2))  # They set both upper ends, and neither lower one.
+    rows[:12] = np.random.default_rng(1).uniform(20, 60, (12, 2))
     rows[:6, 0], rows[6:12, 1] = rows[12:18, 0], rows[18:24, 1]
     search = bm.select(rows, 1, "EEE", noise=[False, True], staged=True, random_state=0)
-    assert search.forms["lead_asked"].tolist() == [0, round(10 + 2 * np.log(12))]
+    noise = search.best.predict_proba(rows)[:, -1]
+    upper, lower = noise[rows.argmax(axis=0)], noise[rows.argmin(axis=0)]
+    assert (upper > 0.99).all() and (lower < 0.5).all()
+    assert search.forms["lead_asked"].tolist() == [0, round(10 + (upper + lower).sum() * np.log(noise.sum()))]
