@@ -64,7 +64,6 @@ def test_no_packages_import_each_other():
         place = name_of(path).split("/")[0]
         others = {name.split(".")[1] for name in imports(path) if name.startswith("bayesmix.")}
         imported[place] |= others - {place, "__version__"}
-    imported["report"].discard("analysis")
     assert set(TopologicalSorter(imported).static_order()) == set(LEVELS)  # A cycle raises an error that names it.
 
 

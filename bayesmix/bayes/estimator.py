@@ -21,6 +21,7 @@ from bayesmix.bayes.before_fitting import prior_predictive
 from bayesmix.bayes.defaults import resolve_concentration, resolve_priors
 from bayesmix.bayes.draws import Run, tree_of
 from bayesmix.bayes.fitted import FittedPosterior, diagnosis_of
+from bayesmix.bayes.partitions import partition_prior
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.sensitivity import sensitivity_table
 from bayesmix.bayes.tree import observed_data
@@ -215,7 +216,7 @@ class BayesianGaussianMixture(FittedPosterior):
                 "Choose some of them, reduce them to principal components, or fit by EM."
             )
         structure = resolve(self.covariance_type, d)
-        is_fixed = self.weight_concentration_prior_type == "dirichlet_distribution"
+        is_fixed = not partition_prior(self.weight_concentration_prior_type).infers_count
         needed = components if is_fixed else min(max(len(table.header.groups), 1), components)
         data = prepare(source.description, is_scale_free(structure.code), needed, form.transform)
         if (powers := data.transform.powers) and powers.learnt.any():
@@ -233,7 +234,8 @@ class BayesianGaussianMixture(FittedPosterior):
     def _components(self, named: int = 0) -> int:
         """The number of components, given that of the known labels."""
         count = max(TRUNCATIONS[0], named + 5)
-        count = named if named and self.weight_concentration_prior_type == "dirichlet_distribution" else count
+        if named and not partition_prior(self.weight_concentration_prior_type).infers_count:
+            count = named
         return check_integer(
             "n_components", count if self.n_components is None else self.n_components, 1, MAX_BAYES_COMPONENTS
         )
