@@ -13,9 +13,10 @@ from distributed import LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesmix as bm
-from bayesmix.analysis import job, memberships
+from bayesmix.analysis import job
 from bayesmix.cli import fit as fit_command
 from bayesmix.cli import main
+from bayesmix.results import memberships
 
 QUICK_EM = ["--method", "em", "--em-components", "1-3", "--em-structures", "vvv", "EEE", "--seed", "0", "--no-report"]
 QUICK_BAYES = ["--em-components", "2", "--em-structures", "VVV", "--seed", "0", "--no-report", "--draws", "10"]
