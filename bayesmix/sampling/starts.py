@@ -37,10 +37,13 @@ class Suggestion(NamedTuple):
     lag : float
         How far it trails, on the scale of BIC: behind the best BIC, or behind the best `_pooled_criterion` if that is
         less. It is 0 for the choices of both criteria, and for the counts between them.
+    is_tied : bool
+        Whether it was fitted with one covariance for all, in place of the model's own structure.
     """
 
     memberships: np.ndarray
     lag: float
+    is_tied: bool = False
 
 
 def labels_from(memberships: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -126,6 +129,17 @@ def _ranked(search: Search, pooled: dict[int, float], table: Table) -> list[Sugg
     return [Suggestion(_memberships(search.model(code, count), table), lag) for count, lag in lags.items()]
 
 
+def _tied_rival(tied: Search, least: int, to_beat: float, table: Table) -> list[Suggestion]:
+    """The best fit of a search with one covariance that has more than `least` components, if it contends."""
+    criteria = _pooled_criteria(tied, table)
+    to_beat = min(to_beat, criteria.pop(least, to_beat))
+    count = min(criteria, key=criteria.__getitem__, default=None)
+    if count is None or criteria[count] >= to_beat + CONTENDING:
+        return []
+    fit = tied.model(tied.top(1)["covariance_type"].iloc[0], count)
+    return [Suggestion(_memberships(fit, table), max(criteria[count] - to_beat, 0.0), is_tied=True)]
+
+
 def em_suggestions(
     table: Table, code: str, counts: Sequence[int], rng: np.random.Generator, workers: int = 1, **form: Any
 ) -> list[Suggestion]:
@@ -140,14 +154,10 @@ def em_suggestions(
             return []
         least, pooled = search.best.n_components, _pooled_criteria(search, table)
         suggestions = _ranked(search, pooled, table)
-        higher = [count for count in counts if least < count <= least + _MOST_EXTRA]
-        if "V" not in code or not higher or least not in pooled or out_of_time():
-            return suggestions
-        tied = _search(table, [code.replace("V", "E")], higher, rng, workers, **form)
-        if tied is not None:
-            lag = _pooled_criterion(tied, next(tied.top(1).itertuples()), table) - pooled[least]
-            if lag < CONTENDING:
-                suggestions.append(Suggestion(_memberships(tied.best, table), max(lag, 0.0)))
+        near = [count for count in counts if least <= count <= least + _MOST_EXTRA]
+        if "V" in code and len(near) > 1 and least in pooled and not out_of_time():
+            tied = _search(table, [code.replace("V", "E")], near, rng, workers, **form)
+            suggestions += _tied_rival(tied, least, pooled[least], table) if tied is not None else []
         return suggestions
 
 

@@ -83,6 +83,14 @@ def test_two_groups_that_overlap_among_many_rows_are_told_apart(seed):
     assert fit.converged_ and fit.n_clusters_proba_[3] > 0.95
 
 
+@pytest.mark.parametrize("n", [900, 1100])
+def test_the_same_groups_are_found_among_fewer_rows(n):
+    """BIC joins two of them, and EM's third component fits a few stray rows unless all share a covariance."""
+    rows, _ = two_near_and_one_far(n, 8, 2.9, 0)
+    fit = BayesianGaussianMixture(draws=300, tune=300, max_extensions=1, random_state=0).fit(rows)
+    assert fit.converged_ and fit.n_clusters_proba_[3] > 0.95
+
+
 def test_a_few_right_labels_do_not_hide_a_group():
     rows, groups = two_near_and_one_far(4000, 8, 2.2, 0)
     labels, shown = np.full(4000, np.nan), np.flatnonzero(groups != 1)[:5]

@@ -4,7 +4,7 @@ It serves every remedy for a chain that misses a mode. Mode jumps propose whole 
 approximations to its modes, and in warm-up a chain that is far behind its leader is moved there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -35,10 +35,20 @@ def later_half(draws: np.ndarray) -> np.ndarray:
 
 
 class Visit(NamedTuple):
-    """A mode that a chain has held: memberships, and under Student's t the rows' squared distances, (n, count)."""
+    """A mode that a chain has held.
+
+    Attributes
+    ----------
+    memberships : (n, count) array
+    distances : (n, count) array or None
+        The rows' squared distances, under Student's t.
+    share : float
+        Of that chain's recent draws. It is 0 for a mode that only EM has found.
+    """
 
     memberships: np.ndarray
-    distances: np.ndarray | None
+    distances: np.ndarray | None = None
+    share: float = 0.0
 
 
 def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
@@ -51,8 +61,13 @@ def _distances(clusters: Mixture, columns: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.abs(squares), nan=len(columns)).T
 
 
-def _stays(record: Record) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """For each chain and each count that it held, longest first: the count, and some of those vectors and sizes."""
+def _doubtful_rows(memberships: np.ndarray) -> float:
+    """How many rows are expected in another cluster than their likeliest."""
+    return float((memberships.sum(axis=1) - memberships.max(axis=1)).sum())
+
+
+def _stays(record: Record) -> list[tuple[float, int, np.ndarray, np.ndarray]]:
+    """For each chain and each count that it held, longest first: its share, the count, some vectors and sizes."""
     stays = []
     for vectors, sizes in zip(later_half(record["vector"]), later_half(record["sizes"]), strict=True):
         counts = (sizes > 0).sum(axis=1)
@@ -60,8 +75,8 @@ def _stays(record: Record) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         for count in np.flatnonzero(is_held).tolist():
             chosen = np.flatnonzero(counts == count)
             spaced = chosen[:: -(-len(chosen) // _DRAWS)]
-            stays.append((len(chosen), count, vectors[spaced], sizes[spaced]))
-    return (stay[1:] for stay in sorted(stays, key=lambda stay: -stay[0]))
+            stays.append((len(chosen) / len(counts), count, vectors[spaced], sizes[spaced]))
+    return sorted(stays, key=lambda stay: -stay[0])
 
 
 class Catalogue(NamedTuple):
@@ -72,7 +87,7 @@ class Catalogue(NamedTuple):
     suggestions : sequence of Suggestion
         EM's fits, with its best first.
     visits : sequence of Visit
-        The different modes in the chains' latest run, and before them EM's best if they seem to miss it.
+        The different modes in the chains' latest run, and before them EM's best fits that some chain seems to miss.
     """
 
     priors: Priors
@@ -92,9 +107,13 @@ class Catalogue(NamedTuple):
 
     @property
     def has_overlap(self) -> bool:
-        """Whether many rows lie between the clusters of a mode that may matter. If not, moves on the labels suffice."""
-        tables = [visit.memberships for visit in self.visits] + self.contenders
-        return any((table.sum(axis=1) - table.max(axis=1)).sum() >= _DOUBTFUL_ROWS for table in tables)
+        """Whether many rows lie between the clusters of some mode. If not, moves on the labels suffice.
+
+        A visit's rows count by its share of the draws, and a suggestion's by its odds against the best fit.
+        """
+        doubts = [_doubtful_rows(visit.memberships) * visit.share for visit in self.visits]
+        doubts += [_doubtful_rows(fit.memberships) * np.exp(-fit.lag / 2) for fit in self.suggestions]
+        return bool(max(doubts, default=0) >= _DOUBTFUL_ROWS)
 
     def after(self, record: Record) -> Self:
         """The catalogue with the modes of this run in place of the earlier visits."""
@@ -103,10 +122,11 @@ class Catalogue(NamedTuple):
         prior, data, visits = self.priors.record(), self.data, []
         has_tails = prior.hyper[TAIL].learnt
         fewest = np.median((later_half(record["sizes"]) > 0).sum(axis=2), axis=1).min()
-        # Under Student's t a mode jump needs distances, which a suggestion lacks.
-        if self.leader is not None and self.leader.shape[1] > fewest and not has_tails:
-            visits.append(Visit(self.leader, None))
-        for count, vectors, sizes in _stays(record):
+        if not has_tails:  # Under Student's t a mode jump needs distances, which a suggestion lacks.
+            # Fits that BIC does not choose are often accidents, unless they have one covariance for all.
+            sound = [fit.memberships for place, fit in enumerate(self.suggestions) if place == 0 or fit.is_tied]
+            visits = [Visit(memberships) for memberships in sound if memberships.shape[1] > fewest]
+        for share, count, vectors, sizes in _stays(record):
             if len(visits) >= min(_MOST_MODES, _MOST_CELLS // (data.columns.shape[1] * prior.slots)):
                 break
             draws = mixture_of(prior, vectors, sizes, self.priors.coding)[0]
@@ -114,7 +134,7 @@ class Catalogue(NamedTuple):
             memberships = Predictor(clusters.in_users_units(data.transform)).probabilities(data.values)[:, :count]
             rivals = [visit.memberships for visit in visits if visit.memberships.shape[1] == count]
             if not any(are_alike(rival.argmax(axis=1), memberships.argmax(axis=1)) for rival in rivals):
-                visits.append(Visit(memberships, _distances(clusters, data.columns) if has_tails else None))
+                visits.append(Visit(memberships, _distances(clusters, data.columns) if has_tails else None, share))
         return self._replace(visits=visits)
 
     def for_mode_jumps(self) -> Modes:
@@ -125,8 +145,9 @@ class Catalogue(NamedTuple):
 
     def for_darts(self) -> list[np.ndarray]:
         """The memberships of every mode."""
-        visited = [visit.memberships for visit in self.visits if visit.memberships is not self.leader]
-        return visited + [suggestion.memberships for suggestion in self.suggestions]
+        suggested = [suggestion.memberships for suggestion in self.suggestions]
+        visited = [visit.memberships for visit in self.visits]
+        return [table for table in visited if not any(table is other for other in suggested)] + suggested
 
     def sizeable(self, sizes: np.ndarray) -> np.ndarray:
         """Sizes (..., slots) from the largest down, with 0 for a cluster of fewer rows than parameters.
