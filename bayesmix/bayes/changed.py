@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesmix.bayes.components import scalars_in
 from bayesmix.bayes.inference.starts import chain_labels
 from bayesmix.bayes.inference.variational import Start, record_of
 from bayesmix.bayes.model import TableLaw, is_changed
@@ -71,8 +72,7 @@ def _tree_of(
     }
     mixture = permuted(mixture, order)
     arrays |= arrays_of(mixture)
-    arrays |= {"tail_degrees": mixture.tails} if mixture.tails is not None else {}
-    arrays |= {"noise_odds": mixture.noise.weights / (1 - mixture.noise.weights)} if mixture.noise else {}
+    arrays |= scalars_in(mixture)
     groups = hide_empty(by_chain(arrays, chains, dims | DIMENSIONS, model_coords(flat.model)))
     groups["observed_data"] = observed_data(flat.rows, table.labels, flat.law.priors)
     if stats:

@@ -12,11 +12,12 @@ import numpy as np
 
 from bayesmix.bayes.density.records import NOISE, TAIL, ScaledPrior
 from bayesmix.bayes.hyperpriors import Gamma
+from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.em.noise import noise_box
 from bayesmix.em.rows import Rows
 from bayesmix.mixture.forms import Form
-from bayesmix.mixture.noise import Noise, noise_terms
+from bayesmix.mixture.noise import Noise, noise_offsets, noise_terms
 from bayesmix.mixture.records import Mixture
 
 if TYPE_CHECKING:
@@ -56,6 +57,10 @@ class Component(ABC):
     def added_to(self, mixture: Mixture, values: np.ndarray, box: np.ndarray) -> Mixture:
         """The mixture with this component, given its scalar's value in each draw."""
 
+    @abstractmethod
+    def values_in(self, mixture: Mixture) -> np.ndarray | None:
+        """Its scalar in each draw of a mixture, or None if the mixture lacks it."""
+
 
 class StudentTails(Component):
     """Student-t clusters, which share their degrees of freedom."""
@@ -77,6 +82,9 @@ class StudentTails(Component):
 
     def added_to(self, mixture: Mixture, values: np.ndarray, box: np.ndarray) -> Mixture:
         return mixture._replace(tails=values)
+
+    def values_in(self, mixture: Mixture) -> np.ndarray | None:
+        return mixture.tails
 
 
 class UniformNoise(Component):
@@ -101,6 +109,9 @@ class UniformNoise(Component):
     def added_to(self, mixture: Mixture, values: np.ndarray, box: np.ndarray) -> Mixture:
         return mixture._replace(noise=Noise(values / (1 + values), *box))
 
+    def values_in(self, mixture: Mixture) -> np.ndarray | None:
+        return mixture.noise.weights / (1 - mixture.noise.weights) if mixture.noise else None
+
 
 COMPONENTS = (StudentTails(), UniformNoise())
 
@@ -120,6 +131,31 @@ def with_components(mixture: Mixture, scalars: Mapping[str, np.ndarray], box: np
         if component.parameter in scalars:
             mixture = component.added_to(mixture, scalars[component.parameter], box)
     return mixture
+
+
+def scalars_in(mixture: Mixture) -> dict[str, np.ndarray]:
+    """The `scalars` from which `with_components` gives this mixture."""
+    found = {component.parameter: component.values_in(mixture) for component in COMPONENTS}
+    return {name: values for name, values in found.items() if values is not None}
+
+
+def has_background(prior: ScaledPrior) -> bool:
+    """Whether a row may be in no cluster."""
+    return prior.hyper[NOISE].learnt
+
+
+def offsets_of(prior: ScaledPrior, rows: Chunk) -> np.ndarray:
+    """The kernel's offsets for these rows."""
+    return noise_offsets(prior.box[1], prior.noise_levels, prior.slots, rows)
+
+
+def information_from_rows(prior: ScaledPrior, hyper: np.ndarray, n: float) -> dict[int, float]:
+    """About how much `n` rows add to the curvature of each component's scalar, by its place among the `hyper`."""
+    d = prior.d
+    return {
+        TAIL: n * d * (d + 2) / (2 * (hyper[TAIL] + d + 1) ** 2),
+        NOISE: n * hyper[NOISE] / (1 + hyper[NOISE]),
+    }
 
 
 def cluster_share(scalars: Mapping[str, np.ndarray]) -> np.ndarray:

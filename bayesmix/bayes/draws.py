@@ -16,9 +16,7 @@ from bayesmix.bayes.density.weights import log_weights_of
 from bayesmix.bayes.hyperpriors import Gamma
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import coords_of, hide_empty, observed_data
-from bayesmix.data.chunk import Chunk
 from bayesmix.data.coding import Coding
-from bayesmix.mixture.noise import noise_offsets
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align, modal_count
 from bayesmix.posterior.groups import DIMENSIONS, arrays_of, by_chain
@@ -39,11 +37,6 @@ class Run(NamedTuple):
     vectors: np.ndarray
     sizes: np.ndarray
     stats: dict[str, np.ndarray]
-
-
-def offsets_of(prior: ScaledPrior, rows: Chunk) -> np.ndarray:
-    """The kernel's offsets for these rows."""
-    return noise_offsets(prior.box[1], prior.noise_levels, prior.slots, rows)
 
 
 def draw_sizes(prior: ScaledPrior, state: State, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,8 +12,8 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesmix.bayes.components import cluster_share, with_components
-from bayesmix.bayes.draws import offsets_of
+from bayesmix.bayes.components import cluster_share, offsets_of, with_components
+from bayesmix.bayes.ops import Call
 from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import coords_of, level_parts, row_coords
 from bayesmix.bayes.variables.covariances import covariances_variable
@@ -26,7 +26,6 @@ from bayesmix.mixture.simulation import simulate
 from bayesmix.posterior.groups import DIMENSIONS
 from bayesmix.pymc.distribution import MixtureLaw, log_of
 from bayesmix.pymc.likelihood import log_densities
-from bayesmix.sampling.ops import Call
 from bayesmix.sampling.settings import builds_graph
 
 _BUILT = WeakKeyDictionary[pm.Model, set[int]]()  # The ids of each model's variables, as it was handed out.

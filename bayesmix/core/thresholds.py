@@ -65,6 +65,19 @@ MOST_BACKGROUND_SHARE = 0.5
 # With more parameters for each row, the rows cannot pin down full covariances, and a leaner structure is used.
 MOST_PARAMETERS_A_ROW = 2
 
+# --- Which modes the sampler is shown. These leave the posterior as it is, but a missed mode changes the answer.
+
+# A fit by EM is no contender from this lag in BIC on, at which the evidence against it is usually called very strong.
+CONTENDING_LAG = 10.0
+# A mode that trails by more in log evidence would get one draw in 3,000.
+NEGLIGIBLE_EVIDENCE = 8.0
+# In warm-up a chain is moved to EM's best fit if that leads by so much log-likelihood beyond the price of its count.
+CATCH_UP_LEAD = 10.0
+# With fewer rows than this expected in the wrong cluster, splits and mode jumps reach a mode without darts.
+OVERLAP_ROWS = 20
+# Beyond this lag-one autocorrelation Gibbs steps creep, and keep about a fifth of their draws' worth.
+CREEPING_AUTOCORRELATION = 0.65
+
 # --- A posterior that counts as converged
 
 # Above this rank-normalised R-hat, chains disagree by a third of the posterior's spread.

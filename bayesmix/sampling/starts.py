@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesmix.core.deadline import out_of_time
 from bayesmix.core.notices import quietly
+from bayesmix.core.thresholds import CONTENDING_LAG
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.tables import Table
 from bayesmix.em.search.result import Search
@@ -21,7 +22,6 @@ from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.simulation import draw_components
 
 MOST_PARAMETERS = 600  # Of a rival count or a dart. More gain too much by chance, and are together too far from normal.
-CONTENDING = 10.0  # The lag in BIC from which the evidence against a fit is usually called very strong
 _PILOT_ROWS = 10_000  # EM is run on at most this many rows.
 _BIC_MARGIN = 100  # A fit that trails the best by more is not suggested, unless it pays when pooled.
 _MOST_BY_BIC = 3
@@ -134,7 +134,7 @@ def _tied_rival(tied: Search, least: int, to_beat: float, table: Table) -> list[
     criteria = _pooled_criteria(tied, table)
     to_beat = min(to_beat, criteria.pop(least, to_beat))
     count = min(criteria, key=criteria.__getitem__, default=None)
-    if count is None or criteria[count] >= to_beat + CONTENDING:
+    if count is None or criteria[count] >= to_beat + CONTENDING_LAG:
         return []
     fit = tied.model(tied.top(1)["covariance_type"].iloc[0], count)
     return [Suggestion(_memberships(fit, table), max(criteria[count] - to_beat, 0.0), is_tied=True)]

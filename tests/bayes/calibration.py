@@ -51,10 +51,10 @@ def small_coding(form: str, d: int) -> Coding | None:
     heaps += [Heap(d - 1, -1.0, "floor", -1.0, 0), Heap(1, 1.0, "ceiling", 1.0, 0)] * ("f" in form)
     names, categories = [f"x{j}" for j in range(d)], {"q": [0, 1], "r": [0, 1, 2]} if "c" in form else {}
     header = Header(names, Naming.NAMES, categories, [*names, *categories], ["a", "b"] * ("l" in form))
-    coding = Coding(header, heaps, np.zeros(0))
+    beyond = np.full(2 if "f" in form else 0, (BOX / 2 - 1) / BOX)  # The part of the noise's box past a limit
+    coding = Coding(header, heaps, np.zeros(0), beyond)
     shares = [1 / len(levels) for levels in [*coding.variables.values(), header.groups] for _ in levels]
-    beyond = np.full(len(coding.censored_shares), (BOX / 2 - 1) / BOX)  # The part of the noise's box past a limit
-    return replace(coding, shares=np.array(shares), censored_shares=beyond) if set(form) & set("cfl") else None
+    return replace(coding, shares=np.array(shares)) if set(form) & set("cfl") else None
 
 
 def small_priors(

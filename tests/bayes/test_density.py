@@ -7,10 +7,10 @@ from calibration import small_priors
 from scipy import stats
 from scipy.special import logsumexp
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import to_mixtures, to_state, to_vector
 from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.prior_draws import draw_from_prior
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.noise import NO_OFFSETS
 

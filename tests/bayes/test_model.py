@@ -16,14 +16,15 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.bayes import tree
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import to_vector
 from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.density.prior_draws import draw_from_prior
-from bayesmix.bayes.draws import Run, offsets_of, variables_of
+from bayesmix.bayes.draws import Run, variables_of
 from bayesmix.bayes.model import build_model
+from bayesmix.bayes.ops import INTERPRETED
 from bayesmix.jit.compiled import compilations
 from bayesmix.mixture.predictor import Predictor
-from bayesmix.sampling.ops import INTERPRETED
 
 QUIETLY = {"compile_kwargs": {"mode": INTERPRETED}, "progressbar": False}
 FIXED = {"weight_concentration_prior_type": "dirichlet_distribution"}

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_likelihood, prior_terms
 from bayesmix.bayes.density.records import ScaledPrior
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.estimator import BayesianGaussianMixture
 from bayesmix.bayes.inference.curvature import curvature
 from bayesmix.bayes.inference.starts import draw_start

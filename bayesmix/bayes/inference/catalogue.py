@@ -10,23 +10,23 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bayesmix.bayes.components import has_background
 from bayesmix.bayes.density.coordinates import layout_of
-from bayesmix.bayes.density.records import NOISE, TAIL, Modes
+from bayesmix.bayes.density.records import TAIL, Modes
 from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.priors import Priors
+from bayesmix.core.thresholds import CONTENDING_LAG, OVERLAP_ROWS
 from bayesmix.data.prepare import Data
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import align
 from bayesmix.sampling.moves import Record
-from bayesmix.sampling.starts import CONTENDING, Suggestion, are_alike
+from bayesmix.sampling.starts import Suggestion, are_alike
 
 _MOST_MODES = 8
 _MOST_CELLS = 20_000_000  # Rows x components x modes
 _DRAWS = 60  # Averaged for each mode
-# With fewer rows than this expected in the wrong cluster, splits and mode jumps reach a mode without help.
-_DOUBTFUL_ROWS = 20
 
 
 def later_half(draws: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ class Catalogue(NamedTuple):
     @property
     def contenders(self) -> list[np.ndarray]:
         """The memberships under those of EM's fits that may have a share of the posterior."""
-        return [suggestion.memberships for suggestion in self.suggestions if suggestion.lag < CONTENDING]
+        return [suggestion.memberships for suggestion in self.suggestions if suggestion.lag < CONTENDING_LAG]
 
     @property
     def has_overlap(self) -> bool:
@@ -113,7 +113,7 @@ class Catalogue(NamedTuple):
         """
         doubts = [_doubtful_rows(visit.memberships) * visit.share for visit in self.visits]
         doubts += [_doubtful_rows(fit.memberships) * np.exp(-fit.lag / 2) for fit in self.suggestions]
-        return bool(max(doubts, default=0) >= _DOUBTFUL_ROWS)
+        return bool(max(doubts, default=0) >= OVERLAP_ROWS)
 
     def after(self, record: Record) -> Self:
         """The catalogue with the modes of this run in place of the earlier visits."""
@@ -141,7 +141,7 @@ class Catalogue(NamedTuple):
         """The visits, as the jump step takes them."""
         prior = self.priors.record()
         distances = [visit.distances for visit in self.visits if visit.distances is not None]
-        return modes_of([visit.memberships for visit in self.visits], prior.d, distances, prior.hyper[NOISE].learnt)
+        return modes_of([visit.memberships for visit in self.visits], prior.d, distances, has_background(prior))
 
     def for_darts(self) -> list[np.ndarray]:
         """The memberships of every mode."""

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_posterior, log_prior
 from bayesmix.bayes.density.records import Modes, ScaledPrior
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import observed
 from bayesmix.bayes.jump.cells import mostly_unseen

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.components import information_from_rows
 from bayesmix.bayes.density.coordinates import WARP, layout_of, pull_levels, pull_statistics, to_mixtures, to_state
 from bayesmix.bayes.density.log_density import log_posterior, log_prior
-from bayesmix.bayes.density.records import NOISE, TAIL, Observed, ScaledPrior
+from bayesmix.bayes.density.records import Observed, ScaledPrior
 
 _STEP = 1e-6
 
@@ -57,12 +58,8 @@ def curvature(
         return np.nan_to_num(out + out.mT, nan=0, posinf=0, neginf=0) / (4 * _STEP)
 
     own = blocks(layout.sticks, layout.shared, prior.slots, prior.d)
-    hyper, n, d = blocks(layout.hyper, layout.size, 1)[0], sizes.sum(), prior.d
-    # The rows also inform the tails and the noise, by about this much.
-    from_rows = {
-        TAIL: n * d * (d + 2) / (2 * (values[TAIL] + d + 1) ** 2),
-        NOISE: n * values[NOISE] / (1 + values[NOISE]),
-    }
+    hyper = blocks(layout.hyper, layout.size, 1)[0]
+    from_rows = information_from_rows(prior, values, sizes.sum())
     for place, which in enumerate(which for which, scalar in enumerate(prior.hyper) if scalar.learnt and len(hyper)):
         hyper[place, place] += from_rows.get(which, 0.0)
     return Curvature(own, blocks(layout.shared, layout.hyper, 1)[0], hyper)

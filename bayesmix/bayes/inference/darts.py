@@ -18,17 +18,18 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logsumexp
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of, to_state, to_vector
 from bayesmix.bayes.density.log_density import log_prior
 from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior, State
 from bayesmix.bayes.density.weights import draw_logits, log_allocation, log_placing, place
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.chain import MixtureChain
 from bayesmix.bayes.inference.starts import draw_start, observed, walk
 from bayesmix.bayes.inference.target import MixtureTarget, without_empty_slots
 from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.core.deadline import out_of_time
+from bayesmix.core.thresholds import NEGLIGIBLE_EVIDENCE
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.jit.compiled import Floats, Integers, compiled
@@ -37,7 +38,6 @@ from bayesmix.sampling.moves import Report
 from bayesmix.sampling.starts import MOST_PARAMETERS, labels_from
 
 _SETTLING = 50  # The Gibbs steps that show where a mode has its hyperparameters
-_BEHIND = 8.0  # In log evidence. A mode that trails by more gets next to no draws.
 _TRIALS = 20  # The proposals by which a mode's evidence is estimated
 
 
@@ -182,7 +182,7 @@ class Darts(NamedTuple):
     @property
     def has_rivals(self) -> bool:
         """Whether more than one mode is likely to get draws."""
-        return bool(np.count_nonzero(self.evidence > self.evidence.max() - _BEHIND) > 1)
+        return bool(np.count_nonzero(self.evidence > self.evidence.max() - NEGLIGIBLE_EVIDENCE) > 1)
 
     def nearest(self, blocks: np.ndarray) -> tuple[float, int, np.ndarray]:
         """Of the one mode that may propose these clusters: its distance, its number or -1, and their order in it."""

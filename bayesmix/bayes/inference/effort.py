@@ -9,14 +9,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesmix.bayes.inference.catalogue import later_half
+from bayesmix.core.thresholds import CREEPING_AUTOCORRELATION
 from bayesmix.sampling.moves import Record
 
 # At about this many rows, a sweep costs as much as the fixed overhead of a draw.
 _SWEEP_ROWS = 1000
 _SPARSEST = 20  # Draws from one costly move to the next
 _FEWEST_DRAWS = 20  # From which anything is measured
-# Lag-one autocorrelations of Gibbs steps. Up to the first they need little help, and beyond the second they creep.
-_CALM, _CREEPING = 0.25, 0.65
+_CALM = 0.25  # Up to this lag-one autocorrelation, Gibbs steps need little help.
 _STEADY = 0.98  # The share of draws with one count from which moves that change it are seldom accepted
 
 
@@ -33,7 +33,7 @@ def autocorrelation(record: Record) -> float:
 
 def is_creeping(record: Record) -> bool:
     """Whether the Gibbs steps of a run without NUTS moved slowly, as they do where clusters overlap."""
-    return autocorrelation(record) > _CREEPING
+    return autocorrelation(record) > CREEPING_AUTOCORRELATION
 
 
 def _is_steady(record: Record) -> bool:

@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import WARP, Layout, layout_of, to_state
 from bayesmix.bayes.density.log_density import log_likelihood, log_prior
 from bayesmix.bayes.density.records import CONCENTRATION, ScaledPrior
 from bayesmix.bayes.density.weights import draw_logits, log_allocation
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.chain import MixtureChain
 from bayesmix.bayes.inference.starts import known_labels
 from bayesmix.data.chunk import Chunk

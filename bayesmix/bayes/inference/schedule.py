@@ -20,6 +20,7 @@ from bayesmix.bayes.inference.starts import chain_labels, draw_start, suggestion
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.deadline import keeping_deadline, out_of_time, share_of_time
 from bayesmix.core.parallel import threads
+from bayesmix.core.thresholds import CATCH_UP_LEAD
 from bayesmix.data.prepare import Data
 from bayesmix.sampling.driver import STAGE_SHARE, Runner, drive
 from bayesmix.sampling.moves import Move, Phase, Record
@@ -29,7 +30,6 @@ _NARROW = 20  # Up to this many columns, several jump steps are one call. Longer
 # On small tables the work is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
 _THREADED_START_ROWS = 1000
 _THREADED_NUTS_CELLS = 200_000  # Rows x columns x components
-_CLEAR_LEAD = 10.0  # In log-likelihood
 
 
 class Overrides(NamedTuple):
@@ -194,7 +194,7 @@ class MixtureSchedule:
             vector, sizes = draw_start(self.prior, self.data, labels_from(leader, chain.rng), chain.rng)
             lead = log_likelihood(self.prior, vector, chain.rows.chunk, chain.rows.offsets)[0] - heights[place]
             price = _price_of_count(self.priors, self.data, int(np.count_nonzero(chain.sizes)), leader.shape[1])
-            if _chosen(self.overrides.catch_up, lead > price + _CLEAR_LEAD):
+            if _chosen(self.overrides.catch_up, lead > price + CATCH_UP_LEAD):
                 chain.vector, chain.sizes = vector, sizes
                 recent_sizes[place] = sizes[None]
         return recent_sizes

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from bayesmix.bayes.components import has_background, offsets_of
 from bayesmix.bayes.density.coordinates import layout_of, to_state
-from bayesmix.bayes.density.records import NOISE, Observed, Path, ScaledPrior, State
-from bayesmix.bayes.draws import offsets_of
+from bayesmix.bayes.density.records import Observed, Path, ScaledPrior, State
 from bayesmix.bayes.jump.labels import draw_labels
 from bayesmix.bayes.jump.modes import modes_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
@@ -35,8 +35,8 @@ def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
     offsets = offsets_of(prior, rows)
     if offsets.size:
         offsets = np.array(np.broadcast_to(offsets, (len(offsets), rows.stop)))
-    strays = np.zeros(rows.stop if prior.hyper[NOISE].learnt else 0)
-    return Observed(rows, filled, np.ascontiguousarray(offsets), np.ones(rows.stop), strays)
+    background_terms = np.zeros(rows.stop if has_background(prior) else 0)
+    return Observed(rows, filled, np.ascontiguousarray(offsets), np.ones(rows.stop), background_terms)
 
 
 def drawn_labels(prior: ScaledPrior, state: State, data: Data, rng: np.random.Generator) -> np.ndarray:

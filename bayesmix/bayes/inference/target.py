@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import layout_of, to_state
 from bayesmix.bayes.density.log_density import log_likelihood, log_posterior, log_prior
 from bayesmix.bayes.density.records import ScaledPrior
 from bayesmix.bayes.density.weights import log_weights_of
-from bayesmix.bayes.draws import offsets_of
 from bayesmix.bayes.inference.curvature import curvature, stick_deviations
 from bayesmix.bayes.inference.starts import slots_for
 from bayesmix.data.chunk import Chunk

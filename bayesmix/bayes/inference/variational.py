@@ -21,6 +21,7 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.core.arguments import check_memory
 from bayesmix.core.deadline import out_of_time, share_of_time
 from bayesmix.core.progress import progress_bar
+from bayesmix.core.thresholds import NEGLIGIBLE_EVIDENCE
 from bayesmix.data.prepare import Data
 from bayesmix.sampling.advi import Approximation, optimise
 
@@ -28,7 +29,6 @@ LARGE = 20_000  # Above this many rows, steps use minibatches and cluster sizes 
 _BATCH = 2048
 _MANY = 2000  # Above this many rows, fewer draws judge a fit.
 _LATE_DRAWS = 100  # The draws of a fit that has run out of time.
-_BEHIND = 8.0  # Nats. A start that trails by more at its mode would get next to no draws.
 
 
 class Start(NamedTuple):
@@ -127,7 +127,10 @@ def _optimise_leaders(
         starts.sort(key=lambda start: -start.bound)
         done = {start.n_clusters: start.bound for start in starts[::-1] if start.fit.steps[-1]}
         for place, start in enumerate(starts):
-            bar, size = max(starts[0].bound - _BEHIND, done.get(start.n_clusters, -math.inf)), len(start.fit.mean)
+            bar, size = (
+                max(starts[0].bound - NEGLIGIBLE_EVIDENCE, done.get(start.n_clusters, -math.inf)),
+                len(start.fit.mean),
+            )
             if not start.fit.steps[-1] and start.bound + 2 * gain * size > bar:
                 if done and out_of_time():
                     starts[:] = [start for start in starts if start.fit.steps[-1]]

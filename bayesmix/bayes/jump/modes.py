@@ -8,11 +8,11 @@ from bayesmix.bayes.density.records import Modes
 
 
 def modes_of(
-    memberships: list[np.ndarray], d: int = 0, distances: Sequence[np.ndarray] = (), noise: bool = False
+    memberships: list[np.ndarray], d: int = 0, distances: Sequence[np.ndarray] = (), has_background: bool = False
 ) -> Modes:
     """The record of membership probabilities (n, count) for each mode, blurred so that no label is out of reach.
 
-    With `noise`, what a row's probabilities lack of one is its share of that.
+    If the model `has_background`, what a row's probabilities lack of one is its share of that.
     """
     counts = np.array([table.shape[1] for table in memberships], dtype=np.int64)
     n, most = len(memberships[0]) if memberships else 0, counts.max(initial=0)
@@ -20,7 +20,7 @@ def modes_of(
     for target, table in zip(shares, memberships, strict=True):
         blur = 0.1 / table.size
         target[:, : table.shape[1]] = table + blur
-        if noise:
+        if has_background:
             target[:, -1] = np.maximum(1 - table.sum(axis=1), 0) + blur
         target /= target.sum(axis=1, keepdims=True)
         sizes = table.sum(axis=0)
