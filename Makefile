@@ -8,7 +8,7 @@ demo: $(VENV)/.installed  ## Fit the Palmer penguins by both methods; results go
 	$(BIN)/bayesmix fit bayesmix/datasets/penguins.csv --known species --out demo-results --seed 1 --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(VENV)/.installed-dev  ## The long statistical runs
 	$(BIN)/python -m pytest -m slow

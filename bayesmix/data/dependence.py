@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import solve_triangular
 
 from bayesmix.core.display import listed
@@ -35,7 +34,8 @@ def find_dependence(
     is at most twice what the errors of its columns add up to. The other arguments are as in `Data`.
     """
     n, d = values.shape
-    middle = np.nan_to_num(pd.DataFrame(values[:: 1 + n // _BLOCK]).median().to_numpy())
+    observed = [column[~np.isnan(column)] for column in values[:: 1 + n // _BLOCK].T]
+    middle = np.array([np.median(cells) if len(cells) else 0.0 for cells in observed])
     products, complete = np.zeros((d + 1, d + 1)), 0
     for first in range(0, n, _BLOCK):
         rows = (values[first : first + _BLOCK] - middle) / typical

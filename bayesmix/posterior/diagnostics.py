@@ -190,7 +190,7 @@ def diagnose_nuts(
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
     result.truncated = bool(truncation)
     diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
-    transitions = int((stats["n_steps"] > 0).sum())
+    transitions = int((stats["n_steps"].to_numpy() > 0).sum())
     if diverging.sum() > MAX_DIVERGING * transitions:
         result.slow_mixing = not cut_off
         result.problems.append(

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
+from bayesmix.data.description import describe
+from bayesmix.data.tables import read_table
 from bayesmix.em import source
 
-pytestmark = pytest.mark.filterwarnings("ignore:In column")
+pytestmark = pytest.mark.filterwarnings("ignore:In column", "ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +61,14 @@ def test_the_rounding_that_em_allowed_for_is_stated_and_saved(tmp_path):
     assert repr(bm.load(tmp_path / "fit.nc").specification_) == repr(fit.specification_)
 
 
-def test_analyze_reads_and_describes_its_table_once(table, monkeypatch):
-    calls = []
-    for name in ("read_table", "describe"):
-        function = getattr(source, name)
-        monkeypatch.setattr(source, name, lambda *given, own=function: calls.append(own.__name__) or own(*given))
-    analysis = bm.analyze(table, em_components=[1, 2], em_structures="VVI", random_state=0, progress=False)
+def test_analyze_reads_its_table_and_seeks_its_heaps_once(table, monkeypatch):
+    """The sampler's starts run EM on rows of their own, which are read as the model states."""
+    tables, arguments = [], []
+    monkeypatch.setattr(source, "read_table", lambda X: tables.append(X) or read_table(X))
+    monkeypatch.setattr(source, "describe", lambda *given: arguments.append(given[-1]) or describe(*given))
+    options = {"em_components": [1, 2, 3], "em_structures": "VVI", "draws": 50, "tune": 50, "max_extensions": 0}
+    analysis = bm.analyze(table, random_state=0, progress=False, **options)
     assert len(analysis.search.forms) > 1
-    assert calls == ["read_table", "describe"]
+    assert sum(X is table for X in tables) == sum(heaps is True for heaps in arguments) == 1
     assert analysis.bayes.specification_.lines()[0] == "The count is inferred, up to 10 clusters."
     assert analysis.to_dict()["em"]["specification"] == analysis.em.specification_.lines()
