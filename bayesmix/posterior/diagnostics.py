@@ -70,9 +70,16 @@ class Diagnosis:
         self.problems.insert(0, "The time limit cut the fit short. Raise time_limit.")
 
     def is_closing(self, earlier: "Diagnosis | None") -> bool:
-        """Whether the chains are near each other, or clearly nearer than in an `earlier` run."""
-        gap, before = (np.nan_to_num(one.table["r_hat"].max() - 1) for one in (self, earlier or self))
-        return bool(gap < (max(_NEAR - 1, 0.6 * before) if earlier else _HOPELESS - 1))
+        """Whether longer chains have a prospect of agreeing, given how an `earlier` and shorter run did.
+
+        A first run is judged by the count and the log-likelihood. Chains that overlap in those may still differ widely
+        on a cluster of a few rows, which an extension can mend.
+        """
+        if earlier is None:
+            of_whole = self.table["r_hat"].filter(["n_clusters", "log_likelihood"])
+            return not of_whole.max() >= _HOPELESS
+        excess, before = (np.nan_to_num(run.table["r_hat"].max() - 1) for run in (self, earlier))
+        return bool(excess < max(_NEAR - 1, 0.6 * before))
 
     def __repr__(self) -> str:
         verdict = "Converged." if self.converged else "NOT converged: do not rely on this fit."

@@ -112,9 +112,10 @@ def test_a_time_limit_that_is_not_reached_changes_no_draw():
 
 
 def test_chains_are_extended_only_while_they_close():
-    def run(r_hat):
-        return Diagnosis(pd.DataFrame({"r_hat": [1.0, r_hat]}))
+    def run(r_hat, of_parameter=1.0):
+        return Diagnosis(pd.DataFrame({"r_hat": [1.0, r_hat, of_parameter]}, ["n_clusters", "log_likelihood", "mean"]))
 
+    assert run(1.5, of_parameter=2.5).is_closing(None) and not run(2.5).is_closing(None)
     assert run(1.4).is_closing(None) and run(1.2).is_closing(run(1.5)) and run(1.04).is_closing(run(1.03))
     assert not run(1.45).is_closing(run(1.5)) and not run(np.inf).is_closing(run(np.inf))
 
