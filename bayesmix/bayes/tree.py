@@ -139,7 +139,7 @@ def with_derived(tree: xr.DataTree, priors: Priors, draws: Mixture) -> xr.DataTr
             parts[name] = _later(partial(np.take, posterior["levels"].data, range(*places), -1), own, posterior.sizes)
         tree["posterior"] = posterior.assign(parts)
     rows = tree["observed_data"]["x"]
-    rows = rows[~np.isnan(rows.to_numpy()).all(axis=1)]
+    rows = rows.isel(row=~np.isnan(rows.to_numpy()).all(axis=1))
     if "log_likelihood" not in tree and draws.n_draws * len(rows) <= MOST_POINTWISE:
         densities = _later(partial(_pointwise, draws, rows.to_numpy()), ("row",), {**posterior.sizes, **rows.sizes})
         coords = {"row": rows["row"]} | {dim: posterior[dim] for dim in SAMPLE}
