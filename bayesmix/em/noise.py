@@ -70,13 +70,13 @@ class NoiseModel:
 
 def _ends_set_by_noise(mixture: Mixture, data: Data, survey: Chunk) -> float:
     """The expected number of the box's ends at which the outermost row is noise. A limit sets its own end."""
-    values = values_of(survey, data.transform, data.coding)
     columns = survey.arrays()[0]
     is_at_end = columns == _extent(survey)[:, :, None]  # (2, d, rows)
     for column, side, _, _ in data.limits:
         is_at_end[int(side > 0), int(column)] = False
     is_outermost = is_at_end.any(axis=(0, 1))
-    memberships = Predictor(mixture).probabilities(values[is_outermost])[:, -1]
+    values = values_of(survey.take(np.flatnonzero(is_outermost)), data.transform, data.coding)
+    memberships = Predictor(mixture).probabilities(values)[:, -1]
     weights = is_at_end[..., is_outermost] * survey.arrays()[1][is_outermost]
     return float((weights @ memberships / weights.sum(axis=-1).clip(1e-300)).sum())
 

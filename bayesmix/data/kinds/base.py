@@ -66,4 +66,3 @@ class Kind:
 
     def impute(self, rows: np.ndarray, probabilities: np.ndarray) -> None:
         """Turn latent means into the best guess at the user's cells, in place, given the levels' (n, levels)."""
-        self.record(rows, np.full(len(rows), np.nan))
