@@ -62,8 +62,11 @@ PILOT_HANDICAP = 10
 STRAY_ROWS = 2.5
 # A background that the user did not ask for may hold no more than this share, or the clusters would be the exception.
 MOST_BACKGROUND_SHARE = 0.5
-# With more parameters for each row, the rows cannot pin down full covariances, and a leaner structure is used.
-MOST_PARAMETERS_A_ROW = 2
+# A staged search spends no more starts on a model that trails by so many points of the criterion for each row. Further
+# starts seldom gain as much.
+HOPELESS_LAG = 0.4
+# A form that trails the chosen one by less, leads included, has odds of over 1 to 20 and takes part in the count.
+CLOSE_FORM_LAG = 6.0
 
 # --- Which modes the sampler is shown. These leave the posterior as it is, but a missed mode changes the answer.
 
@@ -75,6 +78,9 @@ NEGLIGIBLE_EVIDENCE = 8.0
 CATCH_UP_LEAD = 10.0
 # With fewer rows than this expected in the wrong cluster, splits and mode jumps reach a mode without darts.
 OVERLAP_ROWS = 20
+# With fewer rows than this for each parameter of a cluster, a row's own pull on its cluster is worth undoing. The
+# covariances are then integrated out as rows move, and the warm-up is annealed.
+HOLDING_ROWS = 30
 # Beyond this lag-one autocorrelation Gibbs steps creep, and keep about a fifth of their draws' worth.
 CREEPING_AUTOCORRELATION = 0.65
 
@@ -86,6 +92,8 @@ MAX_RHAT = 1.05
 MIN_ESS = 200
 # The same for parameters, which are judged at one count only. A mean's error is then a tenth of its spread.
 MIN_PARAMETER_ESS = 100
+# The Monte Carlo error, between chains, up to which a row's membership is known as well as the count is.
+MAX_MEMBERSHIP_ERROR = 0.035
 # Of the NUTS transitions; not every draw has one. More than a rare one means that part of the posterior is missed.
 MAX_DIVERGING = 0.01
 # If every component is used in more of the draws, the truncation is cutting off larger counts.

@@ -9,6 +9,10 @@ from bayesmix.core.deadline import Deadline, out_of_time
 from bayesmix.posterior.diagnostics import Diagnosis
 
 
+class TooFewComponents(Exception):
+    """The warm-up has shown that the truncation cuts the count off, so no draws are worth keeping."""
+
+
 def until_converged(
     trees: Iterator[xr.DataTree],
     diagnose: Callable[[xr.DataTree], Diagnosis],

@@ -38,7 +38,7 @@ class Suggestion(NamedTuple):
         How far it trails, on the scale of BIC: behind the best BIC, or behind the best `_pooled_criterion` if that is
         less. It is 0 for the choices of both criteria, and for the counts between them.
     is_tied : bool
-        Whether it was fitted with one covariance for all, in place of the model's own structure.
+        Whether it was fitted with one covariance for all or a lean one, in place of the model's own structure.
     """
 
     memberships: np.ndarray
@@ -161,19 +161,19 @@ def em_suggestions(
         return suggestions
 
 
-def em_labels(
+def em_memberships(
     table: Table, codes: Sequence[str], counts: Sequence[int], rng: np.random.Generator, workers: int = 1, **form: Any
 ) -> np.ndarray | None:
-    """Labels drawn from EM's best fit, if there is one."""
+    """The memberships under EM's best fit, if there is one."""
     with quietly():
         search = _search(table, codes, counts, rng, workers, **form)
-        return None if search is None else labels_from(_memberships(search.best, table), rng)
+        return None if search is None else _memberships(search.best, table)
 
 
 def fixed_labels(table: Table, codes: Sequence[str], count: int, rng: np.random.Generator, **form: Any) -> np.ndarray:
     """Labels of so many clusters, from a run of EM where that succeeds."""
-    labels = em_labels(table, codes, [count], rng, **form)
-    if labels is not None:
-        return labels
+    memberships = em_memberships(table, codes, [count], rng, **form)
+    if memberships is not None:
+        return labels_from(memberships, rng)
     columns = (table.values - np.nanmean(table.values, axis=0)) / (np.nanstd(table.values, axis=0) + 1e-300)
     return scattered_labels(Chunk.of(columns.T), count, rng)

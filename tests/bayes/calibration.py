@@ -41,7 +41,9 @@ MODELS += [("VVV", "learnt", "ft"), ("VVI", "learnt", "fn")]
 FORCED = [("VVV", "learnt", ""), ("VEI", "learnt", "tn"), ("EEE", "lkj", ""), ("VVI", "learnt", "cf")]
 FORCED += [("VVV", "learnt", "l"), ("EEI", "learnt", "l")]
 FORCED_ROWS = 150  # Enough for clusters to have more rows than parameters, which darts need
-EVERY_PATH = Overrides(nuts_every=2, sweep_every=3, suggestions=True, catch_up=True, darts=True, ridges=True)
+EVERY_PATH = Overrides(
+    nuts_every=2, sweep_every=3, suggestions=True, catch_up=True, darts=True, ridges=True, collapsed=True
+)
 QUANTITIES = ["count", "log-likelihood", "density at 0", "sum of squared weights", "mean", "volume", "variance or form"]
 
 

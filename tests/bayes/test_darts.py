@@ -47,13 +47,18 @@ def overlapping(priors, rng):
     return unscaled(rows, priors), ranks
 
 
-def changes_by(move, data, ranks, draws, rng):
-    """What a move does to the `statistics` of the jump step's draws, (statistics, draws)."""
+def changes_by(move, data, ranks, draws, rng, times=1):
+    """What so many moves do to the `statistics` of the jump step's draws, (statistics, draws)."""
     prior = move.prior
     vector, sizes = draw_start(prior, data, ranks // 30, rng)
     path = walk(prior, vector, sizes, observed(prior, data.chunk), [1] * draws, rng)
-    states = zip(path.vectors, path.sizes, strict=True)
-    return np.array([statistics(prior, *move.move(*state, rng)) - statistics(prior, *state) for state in states]).T
+    changes = []
+    for before in zip(path.vectors, path.sizes, strict=True):
+        after = before
+        for _ in range(times):
+            after = move.move(*after, rng)
+        changes.append(statistics(prior, *after) - statistics(prior, *before))
+    return np.array(changes).T
 
 
 def drift(changes):
@@ -82,7 +87,7 @@ def test_a_dart_keeps_the_posterior(code, kind, weights, form, draws):
     partitions = ([30], [20, 40], [40], [20, 45]) if priors.named else ([], [30], [15], [20, 40])
     modes = [Normal.near(prior, data, np.digitize(ranks, cuts), rng) for cuts in partitions]
     darts = Darts(prior, layout_of(prior), data.chunk, modes, np.array([0.0, 1.5, -1.0, -2.0]))
-    changes = changes_by(darts, data, ranks, draws, rng)
+    changes = changes_by(darts, data, ranks, draws, rng, times=2)
     assert np.abs(changes[1]).mean() > 0.01
     assert drift(changes) < 4.5
 
@@ -93,7 +98,7 @@ def test_a_dart_keeps_the_posterior_with_a_prior_for_each_cluster(draws):
     priors = replace(priors, mean=np.array([[1.5, 0], [-1.5, 0]]))
     prior, (data, ranks) = priors.record(), overlapping(priors, rng)
     darts = Darts(prior, layout_of(prior), data.chunk, [Normal.near(prior, data, ranks // 30, rng)], np.zeros(1))
-    changes = changes_by(darts, data, ranks, draws, rng)
+    changes = changes_by(darts, data, ranks, draws, rng, times=2)
     assert changes.any(axis=0).mean() > 0.05
     assert drift(changes) < 4.5
 

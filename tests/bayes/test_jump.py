@@ -8,13 +8,13 @@ import pytest
 from arviz_stats.base import array_stats
 from bayes_support import MODELS, log_evidence
 from calibration import BOX, small_priors
-from scipy.special import betaln, gammaln, logsumexp, softmax
+from scipy.special import betaln, gammaln, logsumexp, multigammaln, softmax
 
 from bayesmix.bayes.density.coordinates import to_mixtures, to_vector
 from bayesmix.bayes.density.prior_draws import draw_from_prior
 from bayesmix.bayes.draws import mixture_of
 from bayesmix.bayes.inference.starts import observed
-from bayesmix.bayes.jump.modes import modes_of
+from bayesmix.bayes.jump.modes import modes_of, sweep_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.data.chunk import Chunk
 from bayesmix.mixture.noise import NO_OFFSETS
@@ -22,13 +22,18 @@ from bayesmix.mixture.simulation import simulate
 from bayesmix.mixture.structures import CODES
 
 
-def some_modes(columns, priors):
-    """Soft slices of the last column into one, two and three clusters, with the two-cluster one in two versions."""
+def some_plan(columns, priors, collapsed=True):
+    """A sweep whose modes are soft slices of the last column into one, two and three clusters, some in two versions."""
     scores, noise = (columns[-1] - columns[-1].mean())[:, None] / (columns[-1].std() + 1e-9), bool(priors.noise_odds)
-    slopes = [np.array(own) for own in ([0], [-2, 2], [1, -1], [-3, 0, 3])]
+    slopes = [np.array(own) for own in ([0], [-2, 2], [1, -1], [-3, 0, 3], [-4, 0, 4])]
+    levels = [0, 0, 0, 0, np.array([-3, 0, -1])]
     distances = [len(own) * (scores - own / 2) ** 2 for own in slopes] * bool(priors.tail_degrees)
-    tables = [softmax(scores * own, axis=1) * (1 - noise * np.tanh(scores**2) / (1 + len(own))) for own in slopes]
-    return modes_of(tables, len(columns), distances, noise)
+    tables = [
+        softmax(scores * own + level, axis=1) * (1 - noise * np.tanh(scores**2) / len(own))
+        for own, level in zip(slopes, levels, strict=True)
+    ]
+    centers = [len(own) * priors.record().center for own in slopes]
+    return sweep_of(collapsed, mode_jumps=3, modes=modes_of(tables, distances, centers, noise))
 
 
 def features(labels):
@@ -39,8 +44,8 @@ def features(labels):
 
 
 @pytest.mark.parametrize("weights", ["dirichlet_process", "sparse_dirichlet"])
-@pytest.mark.parametrize("offset", [False, True])
-def test_labels_follow_the_enumerated_posterior(weights, offset):
+@pytest.mark.parametrize(("offset", "collapsed"), [(False, False), (False, True), (True, False), (True, True)])
+def test_labels_follow_the_enumerated_posterior(weights, offset, collapsed):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(8, 2)) + np.repeat([[0, 0], [3, 1]], 4, axis=0)
     priors = small_priors("VVV", d=2, weights=weights, concentration=0.5)
@@ -58,10 +63,10 @@ def test_labels_follow_the_enumerated_posterior(weights, offset):
     exact = softmax(log_prior + subsets[members @ 2 ** np.arange(8)].sum(axis=1)) @ features(every)
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
-    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
+    vector, plan = to_vector(prior, draw_from_prior(prior, rng)), some_plan(columns, priors, collapsed)
     seen = observed(prior, Chunk.of(columns))._replace(offsets=offsets)
     for _ in range(12_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), plan, NOT_HELD, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = array_stats.mcse(found[:, None, :])
@@ -115,9 +120,10 @@ def drift(priors, n, replicates, rng):
         if priors.coding:
             values[rng.random(n) < 0.7, 1] = np.nan
         rows = np.nan_to_num((chunk := priors.chunk(values)).at_limits().T)  # Only what is observed
-        sizes, modes = np.bincount(labels, minlength=prior.slots)[: prior.slots] * 1.0, some_modes(rows.T, priors)
+        sizes = np.bincount(labels, minlength=prior.slots)[: prior.slots] * 1.0
+        plan = some_plan(rows.T, priors, collapsed=len(changes) % 4 > 0)
         (*_, moved), _, _, new_labels = jump(
-            prior, vector, sizes, observed(prior, chunk), np.array([0, 4, 0, 4]), modes, NOT_HELD, rng
+            prior, vector, sizes, observed(prior, chunk), np.array([0, 4, 0, 4]), plan, NOT_HELD, rng
         )
         changes.append(statistics(prior, moved, rows, new_labels) - statistics(prior, vector, rows, labels))
     changes = np.array(changes)
@@ -162,6 +168,8 @@ def test_jump_keeps_the_joint_distribution_with_a_prior_for_each_cluster(code):
         ("EVE", "ctn"),
         ("VII", "cln"),
         ("VVV", "ft"),
+        ("VVV", "ftn"),
+        ("VVV", "cln"),
         ("VEI", "ftn"),
         ("EEE", "fn"),
     ],
@@ -198,9 +206,9 @@ def test_levels_and_known_labels_follow_the_enumerated_posterior(d, form, weight
 
     prior, rng, drawn = priors.record(), np.random.default_rng(0), []
     seen = observed(prior, priors.chunk(np.transpose([*[numbers] * d, *answers, *[known] * ("l" in form)])))
-    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(np.arange(7.0)[None], priors)
+    vector, plan = to_vector(prior, draw_from_prior(prior, rng)), some_plan(np.arange(7.0)[None], priors)
     for _ in range(12_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), plan, NOT_HELD, rng)
         drawn.append(labels)
     found = features(np.array(drawn[100:])).T.astype(float)
     errors = np.fmax(array_stats.mcse(found[:, None, :]), 1e-9)
@@ -233,10 +241,10 @@ def test_tails_and_noise_follow_the_enumerated_posterior(form):
         return np.c_[labels[:, first] == labels[:, second], (labels == 3)[:, : 6 * ("n" in form)]]
 
     prior, columns, drawn = priors.record(), rows.T.copy(), []
-    vector, modes = to_vector(prior, draw_from_prior(prior, rng)), some_modes(columns, priors)
+    vector, plan = to_vector(prior, draw_from_prior(prior, rng)), some_plan(columns, priors)
     seen = observed(prior, Chunk.of(columns))
     for _ in range(20_000):
-        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), modes, NOT_HELD, rng)
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([1]), plan, NOT_HELD, rng)
         drawn.append(labels)
     found = marks(np.array(drawn[100:])).T.astype(float)
     errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 * ("t" in form))  # With that of the simulated scales
@@ -255,3 +263,47 @@ def scaled_evidence(priors, values, scales):
         - gammaln(degrees / 2)
         + (logs + degrees * np.log(start) - (degrees + n) * np.log(end)) / 2
     )
+
+
+def collapsed_evidence(priors, rows, scales):
+    """The log evidence of rounded rows (n, d) whose precisions are multiplied by `scales` (draws, n), for each draw."""
+    (n, d), mass, pull, degrees = rows.shape, scales.sum(axis=1), priors.mean_precision, priors.degrees_of_freedom
+    gaps, start = rows - priors.mean, degrees * priors.typical_covariance
+    sums = scales @ gaps
+    end = (
+        start
+        + np.einsum("sn,ni,nj->sij", scales, gaps, gaps)
+        + mass[:, None, None] * np.diag(priors.resolution**2 / 12)
+    )
+    end -= sums[:, :, None] * sums[:, None] / (pull + mass)[:, None, None]
+    logs = d * (np.log(scales).sum(axis=1) + np.log(pull / (pull + mass)) - n * np.log(np.pi))
+    logs += degrees * np.linalg.slogdet(start)[1] - (degrees + n) * np.linalg.slogdet(end)[1]
+    return logs / 2 + multigammaln((degrees + n) / 2, d) - multigammaln(degrees / 2, d)
+
+
+@pytest.mark.parametrize("form", ["", "t"])
+def test_the_collapsed_sweep_is_exact_for_coarsely_rounded_rows(form):
+    """The steps are so wide that the sweep's own first-order weights are far off, and the last row is a stray."""
+    rng = np.random.default_rng(0)
+    rows = np.array([[0, 0], [0, 3], [3, 0], [3, 3], [6, 3], [-12, 9]], float)
+    priors = small_priors("VVV", d=2, slots=3, weights="sparse_dirichlet", concentration=0.5, form=form)
+    priors, scales = replace(priors, resolution=np.full(2, 3.0), dithered=False), np.ones((1, 6))
+    if form:
+        tails = 1 + rng.gamma(3, 1 / 0.7, (200_000, 1))
+        scales = rng.gamma(tails / 2, 2 / tails, (len(tails), 6))
+    every = np.array(list(itertools.product(range(3), repeat=6)))
+    members, masks = every[:, None, :] == np.arange(3)[:, None], np.arange(64)[:, None] >> np.arange(6) & 1 == 1
+    subsets = np.array([collapsed_evidence(priors, rows[mask], scales[:, mask]) for mask in masks])
+    logs = np.array([logsumexp(subsets[codes].sum(axis=0)) for codes in members @ 2 ** np.arange(6)])
+    exact = softmax(logs + gammaln(0.5 + members.sum(axis=2)).sum(axis=1)) @ features(every)[:, :-4]
+
+    prior, drawn = priors.record(), []
+    vector, seen = to_vector(prior, draw_from_prior(prior, rng)), observed(prior, Chunk.of(rows.T.copy()))
+    plan = sweep_of(collapsed=True, splits=1)
+    for _ in range(20_000):
+        (vector,), _, _, labels = jump(prior, vector, np.zeros(prior.slots), seen, np.array([3]), plan, NOT_HELD, rng)
+        drawn.append(labels)
+    found = features(np.array(drawn[100:]))[:, :-4].T.astype(float)
+    errors = np.hypot(array_stats.mcse(found[:, None, :]), 0.003 if form else 1e-9)  # With that of the simulated scales
+    assert np.nanmax(errors) < 0.012
+    assert np.nanmax(np.abs((found.mean(axis=1) - exact) / errors)) < 4.5

@@ -11,7 +11,7 @@ from bayesmix.bayes.density.coordinates import to_mixtures
 from bayesmix.bayes.density.log_density import log_likelihood
 from bayesmix.bayes.inference.chain import JumpSteps, MixtureChain, Transition, posterior_of
 from bayesmix.bayes.inference.starts import draw_start
-from bayesmix.bayes.jump.modes import modes_of
+from bayesmix.bayes.jump.modes import sweep_of
 from bayesmix.datasets import load_galaxies
 from bayesmix.mixture.noise import NO_OFFSETS
 from bayesmix.mixture.structures import CODES
@@ -32,7 +32,7 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
     priors = calibration.small_priors("VVV", d=2, slots=2, weights="dirichlet_distribution", concentration=2.0)
     prior, chain, vectors = priors.record(), chain_at(priors, rows, groups, rng), []
     chain.fit_metric(ridges=False)
-    for step in range(2200):
+    for step in range(6200):
         Transition(1, tuning=step < 200).step(chain, range(1))
         vectors.append(chain.vector)
     log_weights, means, covariances, *_ = to_mixtures(prior, np.array(vectors[200:]))
@@ -42,14 +42,14 @@ def test_nuts_alone_reaches_the_conjugate_posterior():
         found += [means[:, k], (means[:, k] - mean) ** 2, covariances[:, k].reshape(-1, 4)]
         expected += [mean, np.diag(scale) / (degrees - 3) / pull, scale.ravel() / (degrees - 3)]
     found = np.hstack(found).T
-    assert array_stats.ess(found[:, None]).min() > 300
+    assert array_stats.ess(found[:, None]).min() > 900
     assert np.abs((found.mean(axis=1) - np.concatenate(expected)) / array_stats.mcse(found[:, None])).max() < 4
 
 
 def test_each_draw_has_its_own_log_likelihood_and_is_counted_once():
     rows, groups = two_groups()
     chain, told = chain_at(calibration.small_priors("VVV", d=2), rows, groups, np.random.default_rng(0)), []
-    record = Runner([chain], advance=told.append).run(Phase(10, [JumpSteps(4, 2, 3, modes_of([]))]))
+    record = Runner([chain], advance=told.append).run(Phase(10, [JumpSteps(4, 2, 3, sweep_of())]))
     assert sum(told) == 10 and record["sweeps"][0].tolist() == [2, 0, 0] * 3 + [2]
     expected = [log_likelihood(chain.prior, vector, chain.rows.chunk, NO_OFFSETS)[0] for vector in record["vector"][0]]
     np.testing.assert_allclose(record["total_log_likelihood"][0], expected, rtol=1e-10)
@@ -57,18 +57,24 @@ def test_each_draw_has_its_own_log_likelihood_and_is_counted_once():
 
 def test_a_wide_full_covariance_is_left_to_the_jump_step():
     rows, groups = two_groups(n=150, d=30, gap=3)
-    fit = quick(2, weight_concentration_prior_type="dirichlet_distribution").fit(rows)
+    fit = quick(2, weight_concentration_prior_type="dirichlet_distribution", nuts_every=10).fit(rows)
     assert fit.converged_ and fit.n_transitions_ > 0 and (fit.predict() == groups).all()
 
 
 @pytest.mark.parametrize("d", [2, 25])
 def test_nuts_runs_regularly_at_any_width(d):
     rows = np.random.default_rng(0).normal(size=(100, d))
-    stats = quick(1, covariance_type="VVI", draws=305, max_extensions=0).fit(rows).idata_["sample_stats"]
+    stats = quick(1, covariance_type="VVI", draws=305, nuts_every=10, max_extensions=0).fit(rows).idata_["sample_stats"]
     transitions = np.flatnonzero(stats["n_steps"].any("chain"))
     assert len(transitions) > 1 and len(set(np.diff(transitions))) == 1
     np.testing.assert_array_equal(stats["step_size"].isnull(), stats["n_steps"] == 0)
     assert stats["total_log_likelihood"].notnull().all()
+
+
+def test_nuts_runs_only_where_gibbs_steps_are_slow():
+    options = {"weight_concentration_prior_type": "dirichlet_distribution", "max_extensions": 0, "tune": 200}
+    apart, overlapping = (quick(2, **options).fit(two_groups(n=1500, gap=gap)[0]) for gap in (15, 1.5))
+    assert apart.n_transitions_ == 0 and apart.converged_ and overlapping.n_transitions_ > 0
 
 
 def test_a_slice_of_simulation_based_calibration():
@@ -137,7 +143,7 @@ def test_nuts_along_a_ridge_agrees_with_gibbs_steps():
         vectors.append(chain.vector)
     assert len(chain.metric.across)
     by_nuts = np.array(vectors[200:])
-    by_gibbs = JumpSteps(1, 0, 1, modes_of([])).step(chain, range(20_000))["vector"]
+    by_gibbs = JumpSteps(1, 0, 1, sweep_of()).step(chain, range(20_000))["vector"]
     first, second = (np.c_[own, (own - by_gibbs.mean(axis=0)) ** 2].T[:, None] for own in (by_nuts, by_gibbs))
     errors = np.hypot(array_stats.mcse(first), array_stats.mcse(second))
     assert array_stats.ess(first).min() > 200

@@ -166,28 +166,59 @@ class Groups(NamedTuple):
 
 
 class Modes(NamedTuple):
-    """Membership probabilities from which whole partitions are proposed.
+    """Partitions that chains have held, from which the mode jump proposes.
+
+    In each, the last place along the clusters stands for noise.
 
     Attributes
     ----------
-    counts : (modes,) array
-        Each mode's number of clusters.
-    shares, log_shares : (modes, n, largest count + 1) arrays
-        The last entry is that of noise.
+    labels : (modes, n) array
+        Each row's likeliest cluster.
+    shares : (modes, n, largest count + 1) array
+        The membership probabilities.
     distances : (modes, n, largest count) array
         Each row's squared distance from each cluster. Only Student's t needs them, and otherwise the last size is 0.
-    doubt : (n,) array
-        How much each row wavers about a cluster that is small for its number of columns.
+    delegates : (modes, largest count) array
+        The row that belongs most surely to each cluster, or -1 after the last cluster.
+    centers : (modes, d, d) array, or an empty one
+        The typical covariance.
     rarity : (n,) array
         The most, in any mode, of one over the size of each row's cluster.
     """
 
-    counts: Integers
+    labels: Integers
     shares: Floats
-    log_shares: Floats
     distances: Floats
-    doubt: Floats
+    delegates: Integers
+    centers: Floats
     rarity: Floats
+
+
+class Sweep(NamedTuple):
+    """What each sweep over the labels consists of.
+
+    Attributes
+    ----------
+    collapsed : bool
+        Whether full covariances are integrated out as the rows move, if they are conjugate.
+    power : float
+        The power to which a row's conditional probabilities are raised. Only 1 leaves the posterior unchanged.
+    slack : float
+        What is added to the log ratio of a mode jump. Only 0 leaves the posterior unchanged.
+    splits, mode_jumps : int
+        The tries of each move of many labels. With no splits, the clusters also keep their slots.
+    modes : Modes
+    memberships : (n, slots + 1) array, or an empty one
+        Each sweep adds the rows' conditional probabilities to it.
+    """
+
+    collapsed: bool
+    power: float
+    slack: float
+    splits: int
+    mode_jumps: int
+    modes: Modes
+    memberships: Floats
 
 
 class Path(NamedTuple):

@@ -67,6 +67,18 @@ def adopt(state: State, accepted: State) -> None:
 
 
 @internal
+def is_conjugate(prior: ScaledPrior) -> bool:
+    """Whether a cluster's own covariance can be drawn exactly, and so be integrated out."""
+    return prior.eta == 0 and prior.own_volume and prior.own_shape
+
+
+@internal
+def is_collapsible(prior: ScaledPrior) -> bool:
+    """Whether every cluster has a full covariance of its own under an inverse Wishart prior."""
+    return is_conjugate(prior) and prior.shape_kind == FULL and prior.d > 0
+
+
+@internal
 def is_diagonal(prior: ScaledPrior) -> bool:
     """Whether every covariance is diagonal."""
     return prior.shape_kind != FULL and prior.rotation == FIXED_AXES

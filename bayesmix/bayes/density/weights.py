@@ -28,7 +28,6 @@ def is_ordered(prior: ScaledPrior) -> bool:
     return prior.partition == DIRICHLET_PROCESS
 
 
-@internal
 def keeps_slots_filled(prior: ScaledPrior) -> bool:
     """Whether the prior all but fixes the number of clusters at the number of slots."""
     concentration = prior.hyper[CONCENTRATION]

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmix.bayes.components import offsets_of
 from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_posterior, log_prior
-from bayesmix.bayes.density.records import Modes, ScaledPrior
+from bayesmix.bayes.density.records import ScaledPrior, Sweep
 from bayesmix.bayes.inference.metric import ClusterMetric
 from bayesmix.bayes.inference.starts import observed
 from bayesmix.bayes.jump.cells import mostly_unseen
@@ -99,19 +99,24 @@ class Transition(NamedTuple):
 class JumpSteps(NamedTuple):
     """A jump step for each draw, of which `every` are made in one compiled call.
 
-    Each is a Gibbs step. One in `sweep_every` also has so many `sweeps` over the labels, with their splits, merges and
-    jumps to the `modes`.
+    Each is a Gibbs step. One in `sweep_every` also has so many `sweeps` over the labels, by the `plan`. In a warm-up,
+    the plan's power and slack may start elsewhere, and reach their exact values after so many `annealed` draws.
     """
 
     every: int
     sweeps: int
     sweep_every: int
-    modes: Modes
+    plan: Sweep
+    annealed: int = 0
 
     def step(self, chain: MixtureChain, draws: range) -> Report:
         """Make these draws."""
         sweeps = np.array([0 if draw % self.sweep_every else self.sweeps for draw in draws], np.int64)
-        path = jump(chain.prior, chain.vector, chain.sizes, chain.rows, sweeps, self.modes, NOT_HELD, chain.rng)
+        left = max(1 - draws.start / self.annealed, 0.0) if self.annealed else 0.0
+        plan = self.plan._replace(power=1 - (1 - self.plan.power) * left, slack=(self.plan.slack + 1) ** left - 1)
+        if plan.slack:  # Every region needs its turns before the slack runs out.
+            plan = plan._replace(mode_jumps=2 * plan.mode_jumps)
+        path = jump(chain.prior, chain.vector, chain.sizes, chain.rows, sweeps, plan, NOT_HELD, chain.rng)
         chain.vector, chain.sizes, chain.labels = path.vectors[-1], path.sizes[-1], path.labels
         return {
             "vector": path.vectors,

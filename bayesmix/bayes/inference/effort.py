@@ -48,6 +48,11 @@ def _within(value: int, most: int) -> int:
     return min(max(value, 1), most)
 
 
+def is_calm(record: Record) -> bool:
+    """Whether the Gibbs steps of a run without NUTS forgot their past so quickly that they need no help."""
+    return autocorrelation(record) < _CALM
+
+
 def nuts_spacing(record: Record, n: int) -> int:
     """The draws from one NUTS transition to the next, after a run without any on `n` rows.
 
@@ -63,11 +68,12 @@ def nuts_spacing(record: Record, n: int) -> int:
 
 
 class Effort(NamedTuple):
-    """One draw in `sweep_every` has so many `sweeps` over the labels, and one in `nuts_every` a NUTS transition."""
+    """One draw in `sweep_every` has so many `sweeps` over the labels, and one in `nuts_every` any NUTS transition."""
 
     sweeps: int
     sweep_every: int
     nuts_every: int
+    has_nuts: bool = False
 
     @classmethod
     def exploring(cls, n: int, infers_count: bool) -> Self:
@@ -88,4 +94,5 @@ class Effort(NamedTuple):
     def tripled(self) -> Self:
         """With three times the moves between draws, or more."""
         sweeps = 3 * self.sweeps if self.sweep_every == 1 else self.sweeps
-        return type(self)(sweeps, math.ceil(self.sweep_every / 6), math.ceil(self.nuts_every / 3))
+        sweep_every, nuts_every = math.ceil(self.sweep_every / 6), math.ceil(self.nuts_every / 3)
+        return self._replace(sweeps=sweeps, sweep_every=sweep_every, nuts_every=nuts_every)

@@ -4,28 +4,37 @@ Every move leaves the posterior unchanged. What a phase's moves are, and how oft
 draws before it, and so is fixed while draws are kept.
 """
 
+import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesmix.bayes.density.coordinates import layout_of
 from bayesmix.bayes.density.log_density import log_likelihood
+from bayesmix.bayes.density.weights import keeps_slots_filled
 from bayesmix.bayes.draws import Run
 from bayesmix.bayes.inference.catalogue import Catalogue, later_half
 from bayesmix.bayes.inference.chain import JumpSteps, MixtureChain, Transition, posterior_of
 from bayesmix.bayes.inference.darts import Darts, find_darts
-from bayesmix.bayes.inference.effort import Effort, is_creeping, nuts_spacing
+from bayesmix.bayes.inference.effort import Effort, is_calm, is_creeping, nuts_spacing
 from bayesmix.bayes.inference.renaming import Renaming
-from bayesmix.bayes.inference.starts import chain_labels, draw_start, suggestions_for
+from bayesmix.bayes.inference.starts import chain_labels, draw_start, holds_rows, lean_suggestions, suggestions_for
+from bayesmix.bayes.jump.modes import sweep_of
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.deadline import keeping_deadline, out_of_time, share_of_time
 from bayesmix.core.parallel import threads
-from bayesmix.core.thresholds import CATCH_UP_LEAD
+from bayesmix.core.thresholds import CATCH_UP_LEAD, MAX_AT_TRUNCATION
 from bayesmix.data.prepare import Data
 from bayesmix.sampling.driver import STAGE_SHARE, Runner, drive
+from bayesmix.sampling.extensions import TooFewComponents
 from bayesmix.sampling.moves import Move, Phase, Record
 from bayesmix.sampling.starts import labels_from
 
+_FIRST_POWER = 0.5  # Of the sweeps in an annealed warm-up
+_MOST_MODE_JUMPS = 4  # In a sweep. So many cost about as much as the rest of it.
+_FEW_CLUSTERS = 6  # Up to so many, a chain may have missed groups that a lean structure shows.
+_MOST_WORK = 6e7  # Rows x components x squared columns x sweeps of one draw. An extension then takes about two minutes.
 _NARROW = 20  # Up to this many columns, several jump steps are one call. Longer calls would keep Ctrl-C waiting.
 # On small tables the work is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
 _THREADED_START_ROWS = 1000
@@ -47,6 +56,8 @@ class Overrides(NamedTuple):
         Whether darts are thrown, if any mode suits them.
     ridges : bool
         Whether the mass matrix is stretched along any ridges between clusters.
+    collapsed : bool
+        Whether the sweeps integrate conjugate full covariances out.
     """
 
     nuts_every: int | None = None
@@ -55,10 +66,19 @@ class Overrides(NamedTuple):
     catch_up: bool | None = None
     darts: bool | None = None
     ridges: bool | None = None
+    collapsed: bool | None = None
 
 
 def _chosen[T](override: T | None, measured: T) -> T:
     return measured if override is None else override
+
+
+def _annealed(phase: Phase, **start: float) -> Phase:
+    """A phase of warm-up whose sweeps `start` with another power or slack, and are exact from halfway on."""
+    *others, steps = phase.moves
+    assert isinstance(steps, JumpSteps)
+    plan: Any = steps.plan
+    return phase._replace(moves=[*others, steps._replace(plan=plan._replace(**start), annealed=phase.draws // 2)])
 
 
 def _start_chains(priors: Priors, data: Data, count: int, workers: int, rng: np.random.Generator) -> list[MixtureChain]:
@@ -103,6 +123,8 @@ class MixtureSchedule:
 
     Attributes
     ----------
+    may_widen : bool
+        Whether to raise `TooFewComponents` as soon as the warm-up shows the truncation to be too low.
     catalogue : Catalogue
     effort : Effort
     darts : Darts or None
@@ -120,13 +142,16 @@ class MixtureSchedule:
         workers: int,
         rng: np.random.Generator,
         overrides: Overrides,
+        may_widen: bool = False,
     ) -> None:
+        self.may_widen = may_widen
         self.priors, self.prior, self.data, self.n = priors, priors.record(), data, data.columns.shape[1]
         self.tune, self.draws, self.rng, self.overrides = tune, draws, rng, overrides
         self.tuning_draws = 2 * tune // 5
         self.chains = _start_chains(priors, data, chains, workers, rng)
         self.catalogue = Catalogue(priors, data)
         self.effort = Effort.exploring(self.n, priors.partition.infers_count)
+        self.collapsed = _chosen(overrides.collapsed, holds_rows(self.prior, self.n))
         self.renaming = Renaming.of(self.prior, data.chunk)
         self.darts: Darts | None = None
 
@@ -136,48 +161,85 @@ class MixtureSchedule:
 
     def warm_up(self, runner: Runner) -> Phase:
         """Let the chains explore alone, bring them to the modes that matter, and tune NUTS there."""
+        explored = self._explore(runner)
         self._consult_em(runner.workers)
-        explored = runner.warm(self._phase(self.tune - self.tuning_draws, self.effort))
-        self.catalogue = self.catalogue.after(explored)
+        self.catalogue = self.catalogue.after(explored, self.rng, runner.workers)
         recent_sizes = self._catch_up(explored)
         self.darts = self._darts_if_needed(is_creeping(explored), recent_sizes)
         gibbs_runs = [explored, self._settle(runner)] if self.darts else [explored]
         self._space_nuts(gibbs_runs)
-        tuned = self._tune_nuts(runner, ridges=any(map(is_creeping, gibbs_runs)))
+        tuned = self._tune(runner, ridges=any(map(is_creeping, gibbs_runs)))
         self._space_sweeps(tuned)
         self._drop_idle_darts()
         return self._phase(self.draws, self.effort, self.darts, tuning=False)
 
     def extend(self, runner: Runner, earlier: Record) -> Phase:
         """Chains that have not converged have shown their need for every remedy."""
-        self.effort = self.effort.tripled()
-        self.catalogue = self.catalogue.after(earlier)
+        self.catalogue = self.catalogue.after(earlier, self.rng, runner.workers)
+        self.effort = self.effort.tripled()._replace(has_nuts=self.effort.has_nuts or self._suits_nuts())
         self.darts = self._find_darts()
         if self.darts:
             self._settle(runner)
-        self._tune_nuts(runner, ridges=True)
+        self._tune(runner, ridges=True)
         return self._phase(self.draws, self.effort, self.darts, tuning=False)
+
+    def affords_another(self) -> bool:
+        """Whether chains that have been extended may be extended again.
+
+        Many sweeps of many small clusters take minutes. What the chains have established by then is reported instead.
+        """
+        work = self.n * self.prior.slots * self.prior.d**2 * (2 if self.data.missing else 1)
+        return not holds_rows(self.prior, self.n) or work * self.effort.tripled().sweeps <= _MOST_WORK
 
     def _phase(self, draws: int, effort: Effort, darts: Darts | None = None, tuning: bool | None = None) -> Phase:
         """The moves of some draws. Unless it is said whether NUTS is `tuning`, there is no NUTS."""
-        every = effort.nuts_every
+        every, modes = effort.nuts_every, self.catalogue.for_mode_jumps()
         # These need the sizes that were drawn with the vector, so they come before NUTS.
         moves: list[Move] = [move._replace(every=every) for move in (darts, self.renaming) if move]
-        if tuning is not None:
+        if effort.has_nuts and tuning is not None:
             moves.append(Transition(every, tuning))
+        # Under a prior that keeps every slot filled, nearly all splits and merges are refused.
+        splits = 1 if keeps_slots_filled(self.prior) else max(4, self.prior.slots // 4)
+        mode_jumps = min(math.ceil(len(modes.labels) / 2), _MOST_MODE_JUMPS) if holds_rows(self.prior, self.n) else 1
+        plan = sweep_of(self.collapsed, 1.0, splits, mode_jumps, modes)
         batch = every if self.prior.d <= _NARROW else 1
-        moves.append(JumpSteps(batch, effort.sweeps, effort.sweep_every, self.catalogue.for_mode_jumps()))
+        moves.append(JumpSteps(batch, effort.sweeps, effort.sweep_every, plan))
         return Phase(draws, moves)
+
+    def _explore(self, runner: Runner) -> Record:
+        """Let each chain find a mode on its own. Where clusters hold their rows, that hold is at first loosened."""
+        phase = self._phase(self.tune - self.tuning_draws, self.effort)
+        if self.priors.partition.infers_count and holds_rows(self.prior, self.n):
+            phase = _annealed(phase, power=_FIRST_POWER)
+        return self._within_truncation(runner.warm(phase))
+
+    def _within_truncation(self, record: Record) -> Record:
+        """The record of a warm-up, unless most chains reach the last component too often and more may be tried."""
+        is_full = (later_half(record["sizes"]) > 0).all(axis=2)
+        if (
+            self.may_widen
+            and is_full.size
+            and not out_of_time()
+            and np.median(is_full.mean(axis=1)) > MAX_AT_TRUNCATION
+        ):
+            raise TooFewComponents
+        return record
 
     def _consult_em(self, workers: int) -> None:
         """Add EM's fits to the catalogue, for a few percent of the fit's time.
 
         A split seldom lands on a small cluster inside a large one, or parts two that overlap. Chains that all miss such
-        a mode look as if they had converged, so their draws cannot show the need for this.
+        a mode look as if they had converged, so their draws cannot show the need for this. EM pools
+        nothing, so it is of use only for as many clusters as have a row for each of their parameters.
         """
+        most, suggestions = self.n // layout_of(self.prior).block, []
         if _chosen(self.overrides.suggestions, self.priors.partition.infers_count) and not out_of_time():
             with share_of_time(STAGE_SHARE):
-                suggestions = suggestions_for(self.priors, self.data, self.rng, workers)
+                if most > max(self.prior.named, 1) or self.overrides.suggestions:
+                    suggestions += suggestions_for(self.priors, self.data, self.rng, workers, max(most, 3))
+                # Chains that hold many clusters have had no trouble in finding them.
+                if min(np.count_nonzero(chain.sizes) for chain in self.chains) <= _FEW_CLUSTERS:
+                    suggestions += lean_suggestions(self.priors, self.data, self.rng, workers)
             self.catalogue = self.catalogue._replace(suggestions=suggestions)
 
     def _catch_up(self, explored: Record) -> list[np.ndarray]:
@@ -224,16 +286,37 @@ class MixtureSchedule:
             runner.run(self._phase(self.tuning_draws // 5, self.effort._replace(nuts_every=1), self.darts))
             return runner.run(self._phase(self.tuning_draws // 2, self.effort))
 
-    def _space_nuts(self, gibbs_runs: list[Record]) -> None:
-        """Only runs without NUTS can show the need for it."""
-        spacing = min(nuts_spacing(record, self.n) for record in gibbs_runs)
-        self.effort = self.effort._replace(nuts_every=_chosen(self.overrides.nuts_every, spacing))
+    def _suits_nuts(self) -> bool:
+        """Whether the clusters have rows enough for their posterior to be smooth.
 
-    def _tune_nuts(self, runner: Runner, ridges: bool) -> Record:
-        """Fit each chain's mass matrix, and tune its step size."""
-        for chain in self.chains:
+        Otherwise Gibbs steps are slow because the chains pass between partitions, which gradients do not help.
+        """
+        count = max(np.count_nonzero(chain.sizes) for chain in self.chains)
+        return not holds_rows(self.prior, self.n) or count * layout_of(self.prior).block <= self.n
+
+    def _space_nuts(self, gibbs_runs: list[Record]) -> None:
+        """NUTS pays where Gibbs steps are slow along a smooth ridge. Only runs without it can show that."""
+        is_needed = not all(map(is_calm, gibbs_runs)) and self._suits_nuts()
+        spacing = min(nuts_spacing(record, self.n) for record in gibbs_runs) if is_needed else self.effort.nuts_every
+        self.effort = self.effort._replace(
+            nuts_every=_chosen(self.overrides.nuts_every, spacing),
+            has_nuts=is_needed or self.overrides.nuts_every is not None,
+        )
+
+    def _tune(self, runner: Runner, ridges: bool) -> Record:
+        """Let the chains take up each other's modes, and tune any NUTS. The modes that remain form the catalogue."""
+        for chain in self.chains if self.effort.has_nuts else ():
             chain.fit_metric(ridges=_chosen(self.overrides.ridges, ridges) and not out_of_time())
-        return runner.warm(self._phase(self.tuning_draws, self.effort.tuning(), self.darts, tuning=True))
+        effort = self.effort.tuning() if self.effort.has_nuts else self.effort
+        phase = self._phase(self.tuning_draws, effort, self.darts, tuning=True)
+        if holds_rows(self.prior, self.n):
+            # A jump loses about as much in either direction by what it cannot carry along. As a slack that makes up
+            # for this runs out, the jump to the better mode is the last to be accepted.
+            phase = _annealed(phase, slack=4.0 * layout_of(self.prior).block)
+        tuned = self._within_truncation(runner.warm(phase))
+        if len(self.catalogue.visits) > 1:
+            self.catalogue = self.catalogue.after(tuned, self.rng, runner.workers)
+        return tuned
 
     def _space_sweeps(self, tuned: Record) -> None:
         """Whether the count holds is best judged last, when the chains have shared their modes."""
@@ -248,8 +331,11 @@ class MixtureSchedule:
 
 def sample_nuts(schedule: MixtureSchedule, *, target_accept: float, workers: int, progress: bool) -> Iterator[Run]:
     """Yield ever more thorough runs by this schedule, with their log-likelihoods in the user's units."""
-    for statistics in drive(schedule, target_accept=target_accept, workers=workers, progress=progress):
+    runs = drive(schedule, target_accept=target_accept, workers=workers, progress=progress)
+    for extension, statistics in enumerate(runs):
         vectors, sizes = statistics.pop("vector"), statistics.pop("sizes")
         statistics["total_log_likelihood"] = statistics["total_log_likelihood"] + schedule.data.log_jacobian
         statistics["last_size"] = sizes[..., -1]
         yield Run(vectors, sizes, statistics)
+        if extension > 0 and not schedule.affords_another():
+            return

@@ -7,17 +7,18 @@ from bayesmix.bayes.components import has_background, offsets_of
 from bayesmix.bayes.density.coordinates import layout_of, to_state
 from bayesmix.bayes.density.records import Observed, Path, ScaledPrior, State
 from bayesmix.bayes.jump.labels import draw_labels
-from bayesmix.bayes.jump.modes import modes_of
+from bayesmix.bayes.jump.modes import sweep_of
 from bayesmix.bayes.jump.step import NOT_HELD, jump
 from bayesmix.bayes.priors import Priors
 from bayesmix.core.deadline import out_of_time
+from bayesmix.core.thresholds import CONTENDING_LAG, HOLDING_ROWS
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.prepare import Data
 from bayesmix.mixture.matching import paired, shared_rows
 from bayesmix.sampling.starts import (
     Suggestion,
     are_alike,
-    em_labels,
+    em_memberships,
     em_suggestions,
     fixed_labels,
     labels_from,
@@ -27,6 +28,12 @@ from bayesmix.sampling.starts import (
 
 _CHAIN_ROWS, _PILOT_SWEEPS = 2000, 200  # Of the short chains that give ADVI starts
 _LEAN = ("VVI", "EEE")
+_ROWS_A_SQUARE = 10  # Rows are few up to so many times the square of the columns.
+
+
+def holds_rows(prior: ScaledPrior, n: int) -> bool:
+    """Whether `n` rows are so few for a cluster's parameters that those fit them closely, and hold them in place."""
+    return bool(n <= HOLDING_ROWS * layout_of(prior).block)
 
 
 def observed(prior: ScaledPrior, rows: Chunk) -> Observed:
@@ -83,7 +90,7 @@ def draw_start(
     slots = slots_for(prior, data, labels)
     held = np.where(slots >= 0, slots, prior.slots)
     vector, sizes = np.zeros(layout_of(prior).size), np.zeros(prior.slots)
-    path = jump(prior, vector, sizes, observed(prior, data.chunk), np.zeros(1, np.int64), modes_of([]), held, rng)
+    path = jump(prior, vector, sizes, observed(prior, data.chunk), np.zeros(1, np.int64), sweep_of(), held, rng)
     return path.vectors[0], path.sizes[0]
 
 
@@ -96,7 +103,8 @@ def walk(
     rng: np.random.Generator,
 ) -> Path:
     """Jump steps outside any chain, with so many sweeps in each and no modes to jump to."""
-    return jump(prior, vector, sizes, rows, np.array(sweeps, np.int64), modes_of([]), NOT_HELD, rng)
+    plan = sweep_of(holds_rows(prior, rows.chunk.stop))
+    return jump(prior, vector, sizes, rows, np.array(sweeps, np.int64), plan, NOT_HELD, rng)
 
 
 def _most_clusters(priors: Priors, data: Data) -> int:
@@ -121,9 +129,25 @@ def chain_labels(priors: Priors, data: Data, chain: int, chains: int, rng: np.ra
     return scattered_labels(data.chunk, count, rng)
 
 
-def suggestions_for(priors: Priors, data: Data, rng: np.random.Generator, workers: int) -> list[Suggestion]:
-    """EM's fits of the same model, at the counts that the prior allows."""
-    return em_suggestions(data.table, priors.covariance_type, _possible_counts(priors), rng, workers, **priors.form)
+def suggestions_for(
+    priors: Priors, data: Data, rng: np.random.Generator, workers: int, most: int | None = None
+) -> list[Suggestion]:
+    """EM's fits of the same model, at the counts that the prior allows, or the first `most` of those."""
+    counts = _possible_counts(priors)[:most]
+    return em_suggestions(data.table, priors.covariance_type, counts, rng, workers, **priors.form)
+
+
+def lean_suggestions(priors: Priors, data: Data, rng: np.random.Generator, workers: int) -> list[Suggestion]:
+    """EM's best fits under two lean structures, if rows are few for the columns.
+
+    BIC then charges full covariances for far more than the prior does, and EM fits them to accidents.
+    """
+    d, n = data.columns.shape
+    codes = _LEAN if n < _ROWS_A_SQUARE * d * d else ()
+    found = [
+        em_memberships(data.table, [code], _possible_counts(priors), rng, workers, **priors.form) for code in codes
+    ]
+    return [Suggestion(memberships, CONTENDING_LAG, is_tied=True) for memberships in found if memberships is not None]
 
 
 def _pilot_labels(prior: ScaledPrior, data: Data, pilot: Data, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -139,16 +163,9 @@ def _pilot_labels(prior: ScaledPrior, data: Data, pilot: Data, count: int, rng: 
 
 
 def candidate_labels(priors: Priors, data: Data, rng: np.random.Generator, workers: int) -> list[np.ndarray]:
-    """Different partitions for ADVI to compare: EM's, and the ends of short jump chains.
-
-    Where rows are few for the columns, BIC charges full covariances for far more than the prior does, and EM fits them
-    to accidents. So the partitions of two lean structures stand beside those of the model's own.
-    """
-    d, n = data.columns.shape
-    found = [labels_from(fit.memberships, rng) for fit in suggestions_for(priors, data, rng, workers)]
-    if n < 10 * d * d:
-        lean = [em_labels(data.table, [code], _possible_counts(priors), rng, workers, **priors.form) for code in _LEAN]
-        found += [labels for labels in lean if labels is not None]
+    """Different partitions for ADVI to compare: EM's, and the ends of short jump chains."""
+    fits = suggestions_for(priors, data, rng, workers) + lean_suggestions(priors, data, rng, workers)
+    found = [labels_from(fit.memberships, rng) for fit in fits]
     pilot = data.take(pilot_rows(data.table, rng, _CHAIN_ROWS))
     counts = [1, _most_clusters(priors, data)] if priors.partition.infers_count else [priors.n_components]
     found += [_pilot_labels(priors.record(), data, pilot, count, rng) for count in counts]

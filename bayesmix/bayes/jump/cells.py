@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from bayesmix.bayes.density.means import mean_prior_slope
-from bayesmix.bayes.density.records import MEAN_PRECISION, TAIL, Observed, ScaledPrior, State
+from bayesmix.bayes.density.records import MEAN_PRECISION, NOISE, TAIL, Observed, ScaledPrior, State
 from bayesmix.bayes.density.state import precision_of, squared_distance
 from bayesmix.data.chunk import Chunk
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 from bayesmix.mixture.linalg import assign, dot
+from bayesmix.mixture.missing import HALF_LOG_2PI
 
 _MOST_TRIES = 1000
 _MOSTLY = 0.7  # Of a cluster's cells in one column
@@ -26,7 +27,70 @@ def find_limits(chunk: Chunk, row: int, sides: Floats, limits: Floats) -> None:
 
 
 @internal
-def _draw_above(least: float, rng: np.random.Generator) -> float:
+def list_unseen(chunk: Chunk, row: int, sides: Floats, limits: Floats, gaps: Integers) -> int:
+    """`find_limits`, and write to `gaps` the columns of a row's missing cells and then of its censored ones.
+
+    Returns how many there are.
+    """
+    count = 0
+    find_limits(chunk, row, sides, limits)
+    for is_censored in range(2 if len(chunk.limits) else 1):
+        for i in range(len(sides)):
+            gaps[count] = i
+            count += math.isnan(chunk.columns[i, row]) and abs(sides[i]) == is_censored
+    return count
+
+
+@internal
+def condition_unseen(
+    precision: Floats, mean: Floats, point: Floats, gaps: Integers, factor: Floats, centre: Floats
+) -> float:
+    """Put a point's cells in the columns `gaps` at the mean, and work out their distribution given the others.
+
+    `factor` is filled with the Cholesky factor L of their precision, and `centre` with L.T times their expected shift.
+    Returns the squared length of that, which the shift takes off the point's squared distance.
+    """
+    length = 0.0
+    for column in gaps:
+        point[column] = mean[column]
+    for a in range(len(gaps)):
+        rest = 0.0
+        for j in range(len(mean)):
+            rest -= precision[gaps[a], j] * (point[j] - mean[j])
+        for b in range(a + 1):
+            entry = precision[gaps[a], gaps[b]] - dot(factor, a, factor, b, b)
+            factor[a, b] = entry / factor[b, b] if b < a else math.sqrt(entry)
+            rest -= factor[a, b] * centre[b] if b < a else 0.0
+        centre[a] = rest / factor[a, a]
+        length += centre[a] ** 2
+    return length
+
+
+@internal
+def weigh_as_noise(
+    prior: ScaledPrior, state: State, rows: Observed, row: int, redraw: bool, rng: np.random.Generator
+) -> float:
+    """Write a row's log weight as noise, and return the log density that its unseen cells have there.
+
+    With ``redraw`` they are first drawn from it; see `bayesmix.bayes.jump.noise`.
+    """
+    sides, limits, log_density = np.zeros(prior.d), np.zeros(prior.d), 0.0
+    find_limits(rows.chunk, row, sides, limits)
+    for i in range(prior.d):
+        if not math.isnan(rows.chunk.columns[i, row]):
+            continue
+        origin = limits[i] if sides[i] else 0.0
+        if redraw:
+            z = rng.standard_normal()
+            rows.filled[row, i] = origin + (sides[i] * abs(z) if sides[i] else z)
+        log_height = math.log(2) - HALF_LOG_2PI if sides[i] else -HALF_LOG_2PI
+        log_density += log_height - (rows.filled[row, i] - origin) ** 2 / 2
+    rows.noise_log_weights[row] = math.log(state.hyper[NOISE]) + prior.d * HALF_LOG_2PI + log_density
+    return log_density
+
+
+@internal
+def draw_above(least: float, rng: np.random.Generator) -> float:
     """A standard normal variable that is at least so large, by rejection (Robert 1995)."""
     rate = (least + math.sqrt(least * least + 4)) / 2
     while least < math.inf:
@@ -58,33 +122,20 @@ def draw_missing(
     Censored cells are drawn first, each beyond its limit given those before it. Keeping them with the probability that
     the later ones had of lying there makes that an exact draw.
     """
-    columns, rows, d, tail = observed.chunk.columns, observed.filled, prior.d, state.hyper[TAIL]
+    rows, d, tail = observed.filled, prior.d, state.hyper[TAIL]
     gaps, centre, shift, sides, limits = np.zeros(d + 1, np.int64), np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
     factor, precisions = np.zeros((d, d)), np.empty(state.inverse_shapes.shape)
     for k in range(prior.slots):
         assign(precisions[k], precision_of(prior, state, k))
     for row in range(len(labels)):
-        k, count, distance = labels[row], 0, 0.0
+        k = labels[row]
         if k == prior.slots:
             continue
-        find_limits(observed.chunk, row, sides, limits)
-        for is_censored in range(2 if len(observed.chunk.limits) else 1):
-            for i in range(d):
-                gaps[count] = i
-                count += math.isnan(columns[i, row]) and abs(sides[i]) == is_censored
-        for a in range(count):
-            rows[row, gaps[a]] = state.means[k, gaps[a]]
-        for a in range(count):  # The Cholesky factor of the missing cells' precision, and a forward substitution
-            rest = 0.0
-            for j in range(d):
-                rest -= precisions[k, gaps[a], j] * (rows[row, j] - state.means[k, j])
-            for b in range(a + 1):
-                entry = precisions[k, gaps[a], gaps[b]] - dot(factor, a, factor, b, b)
-                factor[a, b] = entry / factor[b, b] if b < a else math.sqrt(entry)
-                rest -= factor[a, b] * centre[b] if b < a else 0.0
-            centre[a] = rest / factor[a, a]
-            distance -= centre[a] ** 2
-        if tail < math.inf and count:  # The squared distance of the observed cells
+        count = list_unseen(observed.chunk, row, sides, limits, gaps)
+        if count == 0:
+            continue
+        distance = -condition_unseen(precisions[k], state.means[k], rows[row], gaps[:count], factor, centre)
+        if tail < math.inf:  # The squared distance of the observed cells
             distance += squared_distance(precisions[k], rows[row], state.means[k])
         a, tries = count - 1, 0
         while a >= 0:
@@ -104,7 +155,7 @@ def draw_missing(
                 a, tries = count - 1, tries + 1
                 continue
             else:
-                rest += side * spread * _draw_above(least / spread, rng)
+                rest += side * spread * draw_above(least / spread, rng)
             shift[a] = rest / factor[a, a]
             a -= 1
         for a in range(count):

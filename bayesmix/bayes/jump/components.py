@@ -10,13 +10,18 @@ from bayesmix.jit.compiled import Integers, internal
 
 
 @internal
-def draw_latent(prior: ScaledPrior, state: State, rows: Observed, labels: Integers, rng: np.random.Generator) -> None:
-    """Draw what is unseen of each row given its label: its missing cells, and then any scale."""
+def draw_latent(
+    prior: ScaledPrior, state: State, rows: Observed, labels: Integers, is_renewed: bool, rng: np.random.Generator
+) -> None:
+    """Draw what is unseen of each row given its label: its missing cells, and then any scale.
+
+    Cells that the sweep will renew (`is_renewed`) need no shift with their cluster's mean.
+    """
     if rows.chunk.missing:
         draw_missing(prior, state, rows, labels, rng)
     if prior.hyper[TAIL].learnt:
         update_tails(prior, state, rows, labels, rng)
-    if rows.chunk.missing:
+    if rows.chunk.missing and not is_renewed:
         shift_unseen(prior, state, rows, labels, rng)
     if prior.hyper[NOISE].learnt:
         update_noise(prior, state, rows, labels, rng)

@@ -29,16 +29,39 @@ from bayesmix.bayes.density.records import (
     State,
 )
 from bayesmix.bayes.density.scalars import accepts
-from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot
+from bayesmix.bayes.density.state import adopt, along_axes, copied, copy_slot, is_conjugate, is_diagonal, precision_of
 from bayesmix.bayes.jump.covariance_proposals import matched_degrees, propose_parts
-from bayesmix.jit.compiled import internal
-from bayesmix.mixture.linalg import add, assign, eigh, identity, inner, inverse, log_det, times, turn_columns, unit
+from bayesmix.jit.compiled import Floats, internal
+from bayesmix.mixture.linalg import (
+    add,
+    assign,
+    diagonal_part,
+    eigh,
+    identity,
+    inner,
+    inverse,
+    log_det,
+    times,
+    turn_columns,
+    unit,
+)
 
 
 @internal
-def is_conjugate(prior: ScaledPrior) -> bool:
-    """Whether a cluster's own parts can be drawn exactly. A move's weight then does not depend on what is drawn."""
-    return prior.eta == 0 and prior.own_volume and prior.own_shape
+def posterior_scale(prior: ScaledPrior, state: State, center: Floats, groups: Groups, k: int) -> Floats:
+    """The inverse Wishart scale of a slot's covariance given its rows, under this typical covariance."""
+    scale = spread_of(prior, state, groups, k)
+    add(scale, state.hyper[DEGREES], center)
+    return scale
+
+
+@internal
+def guiding_precision(prior: ScaledPrior, state: State, groups: Groups, k: int) -> Floats:
+    """A slot's precision, for a proposal to lean on. One that is integrated out is replaced by its expected value."""
+    if not is_conjugate(prior):
+        return precision_of(prior, state, k)
+    scale = posterior_scale(prior, state, state.center, groups, k)
+    return times(state.hyper[DEGREES] + groups.sizes[k], inverse(diagonal_part(scale) if is_diagonal(prior) else scale))
 
 
 @internal
@@ -93,7 +116,7 @@ def log_weight_of_all(
 @internal
 def update_own(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
     """Update each cluster's own volume and shape, and then try new axes with them."""
-    trial = copied(state)
+    trial = state if is_conjugate(prior) else copied(state)
     for k in range(prior.slots):
         if groups.sizes[k] == 0:
             continue

@@ -6,7 +6,7 @@ from bayesmix.bayes.density.records import Groups, Observed, ScaledPrior
 from bayesmix.bayes.density.state import is_diagonal
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.jit.simd import SHORT, fma, load_rest, load_short, splat_short, store
-from bayesmix.mixture.linalg import add, add_line, aligned_zeros, whole_vectors
+from bayesmix.mixture.linalg import add, add_line, aligned_zeros, assign, whole_vectors
 
 
 @internal
@@ -82,6 +82,26 @@ def copy_of(groups: Groups) -> Groups:
     return Groups(
         groups.sizes.copy(), groups.masses.copy(), groups.means.copy(), groups.scatters.copy(), groups.levels.copy()
     )
+
+
+@internal
+def cluster_count(groups: Groups) -> int:
+    """The slots that have rows."""
+    count = 0
+    for size in groups.sizes:
+        count += size > 0
+    return count
+
+
+@internal
+def copy_group(target: Groups, to: int, source: Groups, k: int) -> None:
+    """Copy one slot's statistics."""
+    target.sizes[to], target.masses[to] = source.sizes[k], source.masses[k]
+    assign(target.scatters[to], source.scatters[k])
+    for i in range(source.means.shape[1]):
+        target.means[to, i] = source.means[k, i]
+    for level in range(source.levels.shape[1]):
+        target.levels[to, level] = source.levels[k, level]
 
 
 @internal

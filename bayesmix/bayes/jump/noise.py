@@ -13,13 +13,16 @@ from bayesmix.bayes.density.hyper import propose_hyper
 from bayesmix.bayes.density.means import prior_mean
 from bayesmix.bayes.density.records import MEAN_PRECISION, NOISE, Groups, Observed, ScaledPrior, State
 from bayesmix.bayes.density.scalars import accepts, choose, total_of
-from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_of
+from bayesmix.bayes.density.state import copied, is_diagonal
+from bayesmix.bayes.density.weights import first_free_slot
 from bayesmix.bayes.jump.allocation import Guide, allocate
-from bayesmix.bayes.jump.cells import find_limits
+from bayesmix.bayes.jump.cells import weigh_as_noise
+from bayesmix.bayes.jump.conditionals import guiding_precision
 from bayesmix.bayes.jump.groups import add_row, copy_of, vacate
-from bayesmix.bayes.jump.labels import cluster_offset_gain, offset_gain
-from bayesmix.bayes.jump.split_merge import points_of, shuffled_members, vacancies
-from bayesmix.bayes.jump.transport import complete, move_weight
+from bayesmix.bayes.jump.labels import offset_gain
+from bayesmix.bayes.jump.seats import draw_seats, free_slot, relabelling_gain, seating_gain, take_seats
+from bayesmix.bayes.jump.split_merge import points_of, shuffled_members
+from bayesmix.bayes.jump.transport import move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.linalg import log_det, times
 from bayesmix.mixture.missing import HALF_LOG_2PI
@@ -39,20 +42,8 @@ def update_noise(prior: ScaledPrior, state: State, rows: Observed, labels: Integ
         if accepts(gain, rng):
             state.hyper[NOISE] = new
     rows.noise_log_weights.fill(math.log(state.hyper[NOISE]) + prior.d * HALF_LOG_2PI)
-    if not rows.chunk.missing:
-        return
-    sides, limits = np.zeros(prior.d), np.zeros(prior.d)
-    for row in range(n):
-        find_limits(rows.chunk, row, sides, limits)
-        for i in range(prior.d):
-            if not math.isnan(rows.chunk.columns[i, row]):
-                continue
-            origin = limits[i] if sides[i] else 0.0
-            if labels[row] == prior.slots:
-                z = rng.standard_normal()
-                rows.filled[row, i] = origin + (sides[i] * abs(z) if sides[i] else z)
-            log_height = math.log(2) - HALF_LOG_2PI if sides[i] else -HALF_LOG_2PI
-            rows.noise_log_weights[row] += log_height - (rows.filled[row, i] - origin) ** 2 / 2
+    for row in range(n if rows.chunk.missing else 0):
+        weigh_as_noise(prior, state, rows, row, labels[row] == prior.slots, rng)
 
 
 @internal
@@ -68,12 +59,12 @@ def _row_with(labels: Integers, label: int, rank: int) -> int:
 
 @internal
 def _guide(
-    prior: ScaledPrior, state: State, rows: Observed, members: Integers, k: int, others: Floats,
+    prior: ScaledPrior, state: State, groups: Groups, rows: Observed, members: Integers, k: int, others: Floats,
     rng: np.random.Generator,
 ) -> Guide:  # fmt: skip
     """A random guide for dividing rows between noise and slot `k`, whose spread is near one of the `others`'."""
     d, stretch = prior.d, 10 ** (1.5 * rng.random() - 0.5)
-    precision = times(stretch, precision_of(prior, state, choose(others, rng.random())))
+    precision = times(stretch, guiding_precision(prior, state, groups, choose(others, rng.random())))
     degrees, rivals = (d + 2) * 10 ** rng.random(), np.zeros(len(members))
     level = math.log(len(rows.scales)) - (log_det(precision) - d * math.log(degrees)) / 2
     for m in range(len(members)):
@@ -94,22 +85,23 @@ def gather_or_scatter(
     others = np.zeros(prior.slots)  # Marks the clusters that stay as they are.
     for k in range(prior.slots):
         others[k] = groups.sizes[k] > 0
-    k = choose(vacancies(prior, state, groups.sizes) if gathering else others, rng.random())
-    if gathering and (others[k] or noise_rows == 0):
+    k = free_slot(prior, groups.sizes, rng) if gathering else choose(others, rng.random())
+    if k < first_free_slot(prior) or (gathering and noise_rows == 0):
         return groups
     others[k], size = 0.0, groups.sizes[k]
     if total_of(others) == 0:
         return groups
     after, trial = copy_of(groups), copied(state)
     vacate(after, k)
-    odds = vacancies(prior, state, after.sizes)
     # The log odds of the reverse choices over the forward ones when gathering, but for the cluster's size.
-    choices = math.log((noise_rows + size) * total_of(odds) / odds[k] / (total_of(others) + 1))
-    needed = -math.inf
+    choices = math.log((noise_rows + size) / (total_of(others) + 1))
+    needed, seats = -math.inf, draw_seats(prior, after.sizes, rng)
     if not gathering:
         # The reverse allocation's probability is at most one, so most scatterings are refused without it.
-        gain = move_weight(prior, trial, after, k, k, False, True, rng) - choices + math.log(size)
-        gain += cluster_offset_gain(rows, labels, k, k, noise)
+        destinations = seats.copy()
+        destinations[k] = noise
+        gain = seating_gain(prior, state, groups.sizes, after.sizes, seats) - choices + math.log(size)
+        gain += relabelling_gain(rows, labels, destinations)
         gain -= move_weight(prior, state, groups, k, k, False, False, rng)
         needed = -rng.standard_exponential() - gain
         if not needed < 0:
@@ -121,7 +113,7 @@ def gather_or_scatter(
     sides = np.zeros(len(members), np.int64)
     for m in range(len(members)):
         sides[m] = labels[members[m]] == k
-    guide = _guide(prior, state, rows, members, k, others, rng)
+    guide = _guide(prior, state, groups, rows, members, k, others, rng)
     log_proposal = allocate(prior, rows, members, points_of(rows, members), sides, guide, gathering, needed, rng)
 
     if gathering:
@@ -129,15 +121,15 @@ def gather_or_scatter(
         for m in range(1, len(members)):
             if sides[m]:
                 add_row(after, k, rows, members[m], 1.0, gap)
-                gain += offset_gain(rows, members[m], noise, k)
+        seats = draw_seats(prior, after.sizes, rng)
+        gain += seating_gain(prior, state, groups.sizes, after.sizes, seats) + relabelling_gain(rows, labels, seats)
+        for m in range(1, len(members)):
+            gain += offset_gain(rows, members[m], noise, seats[k]) if sides[m] else 0.0
         gain += move_weight(prior, trial, after, k, k, False, True, rng) - math.log(after.sizes[k])
-        gain -= move_weight(prior, state, groups, k, k, False, False, rng)
         if not accepts(gain, rng):
             return groups
     elif not log_proposal > needed:
         return groups
     for m in range(1, len(members)):
         labels[members[m]] = k if gathering and sides[m] else noise
-    complete(prior, trial, after, k, k, False, rng)
-    adopt(state, trial)
-    return after
+    return take_seats(state, trial, after, labels, seats)

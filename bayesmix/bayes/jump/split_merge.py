@@ -1,7 +1,7 @@
 """The split-merge move, which changes the number of clusters in one step, for every structure and prior.
 
 Two rows are picked at random. If they share a cluster it is split around them by sequential allocation; otherwise their
-clusters are merged (Jain and Neal 2007; Dahl 2003). The new clusters' own parts come from `propose_slot`. Half of
+clusters are merged (Jain and Neal 2007; Dahl 2003). The new clusters' own parts come from `propose_slot`. Some of
 the moves also carry the shared parts along; see `bayesmix.bayes.jump.transport`.
 """
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesmix.bayes.density.means import prior_mean
 from bayesmix.bayes.density.records import (
-    CONCENTRATION,
     DEGREES,
     MEAN_PRECISION,
     SHARED_AXES,
@@ -19,27 +18,41 @@ from bayesmix.bayes.density.records import (
     Observed,
     ScaledPrior,
     State,
+    Sweep,
 )
-from bayesmix.bayes.density.scalars import accepts, choose, total_of
-from bayesmix.bayes.density.state import adopt, copied, is_diagonal, precision_of
-from bayesmix.bayes.density.weights import expected_weights
+from bayesmix.bayes.density.scalars import accepts, total_of
+from bayesmix.bayes.density.state import copied, is_diagonal
+from bayesmix.bayes.density.weights import first_free_slot
 from bayesmix.bayes.jump.allocation import Guide, allocate
-from bayesmix.bayes.jump.groups import add_row, copy_of, unite, vacate
-from bayesmix.bayes.jump.labels import cluster_offset_gain, offset_gain
-from bayesmix.bayes.jump.transport import carry_shared, complete, move_weight
+from bayesmix.bayes.jump.conditionals import guiding_precision
+from bayesmix.bayes.jump.groups import add_row, cluster_count, copy_of, tally, unite, vacate
+from bayesmix.bayes.jump.labels import offset_gain
+from bayesmix.bayes.jump.refill import adopt_rows, incomplete, proposed_rows, refill
+from bayesmix.bayes.jump.seats import draw_seats, free_slot, relabelling_gain, seating_gain, take_seats
+from bayesmix.bayes.jump.sweep import collapses
+from bayesmix.bayes.jump.transport import carry_shared, has_shared_parts, move_weight
 from bayesmix.jit.compiled import Floats, Integers, internal
 from bayesmix.mixture.linalg import inverse, matmul, sandwich, times
 
+_REFILLING = 0.25  # The share of moves that draw unseen cells afresh, which costs several times the rest.
+
 
 @internal
-def vacancies(prior: ScaledPrior, state: State, sizes: Floats) -> Floats:
-    """The odds of each empty slot to receive a new cluster."""
-    odds = np.zeros(prior.slots)
-    expected_weights(prior, state.hyper[CONCENTRATION], sizes, total_of(sizes), odds)
-    for k in range(prior.slots):
-        if sizes[k] > 0:
-            odds[k] = 0.0
-    return odds
+def _partner(prior: ScaledPrior, rows: Observed, row: int, rng: np.random.Generator) -> int:
+    """The nearest to a row of a few others, picked at random. Among many clusters only neighbours could be merged."""
+    n, codes = len(rows.scales), rows.chunk.codes
+    candidates = 1 if rng.random() < 0.5 else int(prior.slots ** rng.random())
+    nearest, least = row, math.inf
+    for _ in range(candidates):
+        other, distance = (row + 1 + int(rng.random() * (n - 1))) % n, 0.0
+        for i in range(prior.d):
+            gap = rows.chunk.columns[i, row] - rows.chunk.columns[i, other]
+            distance += 0.0 if math.isnan(gap) else gap * gap
+        for line in range(len(codes)):
+            distance += codes[line, row] != codes[line, other]
+        if not distance >= least:
+            nearest, least = other, distance
+    return nearest
 
 
 @internal
@@ -70,11 +83,11 @@ def points_of(rows: Observed, members: Integers) -> Floats:
 
 @internal
 def _divide(
-    prior: ScaledPrior, merged: State, k: int, rows: Observed, members: Integers, sides: Integers, redraw: bool,
-    floor: float, rng: np.random.Generator,
+    prior: ScaledPrior, merged: State, groups: Groups, k: int, rows: Observed, members: Integers, sides: Integers,
+    redraw: bool, floor: float, rng: np.random.Generator,
 ) -> float:  # fmt: skip
     """`allocate` under a guide drawn at random given the merged state, and so alike for a split and its reverse."""
-    d, precision, degrees = prior.d, precision_of(prior, merged, k), merged.hyper[DEGREES]
+    d, precision, degrees = prior.d, guiding_precision(prior, merged, groups, k), merged.hyper[DEGREES]
     points, mean = points_of(rows, members), prior_mean(prior, k).copy()
     if prior.rotation == SHARED_AXES:
         points, mean = matmul(points, merged.axes[k]), matmul(mean.reshape(1, d), merged.axes[k])[0]
@@ -99,46 +112,67 @@ def split_or_merge(
     rows: Observed,
     labels: Integers,
     second: int,
+    plan: Sweep,
     rng: np.random.Generator,
 ) -> Groups:
-    """Try one move around the row `second`, whose choice must not depend on the state, and a row picked at random.
+    """Try one move around the row `second`, whose choice must not depend on the state, and a partner for it.
 
     ``state`` and ``labels`` change in place if it is accepted; the current statistics are returned.
     """
-    n, gap = len(labels), np.zeros((1, prior.d))
-    first = (second + 1 + int(rng.random() * (n - 1))) % n
+    first, gap = _partner(prior, rows, second, rng), np.zeros((1, prior.d))
     kept, other = labels[first], labels[second]
     if max(kept, other) == prior.slots:
         return groups
-    splitting, trial = kept == other, copied(state)
-    after = copy_of(groups)
+    splitting = kept == other
+    if splitting:
+        other = free_slot(prior, groups.sizes, rng)
+    if other < first_free_slot(prior):
+        return groups
+
+    after, trial, gain = copy_of(groups), copied(state), 0.0
     members = sides = np.zeros(0, np.int64)
     if splitting:
-        odds = vacancies(prior, state, groups.sizes)
-        if total_of(odds) == 0:
-            return groups
-        other, members = choose(odds, rng.random()), shuffled_members(labels, first, second, kept, kept, rng)
+        members = shuffled_members(labels, first, second, kept, kept, rng)
         sides = np.zeros(len(members), np.int64)
-        gain = -_divide(prior, state, kept, rows, members, sides, splitting, -math.inf, rng)
-        gain -= math.log(odds[other] / total_of(odds))
+        gain -= _divide(prior, state, groups, kept, rows, members, sides, splitting, -math.inf, rng)
         vacate(after, kept)
         for m in range(len(members)):
             add_row(after, other if sides[m] else kept, rows, members[m], 1.0, gap)
-            gain += offset_gain(rows, members[m], kept, other if sides[m] else kept)
     else:
         unite(after, kept, other, gap)
-        odds = vacancies(prior, state, after.sizes)
-        gain = math.log(odds[other] / total_of(odds)) + cluster_offset_gain(rows, labels, other, other, kept)
 
-    carried = (prior.center_degrees > 0 or not (prior.own_volume and prior.own_shape)) and rng.random() < 0.5
-    if carried and not carry_shared(prior, trial, groups, after):
+    moved, unseen = rows, members[:0]
+    refills = rows.chunk.missing and collapses(prior, plan) and rng.random() < _REFILLING
+    if refills:
+        moved, proposed, is_member = proposed_rows(rows, refills), labels.copy(), np.zeros(len(labels))
+        for row in range(len(labels)):
+            is_member[row] = labels[row] in (kept, other)
+            proposed[row] = kept if is_member[row] else labels[row]
+        for m in range(len(members)):
+            proposed[members[m]] = other if sides[m] else kept
+        unseen = incomplete(rows, is_member)
+        gain -= total_of(refill(prior, state, moved, proposed, unseen, refills, rng))
+        after = tally(prior, moved, proposed)
+
+    seats = draw_seats(prior, after.sizes, rng)
+    destinations = seats.copy()
+    destinations[other] = seats[kept]
+    gain += seating_gain(prior, state, groups.sizes, after.sizes, seats) + relabelling_gain(rows, labels, destinations)
+    for m in range(len(members)):
+        gain += offset_gain(rows, members[m], seats[kept], seats[other]) if sides[m] else 0.0
+
+    # The more clusters there are, the less two of them bear on the shared parts, and the more it costs to carry those.
+    fewer = cluster_count(groups if splitting else after)
+    carried = has_shared_parts(prior) and rng.random() < min(0.5, 2 / fewer)
+    if carried and not carry_shared(prior, trial, groups, after, np.zeros((0, 0))):
         return groups
     gain += move_weight(prior, trial, after, kept, other, carried, True, rng)
     gain -= move_weight(prior, state, groups, kept, other, carried, False, rng)
+    if refills:
+        gain += total_of(refill(prior, trial, rows, labels, unseen, not refills, rng))
     if splitting:
         if not accepts(gain, rng):
             return groups
-        complete(prior, trial, after, kept, other, carried, rng)
     else:
         # The reverse allocation's probability is at most one, so most merges are refused without visiting a row.
         needed = -rng.standard_exponential() - gain
@@ -148,42 +182,10 @@ def split_or_merge(
         sides = np.zeros(len(members), np.int64)
         for m in range(len(members)):
             sides[m] = labels[members[m]] == other
-        complete(prior, trial, after, kept, other, carried, rng)
-        if not _divide(prior, trial, kept, rows, members, sides, splitting, needed, rng) > needed:
+        if not _divide(prior, trial, after, kept, moved, members, sides, splitting, needed, rng) > needed:
             return groups
     for m in range(len(members)):
         labels[members[m]] = other if splitting and sides[m] else kept
-    adopt(state, trial)
-    return after
-
-
-@internal
-def transfer_row(
-    prior: ScaledPrior,
-    state: State,
-    groups: Groups,
-    rows: Observed,
-    labels: Integers,
-    row: int,
-    rng: np.random.Generator,
-) -> Groups:
-    """Try a row in another cluster, with new covariances for both.
-
-    In many columns a small cluster's covariance fits its own rows so closely that the label sweep seldom moves one.
-    """
-    old, others = labels[row], np.zeros(prior.slots)
-    for k in range(prior.slots):
-        others[k] = groups.sizes[k] > 0 and k != old
-    if old == prior.slots or groups.sizes[old] == 1 or total_of(others) == 0:
-        return groups
-    new, gap, trial = choose(others, rng.random()), np.zeros((1, prior.d)), copied(state)
-    after = copy_of(groups)
-    add_row(after, old, rows, row, -1.0, gap)
-    add_row(after, new, rows, row, 1.0, gap)
-    gain = move_weight(prior, trial, after, old, new, False, True, rng) + offset_gain(rows, row, old, new)
-    if not accepts(gain - move_weight(prior, state, groups, old, new, False, False, rng), rng):
-        return groups
-    labels[row] = new
-    complete(prior, trial, after, old, new, False, rng)
-    adopt(state, trial)
-    return after
+    if refills:
+        adopt_rows(rows, moved)
+    return take_seats(state, trial, after, labels, seats)

@@ -17,32 +17,28 @@ from bayesmix.bayes.density.prior_draws import refresh_empty
 from bayesmix.bayes.density.records import (
     CONCENTRATION,
     Groups,
-    Modes,
     Observed,
     Path,
     ScaledPrior,
     State,
+    Sweep,
 )
 from bayesmix.bayes.density.scalars import accepts, choose, total_of
 from bayesmix.bayes.density.state import blank_state, copied, copy_slot
-from bayesmix.bayes.density.weights import draw_logits, first_free_slot, is_ordered, keeps_slots_filled, log_allocation
+from bayesmix.bayes.density.weights import draw_logits, first_free_slot, is_ordered, log_allocation
 from bayesmix.bayes.jump.components import draw_latent, move_between_components
 from bayesmix.bayes.jump.conditionals import update_covariances
 from bayesmix.bayes.jump.groups import tally
-from bayesmix.bayes.jump.labels import cluster_offset_gain, draw_labels, sweep_labels
-from bayesmix.bayes.jump.mode_jump import jump_to_mode
-from bayesmix.bayes.jump.split_merge import split_or_merge, transfer_row
+from bayesmix.bayes.jump.labels import cluster_offset_gain, draw_labels
+from bayesmix.bayes.jump.mode_jump import jump_between_modes
+from bayesmix.bayes.jump.refill import renew_unseen
+from bayesmix.bayes.jump.split_merge import split_or_merge
+from bayesmix.bayes.jump.sweep import collapses, sweep_labels
 from bayesmix.jit.compiled import Floats, Integers, compiled, internal
 
 NOT_HELD = np.zeros(0, np.int64)
-_MOST_TRANSFERS = 6
+_RENEWING = 0.5  # The share of sweeps that try new unseen cells, which costs as much as a sweep.
 _SETTLING = 40  # Draws of the parameters given the labels of a start. The first quarter are all accepted.
-
-
-@internal
-def _proposals(prior: ScaledPrior) -> int:
-    """The split-merge proposals of a sweep. Under a prior that keeps every slot filled, nearly all are refused."""
-    return 1 if keeps_slots_filled(prior) else 4
 
 
 @internal
@@ -95,7 +91,7 @@ def _update_concentration(prior: ScaledPrior, state: State, sizes: Floats, rng: 
 
 @internal
 def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: bool, rng: np.random.Generator) -> None:
-    """Update every parameter given the labels."""
+    """Update the clusters' parameters and the hyperparameters given the labels."""
     if prior.d:
         update_covariances(prior, state, groups, force, rng)
     for k in range(prior.slots):
@@ -104,35 +100,32 @@ def draw_given_labels(prior: ScaledPrior, state: State, groups: Groups, force: b
             draw_levels(prior, k, groups.levels[k], state.log_levels[k], rng)
     update_mean_precision(prior, state, groups.sizes, rng)
     _update_concentration(prior, state, groups.sizes, rng)
-    refresh_empty(prior, state, groups.sizes, rng)
-    draw_logits(prior, state.hyper[CONCENTRATION], groups.sizes, state.logits, rng)
 
 
 @internal
 def _move_labels(
-    prior: ScaledPrior, state: State, rows: Observed, labels: Integers, modes: Modes, rng: np.random.Generator
+    prior: ScaledPrior, state: State, rows: Observed, labels: Integers, plan: Sweep, rng: np.random.Generator
 ) -> Groups:
     """One sweep over the labels, with the proposals that move many at once."""
-    if is_ordered(prior) or has_mean_prior_by_slot(prior):
+    if plan.splits and (is_ordered(prior) or has_mean_prior_by_slot(prior)):
         _reorder_slots(prior, state, rows, labels, rng)
-    sweep_labels(prior, state, rows, labels, rng)
-    groups = tally(prior, rows, labels)
-    proposals = _proposals(prior) if len(labels) > 1 else 0
-    for turn in range(proposals):
+    sweep_labels(prior, state, rows, labels, plan, rng)
+    groups, rarity = tally(prior, rows, labels), plan.modes.rarity
+    if rows.chunk.missing and collapses(prior, plan) and plan.splits and rng.random() < _RENEWING:
+        groups = renew_unseen(prior, state, groups, rows, labels, rng)
+    for turn in range(plan.splits if len(labels) > 1 else 0):
         # A row picked evenly would seldom be one of a small cluster's.
-        row = choose(modes.rarity, rng.random()) if turn % 2 and len(modes.rarity) else int(rng.random() * len(labels))
-        groups = split_or_merge(prior, state, groups, rows, labels, row, rng)
+        row = choose(rarity, rng.random()) if turn % 2 and len(rarity) else int(rng.random() * len(labels))
+        groups = split_or_merge(prior, state, groups, rows, labels, row, plan, rng)
         groups = move_between_components(prior, state, groups, rows, labels, rng)
-    transfers = min(int(5 * total_of(modes.doubt)), _MOST_TRANSFERS) if prior.own_shape else 0
-    for turn in range(transfers):
-        row = choose(modes.rarity if turn % 2 else modes.doubt, rng.random())
-        groups = transfer_row(prior, state, groups, rows, labels, row, rng)
-    return jump_to_mode(prior, state, groups, rows, labels, modes, rng) if len(modes.counts) > 1 else groups
+    for _ in range(plan.mode_jumps if len(plan.modes.labels) > 1 else 0):
+        groups = jump_between_modes(prior, state, groups, rows, labels, plan, rng)
+    return groups
 
 
 @compiled
 def jump(
-    prior: ScaledPrior, vector: Floats, sizes: Floats, rows: Observed, sweeps: Integers, modes: Modes, held: Integers,
+    prior: ScaledPrior, vector: Floats, sizes: Floats, rows: Observed, sweeps: Integers, plan: Sweep, held: Integers,
     rng: np.random.Generator,
 ) -> Path:  # fmt: skip
     """Make some jump steps. One that would leave floating point's reach is not taken.
@@ -144,8 +137,7 @@ def jump(
     rows : Observed
     sweeps : (steps,) array
         Each step's sweeps over the labels. With none it is plain Gibbs sampling, which on many rows is far cheaper.
-    modes : Modes
-        Where whole partitions are proposed from. It may be empty.
+    plan : Sweep
     held : (n,) array, or an empty one
         Labels from which to start afresh, by drawing the parameters given them. `vector` is then not read.
     """
@@ -156,14 +148,19 @@ def jump(
     while step < len(sweeps):
         new_sizes, new_vector = sizes, vector
         if is_drawn:
-            for sweep in range(_SETTLING if len(held) else max(sweeps[step], 1)):
+            rounds = _SETTLING if len(held) else max(sweeps[step], 1)
+            for sweep in range(rounds):
                 if sweep or not len(held):
-                    draw_latent(prior, state, rows, labels, rng)
+                    draw_latent(prior, state, rows, labels, sweeps[step] > 0 and collapses(prior, plan), rng)
                 groups = (
-                    _move_labels(prior, state, rows, labels, modes, rng) if sweeps[step] else tally(prior, rows, labels)
+                    _move_labels(prior, state, rows, labels, plan, rng) if sweeps[step] else tally(prior, rows, labels)
                 )
                 draw_given_labels(prior, state, groups, len(held) > 0 and sweep < _SETTLING // 4, rng)
                 new_sizes = groups.sizes
+                # Only a sweep that holds the covariances fixed reads those of the empty slots.
+                if sweep == rounds - 1 or (sweeps[step] and not collapses(prior, plan)):
+                    refresh_empty(prior, state, new_sizes, rng)
+            draw_logits(prior, state.hyper[CONCENTRATION], new_sizes, state.logits, rng)
             new_vector, moved = to_vector(prior, state), labels
         # One pass gives the new point's likelihood and the next step's labels.
         labels, new_value = draw_labels(prior, state, rows.chunk, rows.offsets, rng)

@@ -12,7 +12,7 @@ import numpy as np
 from bayesmix.bayes.density.levels import level_evidence
 from bayesmix.bayes.density.means import spread_of
 from bayesmix.bayes.density.records import (
-    CONCENTRATION,
+    DEGREES,
     DIAGONAL,
     IDENTITY,
     OWN_AXES,
@@ -21,9 +21,8 @@ from bayesmix.bayes.density.records import (
     ScaledPrior,
     State,
 )
-from bayesmix.bayes.density.state import along_axes
-from bayesmix.bayes.density.weights import log_allocation
-from bayesmix.bayes.jump.conditionals import is_conjugate, log_shared_prior, propose_slot
+from bayesmix.bayes.density.state import along_axes, is_collapsible, is_conjugate
+from bayesmix.bayes.jump.conditionals import log_shared_prior, posterior_scale, propose_slot
 from bayesmix.jit.compiled import Floats, internal
 from bayesmix.mixture.linalg import (
     add,
@@ -33,6 +32,7 @@ from bayesmix.mixture.linalg import (
     eigh,
     identity,
     inner,
+    inverse,
     invert_lower,
     log_det,
     matmul,
@@ -42,6 +42,8 @@ from bayesmix.mixture.linalg import (
     transposed,
     unit,
 )
+
+_CENTER_STEPS = 3
 
 
 @internal
@@ -84,17 +86,47 @@ def _pooled(prior: ScaledPrior, state: State, groups: Groups) -> tuple[float, Fl
 
 
 @internal
-def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups) -> bool:
-    """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it."""
-    if prior.d == 0:
-        return True
-    old_volume, old_shape = _pooled(prior, trial, before)
+def _fitted_center(prior: ScaledPrior, state: State, groups: Groups, start: Floats) -> tuple[float, Floats]:
+    """The log volume and shape of the typical covariance that suits some conjugate clusters, by EM from a `start`."""
+    center, degrees, hyper_scale = start, state.hyper[DEGREES], times(prior.center_degrees, inverse(prior.center))
+    for _ in range(_CENTER_STEPS):
+        precisions, count = hyper_scale.copy(), prior.center_degrees
+        for k in range(prior.slots):
+            if groups.sizes[k] > 0:
+                scale = posterior_scale(prior, state, center, groups, k)
+                add(precisions, degrees * (degrees + groups.sizes[k]), inverse(scale))
+                count += degrees
+        center = times(count, inverse(precisions))
+    return log_det(center) / prior.d, unit(center)
+
+
+@internal
+def _suggested(prior: ScaledPrior, state: State, groups: Groups, reference: Floats) -> tuple[float, Floats]:
+    """The log volume and the shape that a partition suggests for what the clusters share."""
+    if len(reference) and is_collapsible(prior):
+        return _fitted_center(prior, state, groups, reference)
+    return _pooled(prior, state, groups)
+
+
+@internal
+def has_shared_parts(prior: ScaledPrior) -> bool:
+    """Whether the clusters' covariances have anything in common that is learnt."""
+    return prior.d > 0 and (prior.center_degrees > 0 or not (prior.own_volume and prior.own_shape))
+
+
+@internal
+def carry_shared(prior: ScaledPrior, trial: State, before: Groups, after: Groups, reference: Floats) -> bool:
+    """Map the shared parts of ``trial`` from one partition to another. False if the reverse would not undo it.
+
+    `reference` (d, d) is a typical covariance that suits both roughly, or is empty. The reverse move must use the same.
+    """
+    old_volume, old_shape = _suggested(prior, trial, before, reference)
     if prior.rotation == SHARED_AXES:
         turn = matmul(_principal_axes(prior, trial, after), transposed(_principal_axes(prior, trial, before)))
         axes = matmul(turn, trial.axes[0])
         for k in range(prior.slots):
             assign(trial.axes[k], axes)
-    new_volume, new_shape = _pooled(prior, trial, after)
+    new_volume, new_shape = _suggested(prior, trial, after, reference)
     forward = matmul(invert_lower(root(old_shape)), root(new_shape))
     if prior.center_degrees > 0:
         assign(trial.center, times(math.exp(new_volume - old_volume), sandwich(forward, trial.center)))
@@ -121,9 +153,10 @@ def move_weight(
     """The log terms of the Metropolis-Hastings ratio that belong to one side of a move.
 
     ``kept`` and ``other`` are the slots whose rows change, or -1 if all do. With ``redraw`` their own parts are drawn,
-    unless they are conjugate: then `complete` draws them, once they are needed.
+    unless they are conjugate: those stay integrated out until the sweep ends. The prior of the labels is left to
+    `bayesmix.bayes.jump.seats`.
     """
-    total = log_allocation(prior, state.hyper[CONCENTRATION], groups.sizes)
+    total = 0.0
     if carried:
         total += log_shared_prior(prior, state)
     for k in range(prior.slots):
@@ -133,15 +166,3 @@ def move_weight(
         if groups.sizes[k] > 0 and (changed or carried) and prior.d:
             total += propose_slot(prior, state, groups, k, redraw and not is_conjugate(prior), changed, rng)
     return total
-
-
-@internal
-def complete(
-    prior: ScaledPrior, state: State, groups: Groups, kept: int, other: int, carried: bool, rng: np.random.Generator
-) -> None:
-    """Draw the conjugate parts that `move_weight` has left undrawn."""
-    if not is_conjugate(prior):
-        return
-    for k in range(prior.slots):
-        if groups.sizes[k] > 0 and (carried or k in (kept, other)):
-            propose_slot(prior, state, groups, k, True, False, rng)
