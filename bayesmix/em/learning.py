@@ -18,7 +18,7 @@ from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.backgrounds import BackgroundModel
 from bayesmix.em.loop import launch
 from bayesmix.em.model import pack
-from bayesmix.em.problem import Problem
+from bayesmix.em.problem import Mode, Problem
 from bayesmix.em.rows import Rows
 from bayesmix.em.search.cells import Cell
 from bayesmix.em.search.race import Race, Solution, run_alone
@@ -49,6 +49,8 @@ class Learnt(NamedTuple):
     margin: float
     converged: bool
     background: BackgroundModel | None
+    mode: Mode
+    is_rough: bool
 
     @property
     def tail(self) -> float:
@@ -157,12 +159,14 @@ class _Profile:
 def learn(problem: Problem, cell: Cell, enough: float) -> Learnt:
     """A sound cell at its best powers and tails, to within about `enough` in log-likelihood.
 
-    For a `ROUGH` result, the problem's own sample will do.
+    For a `ROUGH` result, the problem's own sample will do, and so will an error of that size for each learnt value.
     """
     rows, result, gain = problem.sample, None, 0.0
     if enough < ROUGH and rows is not problem.rows:
         rows = problem.sampled(_MOST_ROWS, np.random.default_rng(0))
-    profile = _Profile(problem, cell, rows, max(1e-10, min(1e-6, enough / 30 / rows.count)))
+    if is_rough := enough >= ROUGH:
+        enough *= max(problem.n_learnt, 1)
+    profile = _Profile(problem, cell, rows, max(1e-10, min(3e-5 if is_rough else 1e-6, enough / 30 / rows.count)))
     if problem.n_learnt:
         enough *= problem.row / problem.n * problem.count / rows.count  # For one row
         limits = {
@@ -180,4 +184,7 @@ def learn(problem: Problem, cell: Cell, enough: float) -> Learnt:
     mixture = problem.mixture(profile.best.mixture, cell.k).in_users_units(profile.point.transform)
     mixture = mixture._replace(tails=None if mixture.tails is None else np.array([profile.point.tail]))
     converged = result is None or result.status != 1
-    return Learnt(cell.structure, mixture, criteria, problem.row + 3 * chance, converged, profile.point.background)
+    margin, background = problem.row + 3 * chance, profile.point.background
+    return Learnt(
+        cell.structure, mixture, criteria, margin, converged, background, cell.mode, is_rough and problem.n_learnt > 0
+    )

@@ -8,6 +8,7 @@ from itertools import batched
 import numpy as np
 
 from bayesmix.core.parallel import Mapper, threads
+from bayesmix.core.thresholds import THINNEST_VARIANCE
 from bayesmix.data.chunk import Chunk
 from bayesmix.em.loop import iterate, launch
 from bayesmix.em.model import ROUNDING_VARIANCE, THIN
@@ -147,10 +148,17 @@ def finish(
     return finished
 
 
+def has_thin_column(problem: Problem) -> bool:
+    """Whether some column's whole spread is so small beside its rounding that only a sphere or a blur can be sound."""
+    return bool((THINNEST_VARIANCE * problem.steps > problem.variances).any())
+
+
 def is_coarse(problem: Problem, cell: Cell) -> bool:
     """Whether some column's rounding is coarse beside the spread within this cell's components."""
     if not (cell.sound and problem.d):
         return bool(problem.steps.any())
+    if has_thin_column(problem):
+        return True
     weights, _, variances, _ = problem.packing.unpack(problem.packing.convert(cell.best.mixture, True), cell.k)
     return bool((4 * problem.steps > weights[: cell.k] @ variances[:, :, 0]).any())
 

@@ -8,18 +8,20 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesmix.core.arguments import worker_count
-from bayesmix.core.deadline import OutOfTime, check_deadline
-from bayesmix.core.parallel import Mapper
+from bayesmix.core.deadline import OutOfTime, check_deadline, keeping_deadline
+from bayesmix.core.parallel import Mapper, threads
 from bayesmix.core.progress import progress_bar
 from bayesmix.core.thresholds import FORM_LEADS, MOST_BACKGROUND_SHARE, PILOT_HANDICAP, STRAY_ROWS
 from bayesmix.data.degeneracy import count_distinct
 from bayesmix.data.powers import shows_shape
 from bayesmix.data.rounding import tie_counts
+from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.backgrounds import BackgroundModel
 from bayesmix.em.learning import CLOSE, FIRST_TAIL, ROUGH, Learnt, learn, log_start
 from bayesmix.em.model import pack
@@ -114,6 +116,7 @@ class Searcher:
     mapper: Mapper
     n_jobs: int | None
     progress: bool
+    is_staged: bool = False
     piloted: list[str] = field(default_factory=lambda: list(_PILOTED))
 
     def _grid(self, form: Form, powers: Any, tail: float) -> Grid:
@@ -141,11 +144,15 @@ class Searcher:
         cells = [Cell(s, k) for s in allowed for k in self.counts if (s.code, k) not in refused]
         most = min(self.most, distinct, min(unidentified, default=self.most + 1) - 1)
         problem.check_memory(15 * worker_count(self.n_jobs), self.counts[-1], len(cells))
-        stages = Stages(problem, self.criterion, self.n_init, self.rng, self.mapper, self.n_jobs, most)
+        stages = Stages(problem, self.criterion, self.n_init, self.rng, self.mapper, self.n_jobs, most, self.is_staged)
         return Grid(stages, structures, cells, refused)
 
     def _best(self, found: Sequence[Learnt]) -> Learnt | None:
         return min(found, key=lambda one: one.criteria[self.criterion], default=None)
+
+    def _learn(self, problem: Problem, cells: list[Cell], enough: float) -> list[Learnt]:
+        with threads(self.n_jobs) as mapper:
+            return list(keeping_deadline(mapper)(partial(learn, problem, enough=enough), cells))
 
     def _pilot(self, form: Form, near: Learnt | None = None, largest: float = math.inf) -> Learnt | None:
         """The best of a few structures with up to `largest` components, from the powers of a form `near` this one."""
@@ -161,23 +168,47 @@ class Searcher:
             cells = stages.sketch([cell for cell in cells if cell.k <= max(largest, cells[0].k)], largest)
             ranked = {cell.k: cell for cell in sorted(cells, key=stages.value, reverse=True) if cell.sound}
             leading = sorted(ranked, key=lambda k: stages.value(ranked[k]))[:3]
+            # Fewer clusters may do once the powers and tails are learnt.
             chosen = [cell for k, cell in ranked.items() if k in leading or k < min(leading[0], 5)]
-            found += [learn(stages.problem, cell, ROUGH) for cell in chosen]
+            found += self._learn(stages.problem, chosen, ROUGH)
         best, problem = self._best(found), grids[0].stages.problem
         if best and problem.n_learnt and problem.sample is not problem.rows:
-            # A sample's figures are too rough to set one form against another.
-            problem = self._grid(form, best.mixture.powers, best.tail).stages.problem
-            cell = Cell(best.structure, best.mixture.weights.shape[1])
-            for refitted in challenge(problem, [cell], _packed(best, problem), 0.0, self.mapper, self.n_jobs):
-                best = learn(problem, refitted, CLOSE)
-        return best
+            return self._polished(form, best)  # A sample's figures are too rough to set one form against another.
+        return best and self._restated(form, best)
 
-    def in_full(self, form: Form, pilot: Learnt | None = None) -> Grid:
-        """Search a form's whole grid, and again for as long as its leaders learn clearly better powers or tails."""
+    def _refitted(self, form: Form, pilot: Learnt) -> tuple[Problem, Cell | None]:
+        """The rows under a pilot's powers and tails, and its model on all of them unless that fails."""
+        problem = self._grid(form, pilot.mixture.powers, pilot.tail).stages.problem
+        cell = Cell(pilot.structure, pilot.mixture.weights.shape[1], pilot.mode)
+        refitted = challenge(problem, [cell], _packed(pilot, problem), 0.0, self.mapper, self.n_jobs)
+        return problem, refitted[0] if refitted else None
+
+    def _restated(self, form: Form, pilot: Learnt) -> Learnt:
+        """A pilot with the criteria of the rounding steps that its powers give.
+
+        While powers are learnt the steps stay as they were, so a blurred fit gains by stretching the gaps between ties.
+        """
+        if pilot.mode == "plain" or not pilot.mixture.powers:
+            return pilot
+        problem, cell = self._refitted(form, pilot)
+        return pilot._replace(criteria=cell_criteria(problem, cell)) if cell else pilot
+
+    def _polished(self, form: Form, pilot: Learnt) -> Learnt:
+        """A pilot's model with its powers and tails learnt closely."""
+        problem, cell = self._refitted(form, pilot)
+        return self._restated(form, learn(problem, cell, CLOSE)) if cell else pilot
+
+    def in_full(self, form: Form, pilot: Learnt | None = None, enough: float = -math.inf) -> Grid:
+        """Search a form's whole grid, and again for as long as its leaders learn clearly better powers or tails.
+
+        Once the criterion is below `enough`, the choice of this form is beyond doubt, and one search will do.
+        """
         grid, best = None if pilot else self._grid(form, form.transform, FIRST_TAIL), None
         if grid and grid.stages.problem.n_learnt:
             with suppress(OutOfTime):  # The grid then keeps its first powers and tails.
                 pilot = self._pilot(form)
+        elif pilot and pilot.is_rough:
+            pilot = self._best([pilot, self._polished(form, pilot)])
         for _ in range(_MOST_GRIDS):
             if pilot:
                 grid = self._grid(form, pilot.mixture.powers, pilot.tail)
@@ -187,11 +218,11 @@ class Searcher:
                 start = pilot and _packed(pilot, stages.problem)
                 grid = grid._replace(cells=stages.run(grid.cells, advance, start))
             best = min(best or grid, grid, key=lambda one: one.stages.value(one.leader))
-            if not stages.problem.n_learnt:
+            if not stages.problem.n_learnt or best.stages.value(best.leader) < enough:
                 break
             leaders = [cell for cell in sorted(grid.cells, key=stages.value)[:3] if cell.sound]
             try:
-                pilot = self._best([learn(stages.problem, cell, CLOSE) for cell in leaders])
+                pilot = self._best(self._learn(stages.problem, leaders, CLOSE))
             except OutOfTime:
                 break
             if not pilot or pilot.criteria[self.criterion] > best.stages.value(best.leader) - 2 * pilot.margin:
@@ -237,8 +268,17 @@ class Searcher:
         rival = min(outcomes[1:], key=charged, default=None)
         if rival and charged(rival) < charged(outcomes[0]) + PILOT_HANDICAP:
             place = [outcome is rival for outcome in outcomes].index(True)
-            outcomes[place] = _unless_swamped(_tried(rival.form, "grid", self.in_full, rival.form, rival.pilot), first)
-        return outcomes
+            enough = outcomes[0].value(self.criterion) - rival.lead(outcomes[0]) - grid.stages.reach
+            searched = _tried(rival.form, "grid", self.in_full, rival.form, rival.pilot, enough)
+            outcomes[place] = _unless_swamped(searched, first)
+        bar = min(charged(outcome) for outcome in outcomes if outcome.grid) + grid.stages.reach
+        return [_confirmed(outcome) if charged(outcome) <= bar else outcome for outcome in outcomes]
+
+
+def _confirmed(outcome: Outcome) -> Outcome:
+    """The outcome with more care given to the leaders of any grid."""
+    grid = outcome.grid
+    return outcome._replace(grid=grid._replace(cells=grid.stages.confirm(grid.cells))) if grid else outcome
 
 
 def _tried(form: Form, part: str, search: Callable[..., Any], *arguments: Any) -> Outcome:

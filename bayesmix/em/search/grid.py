@@ -27,14 +27,17 @@ _HEATS, _LONG_HEATS = ((3, 2), (8, 1)), ((8, 4), (20, 1))
 _LEADERS, _EXTRA_ROUNDS = 5, 6
 _MERGES, _SPLITS, _PEERS = 2, 9, 4  # The most starts of each kind that a cell takes from its neighbours in a round
 _FIRST_TRIED = ("VVV", "VVI", "EEE")  # These span the structures, and their M-steps are in closed form.
+ROUGH_PASSES = 15  # These are enough to tell which cells could win.
 _LATE_PASSES = 5  # Over all rows, for a search that would otherwise end with no model.
 
 
-def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray]) -> Cell:
+def _contest(problem: Problem, heats: Heats, entry: tuple[Cell, np.ndarray], is_rough: bool = False) -> Cell:
     check_deadline()
     cell, starts = entry
     race = enter(problem, cell, softened(problem, starts, cell.k), problem.sample)
     race.heats, race.is_search = heats, True
+    if is_rough:
+        race.max_iter = min(race.max_iter, ROUGH_PASSES)
     if cell.sound:
         race.bar = cell.best.objective
     return with_results(cell, [run_alone(race, problem.sample)])
@@ -74,11 +77,13 @@ def _round(
     heats: Heats,
     mapper: Mapper,
     advance: Callable[[int], object],
+    is_rough: bool = False,
 ) -> list[Cell]:
     """Race the starts entered for some cells, which are replaced in `cells`. Returns those that clearly improved."""
     improved = []
     numbers = sorted(entries, key=lambda number: _urgency(cells[number]))
-    results = mapper(partial(_contest, problem, heats), [(cells[number], entries[number]) for number in numbers])
+    contest = partial(_contest, problem, heats, is_rough=is_rough)
+    results = mapper(contest, [(cells[number], entries[number]) for number in numbers])
     for number, new in zip(numbers, results, strict=True):
         old, cells[number] = cells[number], new
         if new.sound and (not old.sound or new.best.objective > old.best.objective + 1e-3 * problem.n):
@@ -92,6 +97,38 @@ def _entries(problem: Problem, cells: list[Cell], numbers: Iterable[int], source
     return {number: np.concatenate(starts) for number, starts in found.items() if starts}
 
 
+def _hopeful(
+    cells: Sequence[Cell], rivals: Sequence[Cell], criterion: Callable[[Cell], float], reach: float
+) -> list[int]:
+    """The places of the cells that are within `reach` of the best, or whose structure is at one count more or fewer.
+
+    A run that was given its passes and did not converge sets no bar, since it may be on its way to a singularity.
+    """
+    sound = [cell for cell in (*cells, *rivals) if cell.sound]
+    setters = [cell for cell in sound if cell.best.converged or cell.best.passes <= ROUGH_PASSES]
+    bar = min(map(criterion, setters), default=math.inf) + reach
+    near = {(cell.structure, cell.k + step) for cell in cells if criterion(cell) <= bar for step in (-1, 0, 1)}
+    return [number for number, cell in enumerate(cells) if (cell.structure, cell.k) in near]
+
+
+def _run_on(
+    problem: Problem, cells: list[Cell], pool: dict[int, np.ndarray], hopeful: Callable[[], list[int]], mapper: Mapper
+) -> None:
+    """Take the rough fits of the `hopeful` cells to their end.
+
+    A leader may collapse on the way, and then others become hopeful.
+    """
+    rough = {number for number, cell in enumerate(cells) if not (cell.sound and cell.best.converged)}
+    while chosen := rough.intersection(hopeful()):
+        entries = {}
+        for number in sorted(chosen):
+            cell = cells[number]
+            entries[number] = cell.best.moments[None] if cell.sound else pool[cell.k]
+            cells[number] = Cell(cell.structure, cell.k, cell.mode, [], cell.n_starts - len(entries[number]))
+        _round(problem, cells, entries, _HEATS, mapper, lambda steps: None)
+        rough -= chosen
+
+
 def _explore(
     problem: Problem,
     cells: list[Cell],
@@ -101,6 +138,7 @@ def _explore(
     mapper: Mapper,
     advance: Callable[[int], object],
     earlier: Sequence[Cell],
+    reach: float,
 ) -> None:
     """Run the rounds on the sample. The `cells` are replaced in their list, where they outlast a deadline."""
     pool = {}
@@ -111,9 +149,14 @@ def _explore(
     compile_here(problem, cells[0], softened(problem, entries[0], cells[0].k))
     for turn in range(ROUNDS):
         advance(len(cells) - len(entries))
-        improved = _round(problem, cells, entries, _HEATS, mapper, advance)
+        is_rough = reach < math.inf and turn == 0
+        improved = _round(problem, cells, entries, _HEATS, mapper, advance, is_rough)
+        if is_rough:
+            _run_on(problem, cells, pool, partial(_hopeful, cells, earlier, criterion, reach), mapper)
+            improved = [cell for cell in cells if cell.sound]
         improved += [cell for cell in earlier if cell.sound and turn == 0]
-        entries = _entries(problem, cells, range(len(cells)), improved) if turn + 1 < ROUNDS else {}
+        hopeful = _hopeful(cells, earlier, criterion, reach)
+        entries = _entries(problem, cells, hopeful, improved) if turn + 1 < ROUNDS else {}
     improved = [cell for cell in cells if cell.sound]
     for _ in range(_EXTRA_ROUNDS):
         ranked = sorted(range(len(cells)), key=lambda number: criterion(cells[number]))
@@ -178,16 +221,19 @@ def fit_grid(
     advance: Callable[[int], object] = lambda steps: None,
     earlier: Sequence[Cell] = (),
     needed: bool = False,
+    reach: float = math.inf,
 ) -> list[Cell]:
     """Fit the cells, with extra rounds for those that lead by `criterion`. Progress advances `ROUNDS + 1` a cell.
 
     Cells that were fitted `earlier` serve as neighbours. At a deadline this raises `OutOfTime`, unless a result is
     `needed`. It then returns the cells that it has, and at least one.
+
+    A cell that trails the best by more than `reach` after one rough round gets no more starts.
     """
     cells, finished = list(cells), dict[int, Cell]()
     is_sampled = problem.sample is not problem.rows
     with suppress(OutOfTime):
-        _explore(problem, cells, criterion, n_init, rng, mapper, advance, earlier)
+        _explore(problem, cells, criterion, n_init, rng, mapper, advance, earlier, reach)
         waiting = [number for number, cell in enumerate(cells) if is_sampled and not cell.best.failed]
         advance(len(cells) - len(waiting))
         # One pass over the rows serves a whole batch, but a deadline loses the whole batch. So the leaders go first.

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bayesmix.core.arguments import check_choice, check_integer
 from bayesmix.core.display import Summary
 from bayesmix.core.parallel import threads
+from bayesmix.core.thresholds import CLOSE_FORM_LAG
 from bayesmix.data.chunk import Chunk
 from bayesmix.data.weights import READINGS
 from bayesmix.em.assessment import IDENTICAL, REASONS, SEPARATION, cell_criteria, has_twins, n_parameters, separation
@@ -25,6 +26,8 @@ from bayesmix.mixture.structures import resolve
 
 CRITERIA = ("bic", "icl", "aic", "sabic")
 CUT_SHORT = "cut short by the time limit"
+ROUGHLY = "far behind, so fitted roughly"
+_UNCONVERGED = "not converged"
 _COLUMNS = [
     "covariance_type",
     "n_components",
@@ -39,6 +42,14 @@ _COLUMNS = [
 ]
 
 
+class Rival(NamedTuple):
+    """A `form` that nearly won: the estimator's `arguments` that state it, and its `odds` against the chosen form."""
+
+    form: Form
+    arguments: dict[str, Any]
+    odds: float
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Search:
     """The result of `select`.
@@ -49,6 +60,7 @@ class Search:
     table : DataFrame
         A row for each cell. A failed cell has NaN criteria and its reason in `status`; the others have "ok".
         In a search that was cut short, the leading cell has its criteria even if it has not converged.
+        In a staged one, so has a cell that was left far behind after a few passes, and its status says so.
     criterion : str
     notes : list of str
         What the user should know of the search, beyond `best.notes_`.
@@ -58,6 +70,8 @@ class Search:
         Why that form was chosen, if there were several.
     cut_short : bool
         Whether a time limit left any of the search undone. `best` then does not count as converged.
+    rivals : list of Rival
+        The other forms that come close, from the closest on.
     """
 
     best: GaussianMixture
@@ -67,6 +81,7 @@ class Search:
     forms: pd.DataFrame
     reason: str
     cut_short: bool
+    rivals: list[Rival]
     _fits: dict[tuple[Any, ...], Callable[[], GaussianMixture]]  # By the form's labels, the structure and the count
 
     def _lines(self, form: Form | None = None) -> pd.DataFrame:
@@ -168,7 +183,24 @@ def search_of(
             "Raise max_iter."
         )
     forms = forms.astype({"n_components": "Int64"}).assign(chosen=forms.index == place)
-    return Search(best, table, criterion, notes, forms, _reason(outcomes, forms, place, criterion), cut_short, fits)
+    reason, rivals = _reason(outcomes, forms, place, criterion), _rivals(outcomes, forms, place, criterion, best)
+    return Search(best, table, criterion, notes, forms, reason, cut_short, rivals, fits)
+
+
+def _rivals(
+    outcomes: list[Outcome], forms: pd.DataFrame, place: int, criterion: str, best: GaussianMixture
+) -> list[Rival]:
+    """The forms that come close to the one at this place. A lead counts as prior odds.
+
+    One that was tried in part only is not taken to be ahead.
+    """
+    charged = (forms[criterion] + forms["lead_asked"]).astype(float)
+    lags, rivals = (charged - charged[place]).drop(place).clip(lower=0).sort_values(), []
+    for other, lag in lags[lags < CLOSE_FORM_LAG].items():
+        form, mixture = outcomes[other].form, outcomes[other].best
+        powers = mixture.powers.as_argument(best.header_.names) if mixture and mixture.powers else None
+        rivals.append(Rival(form, form._asdict() | {"transform": powers}, math.exp(-lag / 2)))
+    return rivals
 
 
 def _mark_cut_short(best: GaussianMixture, table: pd.DataFrame) -> None:
@@ -188,7 +220,12 @@ def _table_of(grid: Grid, counts: list[int], n_jobs: int | None, cut_short: bool
     every = sorted({*counts, *(k for _, k in fitted)})
     cells = [fitted.get((s, k), Cell(s, k)) for s in grid.structures for k in every if k in counts or (s, k) in fitted]
     lines = [_record(grid.stages.problem, cell, grid.refused) for cell in cells]
-    if cut_short and (leader := grid.leader).sound:
+    converged = [cell for line, cell in zip(lines, cells, strict=True) if line["status"] == "ok"]
+    leader, best = grid.leader, min(converged, key=grid.stages.value, default=None)
+    for line, cell in zip(lines, cells, strict=True):
+        if best and line["status"].startswith(_UNCONVERGED) and grid.stages.is_hopeless(cell, best):
+            line |= cell_criteria(grid.stages.problem, cell) | {"status": ROUGHLY}
+    if cut_short and leader.sound:
         line = next(line for line, cell in zip(lines, cells, strict=True) if cell is leader)
         if line["status"] != "ok":  # It is the best that there was time for.
             line |= cell_criteria(grid.stages.problem, leader) | {"status": CUT_SHORT}
@@ -244,5 +281,5 @@ def _record(problem: Problem, cell: Cell, refused: dict[tuple[str, int], str]) -
     if has_twins(problem, cell):
         return record | {"status": IDENTICAL}
     if not cell.best.converged:
-        return record | {"status": f"not converged in {cell.best.passes} passes"}
+        return record | {"status": f"{_UNCONVERGED} in {cell.best.passes} passes"}
     return record | cell_criteria(problem, cell) | {"status": "ok"}

@@ -58,7 +58,7 @@ def select(
     staged : bool
         Whether to try the other combinations on a few structures first, and to leave the first one only for a clear
         lead: 20 points of the criterion for another transform, and 10 for another family or for noise, or more if
-        much is noise.
+        much is noise. Models that trail far behind after a first round are then left at its rough fit.
     time_limit : float, optional
         The seconds after which the search stops, with the best model so far. That does not count as converged.
     n_init : int
@@ -100,6 +100,7 @@ def select(
             deadline.keeping_deadline(mapper),
             n_jobs,
             progress,
+            staged,
         )
         outcomes = searcher.staged(forms) if staged else searcher.every(forms)
     options = options | reading | {"random_state": random_state, "n_jobs": n_jobs}

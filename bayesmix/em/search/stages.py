@@ -10,10 +10,11 @@ import numpy as np
 from bayesmix.core.arguments import worker_count
 from bayesmix.core.deadline import OutOfTime, check_deadline
 from bayesmix.core.parallel import Mapper
+from bayesmix.core.thresholds import HOPELESS_LAG
 from bayesmix.em.assessment import cell_criteria
 from bayesmix.em.model import NEAR_EMPTY, SOUND
 from bayesmix.em.problem import Problem
-from bayesmix.em.search.cells import Cell, challenge, is_coarse, on_all_rows
+from bayesmix.em.search.cells import Cell, challenge, has_thin_column, is_coarse, on_all_rows
 from bayesmix.em.search.grid import confirm, fit_grid, probe
 from bayesmix.em.starts.peaks import clear_gain, peak_start
 from bayesmix.mixture.structures import Structure, resolve
@@ -39,10 +40,20 @@ class Stages:
     mapper: Mapper
     n_jobs: int | None
     most: int  # The count up to which the search may widen
+    is_thrifty: bool = False  # Whether cells that cannot win are left rough, and `confirm` is left to the caller
 
     def value(self, cell: Cell) -> float:
         """A cell's criterion; infinite without a sound solution."""
         return cell_criteria(self.problem, cell)[self.criterion] if cell.sound else np.inf
+
+    @property
+    def reach(self) -> float:
+        """How far a model may trail the best, in points of the criterion, and still be worth more work."""
+        return HOPELESS_LAG * self.problem.n if self.is_thrifty else math.inf
+
+    def is_hopeless(self, cell: Cell, leader: Cell) -> bool:
+        """Whether a cell is out of that reach."""
+        return self.value(cell) > self.value(leader) + self.reach
 
     def run(self, cells: list[Cell], advance: Callable[[int], object], start: np.ndarray | None = None) -> list[Cell]:
         """Fit the cells, and others if the data call for them. Those of its count also try a packed `start`.
@@ -57,10 +68,11 @@ class Stages:
             if start is not None:
                 rivals = [cell for cell in cells if cell.k == self.problem.clusters_in(start)]
                 cells = _with(cells, challenge(self.problem, rivals, start, 1e-3, self.mapper, self.n_jobs))
-            for stage in (self._admit_blurred, self._seek_peaks, self._confirm):
-                check_deadline()
-                cells = stage(cells)
-        return cells
+            check_deadline()
+            cells = self._admit_blurred(cells, start)
+            check_deadline()
+            cells = self._seek_peaks(cells)
+        return cells if self.is_thrifty else self.confirm(cells)
 
     def sketch(self, cells: list[Cell], largest: float) -> list[Cell]:
         """The first three stages alone, with up to `largest` components."""
@@ -75,13 +87,15 @@ class Stages:
         needed: bool = False,
     ) -> list[Cell]:
         arguments = self.value, self.n_init, self.rng, self.mapper, self.n_jobs, advance, earlier, needed
-        return fit_grid(self.problem, cells, *arguments)
+        return fit_grid(self.problem, cells, *arguments, self.reach)
 
     def _widen(self, cells: list[Cell], most: int) -> list[Cell]:
         """Add counts while the best is at or near the largest, and then the other structures at the best count.
 
         The cost of a cell grows with its count, so new counts get only the leading structure and a plain one.
         """
+        if has_thin_column(self.problem):  # More spheres would only stand in for the blurred fits that follow.
+            return cells
         structures = list(dict.fromkeys(cell.structure for cell in cells))
         plain = resolve("EEI", self.problem.d)
         plain, top = next((s for s in structures if s == plain), structures[0]), max(cell.k for cell in cells)
@@ -121,7 +135,7 @@ class Stages:
                 return min(k, most)
         return 0
 
-    def _admit_blurred(self, cells: list[Cell]) -> list[Cell]:
+    def _admit_blurred(self, cells: list[Cell], start: np.ndarray | None = None) -> list[Cell]:
         """Give cells that became too thin a second chance, since a real group can lie on one level of a coarse column.
 
         They are refitted with a blur, and so is the leading cell. All then compete by the likelihood's lower bound,
@@ -132,6 +146,11 @@ class Stages:
             return cells
         blurred = [Cell(cell.structure, cell.k, "blurred") for cell in cells if cell.went_thin or cell is leader]
         rival = min(self._fit(blurred), key=self.value)
+        if start is not None:
+            started = Cell(rival.structure, self.problem.clusters_in(start), "blurred")
+            rival = min(
+                [rival, *challenge(self.problem, [started], start, 0.0, self.mapper, self.n_jobs)], key=self.value
+            )
         if not rival.sound or (leader.sound and (rival.structure, rival.k) == (leader.structure, leader.k)):
             return cells
         rival = on_all_rows(self.problem, rival)
@@ -157,9 +176,14 @@ class Stages:
             news = True
         return cells
 
-    def _confirm(self, cells: list[Cell]) -> list[Cell]:
+    def confirm(self, cells: list[Cell]) -> list[Cell]:
         """Give the three leading cells more care, since the choice rests on them."""
         leaders = sorted(cells, key=self.value)[:3]
         leaders = [cell for cell in leaders if cell.sound and cell.best.converged and cell.mode == "plain"]
-        confirmed = confirm(self.problem, leaders, self.rng, self.mapper, self.n_jobs)
+        leaders = [cell for cell in leaders if not self.is_hopeless(cell, leaders[0])]
+        try:
+            check_deadline()
+            confirmed = confirm(self.problem, leaders, self.rng, self.mapper, self.n_jobs)
+        except OutOfTime:
+            return cells
         return _with(cells, [cell for cell in confirmed if cell.sound and cell.best.converged])
