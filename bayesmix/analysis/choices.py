@@ -4,27 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmix.core.display import counted
-from bayesmix.core.thresholds import MOST_PARAMETERS_A_ROW
 from bayesmix.data.powers import MOST_LEARNT
 from bayesmix.em.search.result import Search
 from bayesmix.em.search.selection import as_list
 from bayesmix.mixture.forms import automatic_choices
-from bayesmix.mixture.structures import resolve
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-# The lean structures. The others that are leaner than VVV turn their axes, which mixes slowly in many columns.
-_DIAGONAL: tuple[str, ...] = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
-_SHARED: tuple[str, ...] = ("EEE", "VEE")
-
-
-def _wide_prior(d: int) -> tuple[float, float]:
-    """A large sample's prior on the means. Under a narrow one, diagonal clusters would multiply to fit correlations."""
-    from bayesmix.bayes.means import default_mean_precision
-
-    return default_mean_precision(d, np.inf)[:2]
+# The search's starts are drawn from this seed, and not from the user's, so that the seed cannot choose the model.
+SEARCH_SEED = 0
 
 
 def search_choices(X: Any, counts: Any, structures: Any, **given: Any) -> dict[str, Any]:
@@ -48,35 +37,12 @@ def infers_count(bayes: "BayesianGaussianMixture") -> bool:
     return partition_prior(bayes.weight_concentration_prior_type).infers_count
 
 
-def following(
-    search: Search, bayes: "BayesianGaussianMixture", given: dict[str, Any]
-) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The Bayesian fit's arguments that follow the search and were not `given`, and the reason for any surprise."""
-    em, reasons = search.best, []
-    count, d = em.n_clusters_, len(em.header_.names)
-    # The prior pools the covariances, so further clusters cost less; and a lean winner's count is often too high.
-    sizes = {code: resolve(code, d).n_parameters(min(max(count, 2), 3), d) for code in ("VVV", "VEE")}
+def following(search: Search, bayes: "BayesianGaussianMixture") -> dict[str, Any]:
+    """The Bayesian fit's arguments that follow the search."""
+    em = search.best
     changes = em.specification_.form_arguments
     if bayes.covariance_type == "best":
         changes["covariance_type"] = em.structure_
-    elif "covariance_type" not in given and (size := sizes["VVV"]) > MOST_PARAMETERS_A_ROW * em.n_samples_:
-        if bayes.covariance_prior_type == "lkj":
-            allowed = _SHARED
-        elif sizes["VEE"] <= MOST_PARAMETERS_A_ROW * em.n_samples_:
-            allowed = _DIAGONAL + _SHARED
-        else:
-            allowed = _DIAGONAL
-        ranked = search.top(len(search.table))["covariance_type"]
-        if len(lean := ranked[ranked.isin(allowed)]):
-            changes["covariance_type"] = code = lean.iloc[0]
-            reasons.append(
-                f"The structure is {code}, the search's best lean one, since VVV would have at least {size:,} "
-                f"parameters for {counted(round(em.n_samples_), 'row')}."
-            )
-            if code in _DIAGONAL and bayes.mean_precision_prior is None:
-                changes["mean_precision_prior"] = _wide_prior(d)
-    if "n_components" not in given and not infers_count(bayes):
-        changes["n_components"] = count
-    elif "n_components" not in given and count >= 10:
-        changes["n_components"] = count + 5
-    return changes, tuple(reasons)
+    if bayes.n_components is None and not infers_count(bayes):
+        changes["n_components"] = em.n_clusters_
+    return changes

@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from bayesmix.analysis.choices import following, infers_count, search_choices
+from bayesmix.analysis.choices import SEARCH_SEED, following, infers_count, search_choices
+from bayesmix.analysis.columns import names_columns, without_derived
 from bayesmix.analysis.result import Analysis
 from bayesmix.comparison.clusterings import read_known
 from bayesmix.core import deadline
@@ -17,15 +19,17 @@ from bayesmix.core.arguments import INFERENCES, check_choice, check_number, seed
 from bayesmix.core.notices import quietly, respelled, warn
 from bayesmix.data.tables import as_pandas, with_labels
 from bayesmix.em.estimator import GaussianMixture
+from bayesmix.em.search.result import Search
 from bayesmix.em.search.selection import select
 from bayesmix.em.source import Source
 from bayesmix.mixture.matching import orders_alike, shared_rows
 from bayesmix.mixture.predictor import Predictor
-from bayesmix.results.results import MOST_SCORED
+from bayesmix.results.results import MOST_SCORED, RivalCount
 
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
+_MOST_RIVALS = 2  # Each takes a Bayesian fit.
 # What the search's messages call the arguments that have other names here.
 _EM_ARGUMENTS = {
     "n_components": "em_components",
@@ -71,6 +75,7 @@ def analyze(
     Parameters
     ----------
     X : (n, d) array or DataFrame; for ``inference="em"`` also a Dask collection
+        A numeric column that is constant, or that others determine, is set aside with a warning.
     inference : {"nuts", "advi", "fullrank_advi", "em"}
         "em" leaves the Bayesian fit out.
     known : (n,) labels, optional
@@ -91,17 +96,17 @@ def analyze(
         says so, and does not count as converged.
     em_components, em_structures, criterion, em_prior, em_max_iter, sample_weight, weight_type
         The search's `n_components`, `covariance_types`, `criterion`, `prior`, `max_iter` and weights; see
-        `select`. Weights need ``inference="em"``.
+        `select`. A Bayesian fit takes weights only as whole-number frequencies.
     random_state, n_jobs, progress
-        For both fits. Without a seed one is drawn, and kept as ``seed``.
+        Without a seed one is drawn, and kept as ``seed``. The search has a fixed seed of its own, so that every
+        seed gives the same model.
     on_search : function, optional
         It is given the analysis by EM alone, before any sampling.
     spelling : dict, optional
         For a front end: its own names for these arguments, which errors and remedies then use.
     **options
-        Arguments of `BayesianGaussianMixture`. ``covariance_type="best"`` takes the search's structure. By default
-        ``n_components`` follows the search's count where 10 would cut that off, or where all components are to be used,
-        and the structure is a lean one where VVV would have more than two parameters for each row.
+        Arguments of `BayesianGaussianMixture`. ``covariance_type="best"`` takes the search's structure. Where all
+        components are to be used, ``n_components`` is by default the search's count.
     """
     X, own = as_pandas(X), dict(spelling or {})
     spellings = {"em": own | {name: respelled(ours, own) for name, ours in _EM_ARGUMENTS.items()}, "bayes": own}
@@ -116,6 +121,10 @@ def analyze(
             outcomes, covariates = read_followups(X, outcomes, covariates)
         check_choice("inference", inference, (*INFERENCES, "em"))
         source = Source(X, sample_weight, weight_type, heaps)
+        set_aside: dict[str, str] = {}
+        if not names_columns(options | {"transform": transform, "heaps": heaps}):
+            source, set_aside = without_derived(source)
+            X = source.X
         bayes = _unfitted(source, inference, options | shared, options)
         if sensitivity and (bayes is None or not infers_count(bayes)):
             raise ValueError(
@@ -125,12 +134,13 @@ def analyze(
     with whole_job, _compiling_ahead(bayes is not None and worker_count(n_jobs) > 1) as meanwhile:
         with _stage(spellings["em"]), deadline.share_of_time(1 if bayes is None else 0.5):
             shared |= {"prior": em_prior, "max_iter": em_max_iter, "weight_type": weight_type}
+            shared["random_state"] = SEARCH_SEED
             shared |= search_choices(X, em_components, em_structures, family=family, transform=transform, noise=noise)
             search = select(source, criterion=criterion, staged=True, **shared)
-        analysis = Analysis(
-            X, search, search.best, None, known, sample_weight, ci_prob, seed, True, spellings, (), outcomes, covariates
-        )
-        for note in analysis.worded("em", [*search.notes, *search.best.notes_]):
+        given = {"known": known, "sample_weight": sample_weight, "outcomes": outcomes, "covariates": covariates}
+        given |= {"ci_prob": ci_prob, "seed": seed, "spellings": spellings, "set_aside": set_aside}
+        analysis = Analysis(X, search, search.best, None, numbered_alike=True, **given)
+        for note in [*analysis.set_aside_lines(), *analysis.worded("em", [*search.notes, *search.best.notes_])]:
             warn(note)
         if on_search:
             on_search(analysis)
@@ -138,17 +148,31 @@ def analyze(
             return analysis
         with _stage(own):
             meanwhile()
-            changes, reasons = following(search, bayes, options)
-            bayes.set_params(**changes).fit(source)
-            analysis = replace(analysis, sensitivity=bayes.sensitivity(X) if sensitivity else None)
+            bayes.set_params(**following(search, bayes)).fit(source)
+            analysis = replace(
+                analysis,
+                rivals=_rival_counts(search, bayes, source),
+                sensitivity=bayes.sensitivity(source) if sensitivity else None,
+            )
     em, bayes = _numbered_alike(search.best, bayes)
-    analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes, reasons=reasons)
+    analysis = replace(analysis, search=replace(search, best=em), em=em, bayes=bayes)
     if not bayes.converged_:
         problems = analysis.worded("bayes", bayes.diagnose().problems)
         warn(" ".join(["The Bayesian fit did not converge.", *problems]), ConvergenceWarning)
     if analysis.sensitivity is not None and (note := analysis.sensitivity.attrs.get("cut_short")):
         warn(respelled(note, own), ConvergenceWarning)
     return analysis
+
+
+def _rival_counts(search: Search, bayes: "BayesianGaussianMixture", source: Source) -> tuple[RivalCount, ...]:
+    """The posterior of the count under each form that nearly won the search, from a fit of its own."""
+    found = []
+    for form, arguments, odds in search.rivals[:_MOST_RIVALS] if infers_count(bayes) and bayes.converged_ else ():
+        if deadline.out_of_time():
+            break
+        fit = clone(bayes).set_params(**arguments).fit(source)
+        found.append(RivalCount(str(form), odds, fit.n_clusters_proba_, fit.converged_))
+    return tuple(found)
 
 
 def _compiling_ahead(wanted: bool) -> AbstractContextManager[Callable[[], None]]:
@@ -178,8 +202,6 @@ def _unfitted(
         if options:
             raise ValueError(f"The Bayesian fit's {next(iter(options))} has no effect with inference='em'.")
         return None
-    if source.sample_weight is not None:
-        raise ValueError("The Bayesian fit takes no weights. Use inference='em', or repeat the rows.")
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
     bayes = BayesianGaussianMixture(inference=inference, **arguments)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesmix.bayes.density.records import DIAGONAL, FIXED_AXES, FULL, IDENTITY, OWN_AXES, SHARED_AXES
-from bayesmix.bayes.hyperpriors import Gamma, stated
+from bayesmix.bayes.hyperpriors import Gamma, crowding, number_or_gamma, stated
 from bayesmix.core.arguments import check_array, check_choice, check_number, check_positive_definite
 from bayesmix.data.prepare import Data
 from bayesmix.data.rounding import needed_steps, working_steps
@@ -32,8 +32,26 @@ def _shape_and_rotation(structure: Structure) -> tuple[int, int]:
 
 
 def default_degrees(shape_kind: int, d: int) -> Gamma:
-    """The hyperprior on how alike the clusters' covariances are."""
-    return Gamma(1.0, 1 / (2 * d + 2), d + 1.0) if shape_kind == FULL else Gamma(1.0, 1 / (d + 1), 1.0)
+    """The hyperprior on how alike the clusters' covariances are.
+
+    A full covariance is lent at least one row for every eight of its correlations. With less, a cluster of a few rows
+    in many columns fits accidents, and the posterior falls into many pieces.
+    """
+    if shape_kind == FULL:
+        return Gamma(1.0, 1 / (2 * d + 2), d + 1 + d * (d - 1) / 16)
+    return Gamma(1.0, 1 / (d + 1), 1.0)
+
+
+def _given_degrees(value: Any, d: int, shape_kind: int, is_scale_given: bool) -> float | Gamma:
+    """`degrees_of_freedom_prior` as a number, or as the hyperprior on what they have beyond d + 1, or beyond 1."""
+    name = "degrees_of_freedom_prior"
+    if np.ndim(value) == 0:
+        return check_number(name, value, d - 1 if shape_kind == FULL else 0)
+    if is_scale_given:
+        raise ValueError(f"With covariance_prior, {name} must be a number, and not the (shape, rate) of a hyperprior.")
+    hyperprior = number_or_gamma(name, value)
+    assert isinstance(hyperprior, Gamma)
+    return hyperprior._replace(floor=d + 1.0 if shape_kind == FULL else 1.0)
 
 
 def _given_scale(value: Any, data: Data) -> np.ndarray:
@@ -62,7 +80,7 @@ def resolve_covariance_prior(
     if degrees is not None:
         if is_lkj:
             raise ValueError("degrees_of_freedom_prior belongs to the Wishart prior. With 'lkj', set lkj_eta instead.")
-        degrees = check_number("degrees_of_freedom_prior", degrees, d - 1 if shape_kind == FULL else 0)
+        degrees = _given_degrees(degrees, d, shape_kind, is_scale_given=scale is not None)
     eta = check_number("lkj_eta", options["lkj_eta"])
 
     typical, typical_degrees, units = _CLUSTER_SHARE * data_covariance, 0.0, data.transform.scale
@@ -74,6 +92,10 @@ def resolve_covariance_prior(
         typical = np.diag(np.diag(typical / 2 if scale is None else _given_scale(scale, data)))
     elif scale is None:
         typical_degrees = float(d) if shape_kind == FULL else 1.0
+        if shape_kind == FULL:
+            # This hyperprior is worth d rows. Where that rivals the data, a guess that expects clusters would draw them
+            # out of a single group, so it moves towards the covariance of all the rows.
+            typical = _CLUSTER_SHARE ** (1 / (1 + crowding(d, data.columns.shape[1]))) * data_covariance
     else:
         degrees, scale = degrees or d + 2.0, _given_scale(scale, data)
         typical, resolution = scale / degrees, needed_steps(data.columns, resolution, scale, degrees)

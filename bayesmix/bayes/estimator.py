@@ -47,7 +47,7 @@ from bayesmix.mixture.forms import Form
 from bayesmix.mixture.structures import is_scale_free, resolve
 from bayesmix.posterior.diagnostics import Diagnosis
 from bayesmix.posterior.tables import count_probabilities, flagged
-from bayesmix.sampling.extensions import until_converged
+from bayesmix.sampling.extensions import TooFewComponents, until_converged
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -84,7 +84,8 @@ class BayesianGaussianMixture(FittedPosterior):
         Here and in `covariance_prior`, a Series or DataFrame is matched to the columns by its labels.
     mean_precision_prior : float or (shape, rate), optional
         A component's mean is Normal(mean_prior, covariance / mean_precision_prior).
-    degrees_of_freedom_prior : float, optional
+    degrees_of_freedom_prior : float or (shape, rate), optional
+        A pair is the gamma hyperprior on what they have beyond d + 1, or beyond 1 unless the shape is full.
     covariance_prior : (d, d) array, (d,) array or float, optional
         A VVV covariance is InverseWishart(degrees_of_freedom_prior, covariance_prior); the other structures take their
         parts from it. Under LKJ, the diagonal holds the prior median variances. Priors left at None follow the data.
@@ -148,7 +149,7 @@ class BayesianGaussianMixture(FittedPosterior):
         weight_concentration_prior: float | tuple[float, float] | None = None,
         mean_prior: Any = None,
         mean_precision_prior: float | tuple[float, float] | None = None,
-        degrees_of_freedom_prior: float | None = None,
+        degrees_of_freedom_prior: float | tuple[float, float] | None = None,
         covariance_prior: Any = None,
         covariance_prior_type: str = "wishart",
         lkj_eta: float = 2.0,
@@ -208,7 +209,7 @@ class BayesianGaussianMixture(FittedPosterior):
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit)
         source = Source.of(X, None, self.get_params())
-        table, form = source.table, self._form()
+        table, form = source.repeated.table, self._form()
         components = self._components(len(table.header.groups))
         if (d := len(table.names)) > MAX_BAYES_COLUMNS:
             raise ValueError(
@@ -218,10 +219,10 @@ class BayesianGaussianMixture(FittedPosterior):
         structure = resolve(self.covariance_type, d)
         is_fixed = not partition_prior(self.weight_concentration_prior_type).infers_count
         needed = components if is_fixed else min(max(len(table.header.groups), 1), components)
-        data = prepare(source.description, is_scale_free(structure.code), needed, form.transform)
+        data = prepare(source.repeated, is_scale_free(structure.code), needed, form.transform)
         if (powers := data.transform.powers) and powers.learnt.any():
             powers = self._learnt_powers(source, form, structure.code, needed if is_fixed else None)
-            data = prepare(source.description, is_scale_free(structure.code), needed, powers)
+            data = prepare(source.repeated, is_scale_free(structure.code), needed, powers)
         if data.singular and self.covariance_prior is None and not structure.diagonal:
             raise ValueError(data.singular)
         priors = resolve_priors(self.get_params(), data, structure, components)
@@ -249,6 +250,28 @@ class BayesianGaussianMixture(FittedPosterior):
             search = select(source, counts, code, **options)
         return search.best.mixture_.powers
 
+    def _draws(self, data: Data, components: int) -> int:
+        """The draws to keep from each chain. Raises `MemoryError` if they would not fit."""
+        (d, n), chains = data.columns.shape, self.chains if self.inference == "nuts" else 1
+        size = (d + 1) ** 2 + (data.coding.size if data.coding else 0)
+        draws = self.draws or default_draws(chains, components, size)
+        check_memory(
+            8 * chains * (5 * draws * components * size + n * (3 * d + components + 4)),
+            f"A posterior of {chains * draws} draws of {components} components in {d} columns",
+            "Lower draws, chains or n_components.",
+        )
+        return draws
+
+    def _truncations(self, data: Data, priors: Priors) -> list[int]:
+        """The numbers of components to try in turn, for as long as they cut the count off."""
+        counts = [priors.n_components]
+        if self.n_components is None and priors.partition.infers_count:
+            with suppress(MemoryError):  # A fit that was cut off then stands, and says so.
+                for count in (count for count in TRUNCATIONS if count > priors.n_components):
+                    self._draws(data, count)
+                    counts.append(count)
+        return counts
+
     def _sample(
         self,
         table: Table,
@@ -260,30 +283,33 @@ class BayesianGaussianMixture(FittedPosterior):
         is_last: bool,
     ) -> tuple[xr.DataTree, Diagnosis]:
         """The posterior under these priors, or of a `changed` model. See `until_converged` for `is_last`."""
-        values, k = np.array(table.values), priors.n_components
-        (d, n), chains = data.columns.shape, self.chains if self.inference == "nuts" else 1
-        size = (d + 1) ** 2 + (data.coding.size if data.coding else 0)
-        draws = self.draws or default_draws(chains, k, size)
-        check_memory(
-            8 * chains * (5 * draws * k * size + n * (3 * d + k + 4)),
-            f"A posterior of {chains * draws} draws of {k} components in {d} columns",
-            "Lower draws, chains or n_components.",
-        )
+        values, draws = np.array(table.values), self._draws(data, priors.n_components)
         if changed:
             trees = self._changed_trees(changed, table, data, draws, rng)
         elif self.inference == "nuts":
-            trees = (tree_of(priors, run, values, table.labels) for run in self._nuts_runs(priors, data, draws, rng))
+            runs = self._nuts_runs(priors, data, draws, rng, may_widen=not is_last)
+            trees = (tree_of(priors, run, values, table.labels) for run in runs)
         else:
             run, record = self._advi_run(priors, data, draws, rng)
             trees = iter([tree_of(priors, run, values, table.labels).assign(variational=xr.DataTree(record))])
         return until_converged(trees, partial(diagnosis_of, priors=priors), self.max_extensions, limit, is_last)
 
-    def _nuts_runs(self, priors: Priors, data: Data, draws: int, rng: np.random.Generator) -> Iterator[Run]:
+    def _nuts_runs(
+        self, priors: Priors, data: Data, draws: int, rng: np.random.Generator, may_widen: bool
+    ) -> Iterator[Run]:
         from bayesmix.bayes.inference.schedule import MixtureSchedule, Overrides, sample_nuts
 
         workers, overrides = worker_count(self.n_jobs), Overrides(nuts_every=self.nuts_every)
         schedule = MixtureSchedule(
-            priors, data, chains=self.chains, tune=self.tune, draws=draws, workers=workers, rng=rng, overrides=overrides
+            priors,
+            data,
+            chains=self.chains,
+            tune=self.tune,
+            draws=draws,
+            workers=workers,
+            rng=rng,
+            overrides=overrides,
+            may_widen=may_widen,
         )
         return sample_nuts(schedule, target_accept=self.target_accept, workers=workers, progress=self.progress)
 
@@ -313,40 +339,44 @@ class BayesianGaussianMixture(FittedPosterior):
         full_rank = self.inference == "fullrank_advi"
         return advi_trees(changed, table, data, draws, rng, full_rank=full_rank, max_iter=self.max_iter)
 
-    def fit(self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None) -> Self:
+    def _source(self, X: Any, labels: Any, sample_weight: Any) -> Source:
+        return Source.of(with_labels(as_pandas(X), labels), sample_weight, self.get_params())
+
+    def fit(
+        self, X: Any, y: Any = None, model: "pm.Model | None" = None, labels: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Draw from the posterior given ``X``, in which NaN is a missing cell. Warns unless it converges.
 
         ``model`` is one from ``build_model(X)``. If it has been changed, the count must be fixed. ``labels`` (n,) are
-        the rows' known clusters, with a missing value where that is unknown.
+        the rows' known clusters, with a missing value where that is unknown. ``sample_weight`` (n,) are whole-number
+        frequencies. The fit is that of the rows repeated so often, and those are its fitted rows.
         """
         self._forget()
         check_no_response(X, y)
         with time_limit(self.time_limit) as limit:
-            return self._fit(with_labels(as_pandas(X), labels), model, limit)
+            return self._fit(self._source(X, labels, sample_weight), model, limit)
 
-    def _fit(self, X: Any, model: "pm.Model | None", limit: Deadline) -> Self:
+    def _fit(self, source: Source, model: "pm.Model | None", limit: Deadline) -> Self:
         began, changed = time.monotonic(), None
-        table, data, priors = self._resolve(X)
+        table, data, priors = self._resolve(source)
         if model is not None:
             from bayesmix.bayes.changed import checked_model
 
             changed = checked_model(model, priors, table)
         rng = generator(self.random_state)
-        for note in data.coding.notes() if data.coding else ():
+        for note in source.notes + (data.coding.notes() if data.coding else []):
             warn(note)
-        higher = []  # The truncations to try if this one is too low
-        if self.n_components is None and priors.partition.infers_count:
-            higher = [count for count in TRUNCATIONS if count > priors.n_components]
+        truncations = self._truncations(data, priors)
         # The matrices are small, and BLAS threads would only compete with the chains.
         with one_blas_thread():
-            tree, diagnosis = self._sample(table, data, priors, changed, rng, limit, not higher)
-            for count in higher:
-                if not diagnosis.truncated or out_of_time(needed=time.monotonic() - began):
+            for count in truncations:
+                priors, is_last = replace(priors, n_components=count), count == truncations[-1]
+                try:
+                    tree, diagnosis = self._sample(table, data, priors, changed, rng, limit, is_last)
+                except TooFewComponents:
+                    continue
+                if is_last or not diagnosis.truncated or out_of_time(needed=time.monotonic() - began):
                     break
-                wider = replace(priors, n_components=count)
-                with suppress(MemoryError):  # The fit that was cut off then stands, and says so.
-                    tree, diagnosis = self._sample(table, data, wider, None, rng, limit, count == higher[-1])
-                    priors = wider
         if limit.cut_short and not tree.attrs["out_of_time"]:  # There was no time for more components.
             diagnosis.mark_out_of_time()
         tree.attrs.update(
@@ -356,9 +386,11 @@ class BayesianGaussianMixture(FittedPosterior):
             named=int(data.header.naming),
             converged=int(diagnosis.converged),
         )
-        self._restore(tree)._derived |= {"diagnosis": diagnosis} | ({"model": model} if changed else {})
+        if source.sample_weight is not None:
+            tree.attrs["weight_type"] = "frequency"
+        self._restore(tree)._derived |= {"measures": diagnosis} | ({"model": model} if changed else {})
         if not diagnosis.converged:
-            message = f"The Bayesian fit did not converge. {' '.join(diagnosis.problems)}"
+            message = f"The Bayesian fit did not converge. {' '.join(self.diagnose().problems)}"
             warn(message, ConvergenceWarning)
         return self
 
@@ -388,11 +420,11 @@ class BayesianGaussianMixture(FittedPosterior):
         """The priors that a fit to ``X`` would use."""
         return self._resolve(X)[2]
 
-    def build_model(self, X: Any, labels: Any = None) -> "pm.Model":
+    def build_model(self, X: Any, labels: Any = None, sample_weight: Any = None) -> "pm.Model":
         """The PyMC model that a fit to ``X`` would sample."""
         from bayesmix.bayes.model import build_model
 
-        table, _, priors = self._resolve(with_labels(as_pandas(X), labels))
+        table, _, priors = self._resolve(self._source(X, labels, sample_weight))
         return build_model(priors, table.values, table.labels)
 
     def sample_prior_predictive(self, X: Any, draws: int = 100) -> xr.DataTree:
@@ -418,6 +450,7 @@ class BayesianGaussianMixture(FittedPosterior):
         mean_precisions: Iterable[Any] | None = None,
         covariance_shares: Iterable[float] | None = None,
         labels: Any = None,
+        sample_weight: Any = None,
     ) -> pd.DataFrame:
         """The posterior of the count under other priors, each from a fit of its own; this estimator is not changed.
 
@@ -436,7 +469,7 @@ class BayesianGaussianMixture(FittedPosterior):
             Each fixes the typical covariance at that share of the data's. By default 0.05 and 0.5.
         """
         self.check_refittable("sensitivity")
-        X = with_labels(as_pandas(X), labels)
+        X = self._source(X, labels, sample_weight)
         with time_limit(self.time_limit):
             table = sensitivity_table(self, X, self._resolve(X)[1:], concentrations, mean_precisions, covariance_shares)
         return flagged(table, self.inference != "nuts")

@@ -1,6 +1,7 @@
 """Everything that a fitted Bayesian mixture answers from its draws. Nothing here needs PyMC."""
 
 import json
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +13,16 @@ from bayesmix.bayes.priors import Priors
 from bayesmix.bayes.tree import draws_of, renumbered, row_coords, with_derived
 from bayesmix.core.arguments import check_integer, check_memory, check_number
 from bayesmix.data.labels import Header, Naming
+from bayesmix.data.tables import as_pandas
+from bayesmix.data.weights import read_weights
 from bayesmix.mixture.estimator import MixtureEstimator, read_only
 from bayesmix.mixture.identification import identification_problem
 from bayesmix.mixture.outliers import SHARES, exceeded
 from bayesmix.mixture.predictor import Predictor
 from bayesmix.mixture.records import Mixture
 from bayesmix.posterior.alignment import given_count, modal_count
-from bayesmix.posterior.counts import common_ground, count_table, least_size
+from bayesmix.posterior.claims import Claims, judge_claims, usual_draws
+from bayesmix.posterior.counts import count_table, least_size
 from bayesmix.posterior.diagnostics import Diagnosis, diagnose_advi, diagnose_nuts
 from bayesmix.posterior.partitions import BestPartition, best_partition, similarity_matrix
 from bayesmix.posterior.replicates import replicate
@@ -28,6 +32,7 @@ from bayesmix.posterior.tables import (
     flagged,
     membership_table,
     parameter_table,
+    spanning,
 )
 
 
@@ -39,15 +44,13 @@ def diagnosis_of(tree: xr.DataTree, priors: Priors) -> Diagnosis:
         posterior = tree["posterior"].to_dataset()
         names = [own.parameter for own in priors.components] + tree.attrs.get("added", "").split("\n")
         others = posterior[[name for name in names if name in posterior]]
-        diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.partition, others)
-    chains = tree["posterior"].sizes["chain"]
-    if diagnosis.slow_mixing and chains > 1:
-        draws = draws_of(tree, priors)
-        if draws.counts.min() > 0:
-            diagnosis.problems.insert(0, common_ground(draws, chains, tree["observed_data"]["x"].to_numpy()))
+        draws = priors.mixture(posterior)
+        is_blank = draws.take(np.flatnonzero(draws.counts == modal_count(draws))[::10]).is_blank
+        diagnosis = diagnose_nuts(posterior, tree["sample_stats"].to_dataset(), priors.partition, others, is_blank)
     count = int(np.bincount(tree["posterior"]["n_clusters"].to_numpy().astype(int).ravel()).argmax())
     if unidentified := identification_problem(priors.coding, count):
         diagnosis.problems.insert(0, unidentified)
+        diagnosis.is_unsound = True
     if tree.attrs.get("out_of_time"):
         diagnosis.mark_out_of_time()
     return diagnosis
@@ -57,8 +60,8 @@ class FittedPosterior(MixtureEstimator):
     """Predictions and summaries averaged over posterior draws.
 
     Whatever speaks of single clusters uses the draws with one number of clusters: ``n_clusters_``, unless the method's
-    ``n_clusters`` asks for another. Densities, imputations and partitions use all draws.
-    ``X=None`` means the fitted rows.
+    ``n_clusters`` asks for another. If the chains have stayed in different modes, intervals span them all.
+    Densities, imputations and partitions use all draws. ``X=None`` means the fitted rows.
     """
 
     method = "bayes"
@@ -70,6 +73,7 @@ class FittedPosterior(MixtureEstimator):
             "changed_model" in tree.attrs,
         )
         self.converged_, self.approximate_ = bool(tree.attrs["converged"]), "variational" in tree
+        self.weight_type_ = tree.attrs.get("weight_type")
         self.structure_, draws = self.priors_.covariance_type, draws_of(tree, self.priors_)
         self.idata_ = with_derived(tree, self.priors_, draws)
         self.n_clusters_, self.n_clusters_proba_ = modal_count(draws), count_probabilities(draws.counts)
@@ -85,7 +89,11 @@ class FittedPosterior(MixtureEstimator):
 
     def _choices(self) -> dict[str, Any]:
         priors = self.priors_
-        return {"infers_count": priors.partition.infers_count, "rounding": priors.resolution, "weight_type": None}
+        return {
+            "infers_count": priors.partition.infers_count,
+            "rounding": priors.resolution,
+            "weight_type": self.weight_type_,
+        }
 
     def _reorder(self, order: np.ndarray) -> Self:
         return self._restore(renumbered(self.idata_, order))
@@ -104,9 +112,15 @@ class FittedPosterior(MixtureEstimator):
             words += " by ADVI"
         return f"{words}, changed" if self.changed_model_ else words
 
-    def was_fitted_to(self, X: Any) -> bool:
-        """Whether these are the fitted rows, in any order."""
-        theirs, ours = (np.sort(self.read_rows(rows)[0], axis=0) for rows in (X, None))
+    def was_fitted_to(self, X: Any, sample_weight: Any = None) -> bool:
+        """Whether these are the fitted rows, in any order, once each is repeated by any weight."""
+        theirs, ours = (self.read_rows(rows)[0] for rows in (X, None))
+        if sample_weight is not None:
+            weights = read_weights(sample_weight, as_pandas(X))
+            if (weights % 1).any() or weights.sum() != len(ours):
+                return False
+            theirs = theirs.repeat(weights.astype(int), axis=0)
+        theirs, ours = np.sort(theirs, axis=0), np.sort(ours, axis=0)
         return np.array_equal(theirs, ours, equal_nan=True)
 
     def clusters(self, n_clusters: int | None = None) -> Mixture:
@@ -180,8 +194,8 @@ class FittedPosterior(MixtureEstimator):
         Returns one line per row and cluster: ``row``, ``cluster``, ``mean``, ``lower`` and ``upper``.
         """
         values, index = self.checked_rows(X)
-        predictor = Predictor(self.clusters(n_clusters), self.n_jobs)
-        return self._marked(membership_table(predictor.intervals(values, ci_prob), index, predictor.mixture.labels))
+        intervals = self.membership_intervals(values, ci_prob, n_clusters)
+        return self._marked(membership_table(intervals, index, self.clusters(n_clusters).labels))
 
     def assign(self, X: Any = None, threshold: float = 0.8, ci_prob: float | None = None) -> np.ndarray:
         """Each row's most probable cluster, or -1 where its probability is below ``threshold``, (n,).
@@ -190,21 +204,68 @@ class FittedPosterior(MixtureEstimator):
         """
         labels = super().assign(X, threshold)
         if ci_prob is not None:
-            lower = Predictor(self.clusters(), self.n_jobs).intervals(self.read_rows(X)[0], ci_prob)[..., 1]
+            lower = self.membership_intervals(self.read_rows(X)[0], ci_prob)[..., 1]
             labels[lower[np.arange(len(labels)), labels] < threshold] = -1
         return labels
 
     def summary(self, ci_prob: float = 0.95, n_clusters: int | None = None) -> pd.DataFrame:
         """Each cluster's weight, size, means, standard deviations and correlations, with credible intervals."""
         table = parameter_table(self.clusters(n_clusters), self.header_.names, ci_prob)
+        for draws in self._alternatives(n_clusters):
+            table = spanning(table, draws.take(slice(None), slice(self.n_clusters_)), self.header_.names, ci_prob)
         return self._marked(table.rename(self.mixture_.words, level="parameter"))
 
     def diagnose(self) -> Diagnosis:
         """Whether the fit converged and, if not, what to do."""
         check_is_fitted(self)
         if "diagnosis" not in self._derived:
-            self._derived["diagnosis"] = diagnosis_of(self.idata_, self.priors_)
+            diagnosis = self._measures()
+            if self._is_unsettled():
+                established = " ".join([self.claims().sentence(), *self.claims().alternative_sentences()])
+                diagnosis = replace(diagnosis, problems=[established, *diagnosis.problems])
+            self._derived["diagnosis"] = diagnosis
         return self._derived["diagnosis"]
+
+    def _measures(self) -> Diagnosis:
+        """The diagnosis of the fit as a whole."""
+        if "measures" not in self._derived:
+            self._derived["measures"] = diagnosis_of(self.idata_, self.priors_)
+        return self._derived["measures"]
+
+    def _is_unsettled(self) -> bool:
+        """Whether the chains have failed to mix."""
+        return not self.converged_ and self._measures().slow_mixing and self.idata_["posterior"].sizes["chain"] > 1
+
+    def claims(self) -> Claims:
+        """A verdict on the count of sizeable clusters, on each cluster and on each fitted row's membership.
+
+        A fit that has not converged as a whole may still have established most of these.
+        """
+        check_is_fitted(self)
+        if self.approximate_:
+            raise ValueError("claims() compares chains, and an ADVI fit has none. Use inference='nuts'.")
+        if "claims" not in self._derived:
+            chains, (values, index) = self.idata_["posterior"].sizes["chain"], self.read_rows(None)
+            self._derived["claims"] = judge_claims(self.mixture_, chains, values, index, self._measures())
+        return self._derived["claims"]
+
+    def _alternatives(self, n_clusters: int | None) -> list[Mixture]:
+        """The draws of each mode in which some chains have stayed apart, unless a count was asked for."""
+        if n_clusters is not None or not self._is_unsettled():
+            return []
+        groups, chains = self.claims().alternatives["chains"], self.idata_["posterior"].sizes["chain"]
+        return [usual_draws(self.mixture_, chains, group) for group in groups] if len(groups) > 1 else []
+
+    def membership_intervals(self, values: np.ndarray, ci_prob: float, n_clusters: int | None = None) -> np.ndarray:
+        """The mean and bounds (rows, labels, 3) of the memberships of rows as `read_rows` gives them."""
+        clusters = self.clusters(n_clusters)
+        intervals = Predictor(clusters, self.n_jobs).intervals(values, ci_prob)
+        for draws in self._alternatives(n_clusters):
+            # The background's label, -1, is also its place. Clusters that only this mode has are not listed.
+            own = Predictor(draws, self.n_jobs).intervals(values, ci_prob)[:, clusters.labels]
+            intervals[..., 1] = np.minimum(intervals[..., 1], own[..., 1])
+            intervals[..., 2] = np.maximum(intervals[..., 2], own[..., 2])
+        return intervals
 
     def impute(self, X: Any = None) -> Any:
         """``X`` with each missing cell at its posterior mean. A DataFrame keeps all else as it is."""

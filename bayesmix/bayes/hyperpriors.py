@@ -25,6 +25,11 @@ class Gamma(NamedTuple):
         return f"{self.floor:g} + {words}" if self.floor > 0 else words
 
 
+def crowding(d: int, n: int) -> float:
+    """How few `n` rows are for `d` columns, to which the default priors adapt. It is 1 at four rows a column."""
+    return (4 * d / n) ** 2
+
+
 def stated(value: float | Gamma) -> str:
     """A scalar's statement: its hyperprior after "~", or its value after "="."""
     return f"~ {value}" if isinstance(value, Gamma) else f"= {value:.4g}"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesmix.bayes.hyperpriors import Gamma, number_or_gamma, stated
+from bayesmix.bayes.hyperpriors import Gamma, crowding, number_or_gamma, stated
 from bayesmix.core.arguments import check_array
 from bayesmix.data.prepare import Data
 
@@ -12,13 +12,16 @@ if TYPE_CHECKING:
     from bayesmix.bayes.priors import Priors
 
 
-def default_mean_precision(d: int, n: float) -> Gamma:
-    """The hyperprior on how far the means spread, for `n` rows.
+def default_mean_precision(d: int, n: int) -> Gamma:
+    """The hyperprior on how far the means spread, for `n` rows. Its rate sets the price of a cluster.
 
-    A wide spread charges each cluster much, which keeps slight misfit from becoming clusters. In a small sample it
-    would hide clear groups.
+    What a further cluster gains from slight misfit grows with the rows, and so does the price, up to a level at which
+    groups that overlap are still found. In a small sample a high price would hide clear groups. But where there are
+    hardly more rows than columns, some row stands out by chance, and the price rises again.
     """
-    return Gamma(1.0, float(np.interp(n, [100, 250], [40, 200 * d])))
+    against_chance = 12 * (1 + crowding(d, n))
+    against_misfit = d / ((100 / n) ** 6 + 1 / 1000)
+    return Gamma(1.0, against_chance + against_misfit)
 
 
 def _given_mean(value: Any, data: Data, fixed_count: int) -> np.ndarray:

@@ -32,11 +32,16 @@ def sensitivity_table(
         mean_precisions = [_times(priors.mean_precision, factor) for factor in (0.1, 10)]
         lists = (concentrations, mean_precisions, (0.05, 0.5)) if data.d else (concentrations, None, None)
     covariance = transform.inverse_covariances(transform.linear.forward_covariances(robust_moments(data)[1]))
-    degrees = 1 if priors.lkj_eta else estimator.degrees_of_freedom_prior or data.d + 2
+    is_fixed = estimator.degrees_of_freedom_prior is not None and not isinstance(priors.degrees_of_freedom, Gamma)
+    given = estimator.degrees_of_freedom_prior if is_fixed else None
+    degrees = 1 if priors.lkj_eta else given or data.d + 2
     changes = {
         "concentration": lambda value: {"weight_concentration_prior": value},
         "mean_precision": lambda value: {"mean_precision_prior": value},
-        "covariance_share": lambda value: {"covariance_prior": check_number("A share", value) * degrees * covariance},
+        "covariance_share": lambda value: {
+            "covariance_prior": check_number("A share", value) * degrees * covariance,
+            "degrees_of_freedom_prior": given,
+        },
     }
     cases = [
         (name, value) for name, values in zip(changes, lists, strict=True) if values is not None for value in values

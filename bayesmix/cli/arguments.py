@@ -151,7 +151,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--criterion", type=_name, choices=("bic", "icl", "aic", "sabic"), default="bic", help="default: %(default)s")
     add("--em-prior", action="store_true", help="regularise with a conjugate prior, where plain EM is singular")
     add("--em-max-iter", type=_count, default=1000, metavar="N", help="the most passes of a run (default: %(default)s)")
-    add("--weights", metavar="NAME", help="a column of frequencies or sampling weights; needs --method em")
+    add("--weights", metavar="NAME", help="a column of frequencies or, with --method em, sampling weights")
     add(
         "--weight-type",
         type=_name,

@@ -28,6 +28,7 @@ class _Variable(NamedTuple):
     new: int
     is_met: np.ndarray
     is_new: np.ndarray
+    is_label: bool = False
 
 
 def _categories(fit: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[_Variable]:
@@ -43,7 +44,7 @@ def _categories(fit: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[_
         new_levels = levels_of(column[~is_met])
         is_new = np.zeros(len(column), bool)
         is_new[~is_met] = ~np.isnan(read_levels(column[~is_met], new_levels, "A column"))
-        yield _Variable(len(levels), len(new_levels), is_met, is_new)
+        yield _Variable(len(levels), len(new_levels), is_met, is_new, is_label=place == len(header.columns))
 
 
 def _numeric_levels(fit: Any, values: np.ndarray) -> Iterator[tuple[int, _Variable]]:
@@ -77,8 +78,11 @@ def predictive_log_densities(fit: Any, frame: pd.DataFrame) -> np.ndarray:
     for first in range(0, len(values), step):
         rows = slice(first, first + step)
         factors = np.ones((*sizes.shape[:2], len(values[rows])))
-        for met, new, is_met, is_new in variables:
+        for met, new, is_met, is_new, is_label in variables:
             probability = strength / (sizes + strength * (met + new))
+            if is_label:  # A cluster that has no name shows none of the labels that were met.
+                is_unnamed = mixture.levels[..., -met:].sum(axis=-1) < 0.5
+                probability[:, : is_unnamed.shape[1]][is_unnamed] = 1 / new
             factors[..., is_new[rows]] *= probability
             factors[..., is_met[rows]] *= 1 - new * probability
         by_draw = predictor.evaluate(values[rows], False, factors).log_densities

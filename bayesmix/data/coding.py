@@ -68,7 +68,7 @@ class Coding:
         """The coding of a table under the user's argument `heaps`, or None if its cells are plain numbers."""
         header = table.header
         found = read_heaps(heaps, table.values, header, weights)
-        if not (found or header.categories or header.groups):
+        if not (found or header.categories or header.groups or header.set_aside):
             return None
         blank = cls(header, found, np.zeros(0), np.zeros(sum(heap.side != 0 for heap in found)))
         return blank.with_counts(blank.count(table.values, weights))

@@ -70,8 +70,9 @@ def find_too_wide(columns: np.ndarray) -> str:
 def find_collinear(values: np.ndarray, summaries: Summaries, names: list[str]) -> str:
     """A sentence on a column of `values` (n, d) that the others determine; otherwise nothing."""
     _, deviations, resolution, typical = summaries
-    find = partial(find_dependence, typical=typical, deviations=deviations, resolution=resolution, names=names)
+    find = partial(find_dependence, typical=typical, deviations=deviations, resolution=resolution)
     # Independence in a sample of the rows proves it for all of them; dependence does not.
     if len(values) > SAMPLE and not find(thin(values.T).T):
         return ""
-    return find(values)
+    dependence = find(values)
+    return dependence.sentence(names) if dependence else ""

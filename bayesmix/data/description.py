@@ -1,9 +1,9 @@
 """What is found out about a table once, whichever models are then fitted to it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -55,6 +55,14 @@ class Description:
         """The rows' continuous part (n, d), and their `Chunk.codes`."""
         return self.coding.split(self.table.values) if self.coding else (self.table.values, NO_CODES)
 
+    def repeated(self) -> Self:
+        """The same without weights, and with each row as often as its weight, which must be a whole number."""
+        if not len(self.weights):
+            return self
+        rows = np.repeat(np.arange(len(self.weights)), self.weights.astype(np.int64))
+        table = self.table._replace(values=self.table.values[rows], labels=self.table.labels[rows])
+        return replace(self, table=table, weights=np.zeros(0))
+
     @cached_property
     def summaries(self) -> Summaries:
         """Those of the continuous part, in the user's units."""
@@ -92,13 +100,18 @@ def summarise(columns: np.ndarray, weights: np.ndarray, names: list[str]) -> Sum
     return Summaries(*np.reshape(found, (len(names), 4)).T.copy())
 
 
+def is_constant(low: float, high: float) -> bool:
+    """Whether a column with these extremes varies by no more than floating point's own errors."""
+    return bool(high - low <= 4 * np.spacing(max(abs(low), abs(high))))
+
+
 def _summarise_column(column: np.ndarray, weights: np.ndarray, name: str) -> tuple[float, float, float, float]:
     """A column's mean, standard deviation, resolution, and a typical deviation that outliers do not inflate."""
     levels, counts = Tally.of(column, weights)
     if not len(levels):
         raise ValueError(f"Column {name!r} is empty: every cell is missing. Leave it out.")
     low, high = float(levels[0]), float(levels[-1])
-    if high - low <= 4 * np.spacing(max(abs(low), abs(high))):
+    if is_constant(low, high):
         raise ValueError(f"Column {name!r} is constant (always {low:g}), so it has no variance to fit. Leave it out.")
     if not 1e-140 < high - low < 1e140:
         raise ValueError(

@@ -43,6 +43,8 @@ class Header(NamedTuple):
         The known labels.
     codebook : dict
         For a fit to a file, what each column's codes stood for. New rows are read by it.
+    set_aside : dict
+        The position, in the table as it was given, of each column that others determine and the model leaves out.
     """
 
     names: list[str]
@@ -51,6 +53,7 @@ class Header(NamedTuple):
     order: list[str] = []  # noqa: RUF012
     groups: list[Any] = []  # noqa: RUF012
     codebook: dict[str, Entry] = {}  # noqa: RUF012
+    set_aside: dict[str, int] = {}  # noqa: RUF012
 
     @classmethod
     def of(cls, X: Any) -> Self:
@@ -131,7 +134,12 @@ class Header(NamedTuple):
 
         Without names on both sides, the order is left as it is.
         """
-        if (positions := self.positions(X)) is not None:
+        if (positions := self.positions(X)) is None and self.set_aside and np.ndim(X) == 2:
+            X = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X).rename_axis(columns=UNLABELLED_COLUMNS)
+            width = X.shape[1] - (LABEL in X.columns)
+            if width == len(self.columns) + len(self.set_aside):
+                positions = [position for position in range(width) if position not in self.set_aside.values()]
+        if positions is not None:
             positions += [X.shape[1] - 1] * (LABEL in X.columns)
             X = X if positions == list(range(X.shape[1])) else X.iloc[:, positions]
         return self._decoded(X) if self.codebook else X

@@ -30,7 +30,7 @@ from bayesmix.mixture.records import Mixture
 if TYPE_CHECKING:
     from bayesmix.bayes.estimator import BayesianGaussianMixture
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 _SEAL = re.compile(rb"\nbayesmix fit, format (\d+), sha256 ([0-9a-f]{64})\n\Z")
 _HDF5 = b"\x89HDF"
 _HEADER, _LABELS = "bayesmix", "bayesmix_labels"
@@ -109,6 +109,7 @@ def load(path: PathLike) -> "GaussianMixture | BayesianGaussianMixture":
             _upgrade_format_4(tree)
         if header["format"] <= 5:
             _upgrade_format_5(tree)
+        # What format 7 adds is absent where it does not apply, so format 6 is read as it is.
         fit: Any
         if header["estimator"] == _ESTIMATORS["em"]:
             fit = _em_fit(tree)

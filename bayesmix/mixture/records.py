@@ -262,13 +262,19 @@ class Mixture(NamedTuple):
         """The mixture of the latent values alone."""
         return self._replace(levels=None, coding=None)
 
-    def measured(self) -> Self:
-        """For reading: with NaN for a component's parameters in a column where all its rows lie on point masses."""
+    @property
+    def is_blank(self) -> np.ndarray:
+        """Marks (components, d) the columns in which all of a component's rows lie on point masses."""
         if self.coding is None or self.levels is None:
-            return self
+            return np.zeros(self.means.shape[1:], bool)
         shares = self.coding.continuous_shares(self.levels)
         # A prior leaves about a row's worth of probability off the masses.
-        is_lacking = ((shares * self.sizes[..., None]).mean(axis=0) < 1.5) & (shares.mean(axis=0) < 0.25)
+        return ((shares * self.sizes[..., None]).mean(axis=0) < 1.5) & (shares.mean(axis=0) < 0.25)
+
+    def measured(self) -> Self:
+        """For reading: with NaN for a component's parameters where it `is_blank`."""
+        if not (is_lacking := self.is_blank).any():
+            return self
         marks = np.where(is_lacking, np.nan, 0)
         return self._replace(means=self.means + marks, covariances=self.covariances + marks[..., None] + marks[:, None])
 

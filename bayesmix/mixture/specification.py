@@ -100,6 +100,10 @@ class Specification:
             lines.append(f"Column {name!r} is {', '.join(traits)}.")
         for name, levels in self.header.categories.items():
             lines.append(f"Column {name!r} is categorical, with the levels {joined([repr(own) for own in levels])}.")
+        if self.header.set_aside:
+            lines.append(
+                f"Set aside, since others determine them: {joined([repr(own) for own in self.header.set_aside])}."
+            )
         if self.header.codebook:
             lines.append(f"The file's codebook reads {joined([repr(name) for name in self.header.codebook])}.")
         return lines + (self.coding.sentences() if self.coding else [])

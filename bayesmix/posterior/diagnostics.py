@@ -1,10 +1,11 @@
 """Whether a fit can be trusted, in plain words.
 
 R-hat and effective sample sizes are taken on the count, on the log-likelihood, and on the aligned parameters of the
-clusters in the draws with the most probable count. Empty components are not looked at.
+clusters in the draws with the most probable count. Empty components are not looked at. A cluster of a few stray rows
+is measured, and does not fail the fit; `bayesmix.posterior.claims` gives it a verdict of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -20,9 +21,10 @@ from bayesmix.core.thresholds import (
     MIN_ESS,
     MIN_PARAMETER_ESS,
 )
+from bayesmix.posterior.counts import least_size
 from bayesmix.posterior.mixing import measure
 
-_NEAR, _HOPELESS = 1.25, 2.0  # Below the first R-hat, chains mostly overlap. Above the second, they hardly do.
+_NEAR = 1.25  # Below this R-hat, chains mostly overlap.
 _PARAMETERS = ("weights", "means", "covariances", "levels")
 _ALL_COVARIANCES_UP_TO = 20  # Columns. Beyond that only the variances stand for the covariances.
 
@@ -52,6 +54,10 @@ class Diagnosis:
         Whether longer chains could mend a problem.
     truncated : bool
         Whether the count reaches the truncation too often.
+    is_unsound : bool
+        Whether there is a problem that leaves every result in doubt, however well the chains agree.
+    strays : list of str
+        The lines of the table that belong to clusters of a few rows. The verdict does not rest on them.
     """
 
     table: pd.DataFrame
@@ -59,6 +65,8 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
     slow_mixing: bool = False
     truncated: bool = False
+    is_unsound: bool = False
+    strays: list[str] = field(default_factory=list)
 
     @property
     def converged(self) -> bool:
@@ -68,17 +76,16 @@ class Diagnosis:
     def mark_out_of_time(self) -> None:
         """Say that the time limit left work undone. Chains can agree on a wrong answer if their starts were cut."""
         self.problems.insert(0, "The time limit cut the fit short. Raise time_limit.")
+        self.is_unsound = True
 
     def is_closing(self, earlier: "Diagnosis | None") -> bool:
         """Whether longer chains have a prospect of agreeing, given how an `earlier` and shorter run did.
 
-        A first run is judged by the count and the log-likelihood. Chains that overlap in those may still differ widely
-        on a cluster of a few rows, which an extension can mend.
+        A first run always has one, since an extension lets the chains take up the modes that any of them has found.
         """
         if earlier is None:
-            of_whole = self.table["r_hat"].filter(["n_clusters", "log_likelihood"])
-            return not of_whole.max() >= _HOPELESS
-        excess, before = (np.nan_to_num(run.table["r_hat"].max() - 1) for run in (self, earlier))
+            return True
+        excess, before = (np.nan_to_num(run.table["r_hat"].drop(run.strays).max() - 1) for run in (self, earlier))
         return bool(excess < max(_NEAR - 1, 0.6 * before))
 
     def __repr__(self) -> str:
@@ -86,10 +93,15 @@ class Diagnosis:
         return "\n".join([verdict, *(f"- {line}" for line in self.problems + self.notes)])
 
 
-def _scalars(variable: xr.DataArray, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def _scalars(
+    variable: xr.DataArray, values: np.ndarray, is_blank: np.ndarray | None
+) -> Iterator[tuple[str, np.ndarray]]:
     """The name and draws of each entry of some of a variable's `values`. A covariance matrix is taken by half."""
     labels = [variable[dim].to_numpy() for dim in variable.dims[2:]]
+    by_column = variable.name in ("means", "covariances")
     for place in np.ndindex(values.shape[2:]):
+        if by_column and is_blank is not None and (is_blank[place[:2]] or is_blank[place[0], place[-1]]):
+            continue
         if (
             len(place) < 3
             or place[1] == place[2]
@@ -107,15 +119,37 @@ def _measured(quantities: dict[str, np.ndarray]) -> pd.DataFrame:
     return pd.DataFrame(found, list(quantities), ["r_hat", "ess_bulk"])
 
 
-def _parameter_table(posterior: xr.Dataset, counts: np.ndarray, count: int) -> pd.DataFrame:
+def _parameter_table(
+    posterior: xr.Dataset, counts: np.ndarray, count: int, is_blank: np.ndarray | None
+) -> pd.DataFrame:
     """Measures of the clusters' parameters, from equally many of each chain's draws with this count."""
     kept = [np.flatnonzero(chain == count) for chain in counts]
     fewest = min(map(len, kept))
     draws = np.array([chain[np.linspace(0, len(chain) - 1, fewest).astype(int)] for chain in kept])
     chains, found = np.arange(len(counts))[:, None], [posterior[name] for name in _PARAMETERS if name in posterior]
-    scalars = (scalar for own in found for scalar in _scalars(own, own.to_numpy()[chains, draws, :count]))
+    scalars = (scalar for own in found for scalar in _scalars(own, own.to_numpy()[chains, draws, :count], is_blank))
     # A lone cluster's weight is one less a surplus that is mostly lost to rounding.
     return _measured({name: values for name, values in scalars if count > 1 or name != "weights[0]"})
+
+
+def of_cluster(names: pd.Index, clusters: Iterable[int]) -> np.ndarray:
+    """Marks those of a table's quantities that belong to these clusters."""
+    starts = tuple(f"{name}[{k}{end}" for name in _PARAMETERS for k in clusters for end in ",]")
+    return np.array([name.startswith(starts) for name in names], bool)
+
+
+def _is_held(counts: np.ndarray) -> bool:
+    """Whether every chain nearly always has the same count.
+
+    A few brief excursions have a tiny effective size, but leave the answer in no doubt.
+    """
+    return bool((counts == np.bincount(counts.ravel()).argmax()).mean(axis=1).min() >= 0.95)
+
+
+def is_count_settled(counts: np.ndarray) -> bool:
+    """Whether the draws (chains, draws) of a count show its posterior."""
+    r_hat, ess = measure(counts[None])[0]
+    return _is_held(counts) or bool(r_hat <= MAX_RHAT and ess >= MIN_ESS)
 
 
 def _truncation(posterior: xr.Dataset, stats: xr.Dataset | None, partition: Partition | None) -> list[str]:
@@ -140,7 +174,7 @@ def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray,
     wanted = np.where(table.index.isin(["n_clusters", "log_likelihood"]), MIN_ESS, MIN_PARAMETER_ESS)
     apart, few = ~(table["r_hat"] <= MAX_RHAT), ~(table["ess_bulk"] >= wanted)
     shares = (counts == count).mean(axis=1)
-    if shares.min() >= 0.95:  # A few brief excursions have a tiny effective size, but leave the answer in no doubt.
+    if _is_held(counts):
         apart["n_clusters"] = few["n_clusters"] = False
     problems = []
     if np.ptp(shares) > 0.5 or table["r_hat"].max() > 1.5:
@@ -175,11 +209,16 @@ def _mixing(table: pd.DataFrame, counts: np.ndarray, log_likelihood: np.ndarray,
 
 
 def diagnose_nuts(
-    posterior: xr.Dataset, stats: xr.Dataset, partition: Partition | None, others: xr.Dataset
+    posterior: xr.Dataset,
+    stats: xr.Dataset,
+    partition: Partition | None,
+    others: xr.Dataset,
+    is_blank: np.ndarray | None = None,
 ) -> Diagnosis:
     """Judge aligned draws by NUTS, and every entry of some `others` as it is.
 
-    `partition` is the prior on the weights, or None for a user's own model, whose count is fixed.
+    `partition` is the prior on the weights, or None for a user's own model, whose count is fixed. `is_blank`
+    (clusters, d) marks where a cluster has no rows off a column's point masses, so that nothing is reported of it.
     """
     counts, log_likelihood = posterior["n_clusters"].to_numpy().astype(int), stats["total_log_likelihood"].to_numpy()
     count = int(np.bincount(counts.ravel()).argmax())
@@ -189,17 +228,20 @@ def diagnose_nuts(
         for place in np.ndindex(values.shape[2:])
     }
     whole = _measured({"n_clusters": counts, "log_likelihood": log_likelihood})
-    table = pd.concat([whole, _parameter_table(posterior, counts, count), _measured(entries)])
-    problems = _mixing(table, counts, log_likelihood, count)
+    table = pd.concat([whole, _parameter_table(posterior, counts, count, is_blank), _measured(entries)])
+    sizes = posterior["sizes"].to_numpy()
+    is_stray = sizes[counts == count, :count].mean(axis=0) < least_size(round(sizes.sum(axis=2).max()))
+    judged = table[~of_cluster(table.index, np.flatnonzero(is_stray).tolist())]
+    problems = _mixing(judged, counts, log_likelihood, count)
     truncation = _truncation(posterior, stats, partition)
     # Where most draws fill every component, the model has to change first, and longer chains would be wasted.
     cut_off = bool(truncation) and count == posterior.sizes["cluster"]
     result = Diagnosis(table, truncation + problems, slow_mixing=bool(problems) and len(counts) > 1 and not cut_off)
-    result.truncated = bool(truncation)
-    diverging, parameters = stats["diverging"].to_numpy(), table.iloc[2:]
+    result.truncated = result.is_unsound = bool(truncation)
+    diverging, parameters = stats["diverging"].to_numpy(), judged.iloc[2:]
     transitions = int((stats["n_steps"].to_numpy() > 0).sum())
     if diverging.sum() > MAX_DIVERGING * transitions:
-        result.slow_mixing = not cut_off
+        result.slow_mixing, result.is_unsound = not cut_off, True
         result.problems.append(
             f"{diverging.sum()} of {transitions} NUTS transitions diverged. Raise target_accept, say to 0.95."
         )
@@ -210,6 +252,10 @@ def diagnose_nuts(
         f"{table['r_hat'].iloc[1]:.3f}, ESS {table['ess_bulk'].iloc[1]:.0f}. Parameters: largest R-hat "
         f"{parameters['r_hat'].max():.3f}, smallest ESS {parameters['ess_bulk'].min():.0f}."
     )
+    strays = table.drop(judged.index)
+    result.strays = strays.index.tolist()
+    if not ((strays["r_hat"] <= MAX_RHAT) & (strays["ess_bulk"] >= MIN_PARAMETER_ESS)).all():
+        result.notes.append("The parameters of a cluster of a few stray rows are not established. Do not quote them.")
     return result
 
 

@@ -62,6 +62,19 @@ def parameter_table(clusters: Mixture, names: list[str], ci_prob: float) -> pd.D
     )
 
 
+def spanning(table: pd.DataFrame, other: Mixture, names: list[str], ci_prob: float) -> pd.DataFrame:
+    """A `parameter_table` whose intervals also span those of the same clusters in an `other` mode.
+
+    A cluster that is mostly empty there has only a weight and a size.
+    """
+    is_present = (other.sizes > 0).mean(axis=0) > 0.5
+    is_whole = (other.sizes[:, is_present] > 0).all(axis=1)
+    own = parameter_table(other.take(is_whole) if is_whole.any() else other, names, ci_prob).reindex(table.index)
+    clusters, parameters = (table.index.get_level_values(level) for level in ("cluster", "parameter"))
+    own.loc[~(is_present[clusters] | parameters.isin(["weight", "size"]))] = np.nan
+    return table.assign(lower=np.fmin(table["lower"], own["lower"]), upper=np.fmax(table["upper"], own["upper"]))
+
+
 def cell_table(cells: np.ndarray, absent: np.ndarray, index: pd.Index, names: list[str]) -> pd.DataFrame:
     """One line per missing cell, from the mean and bounds (3, rows, d) of every cell."""
     rows, columns = np.nonzero(absent)

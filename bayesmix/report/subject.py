@@ -13,7 +13,7 @@ class Subject:
     Attributes
     ----------
     analysis : Results
-    search, em, bayes, ci_prob, seed, reasons, worded
+    search, em, bayes, ci_prob, seed, worded
         The analysis's. Any of the first three may be None, but not both fits.
     counts : DataFrame or None
         The Bayesian fit's `n_clusters_table`.
@@ -31,12 +31,7 @@ class Subject:
 
     def __init__(self, analysis: Results) -> None:
         self.search, self.em, self.bayes, self.worded = analysis.search, analysis.em, analysis.bayes, analysis.worded
-        self.analysis, self.ci_prob, self.seed, self.reasons = (
-            analysis,
-            analysis.ci_prob,
-            analysis.seed,
-            analysis.reasons,
-        )
+        self.analysis, self.ci_prob, self.seed = analysis, analysis.ci_prob, analysis.seed
         whole, self.main, self.counts = as_frame(analysis.X), analysis.main, analysis.counts
         self.values, rows = (
             self.main.read_rows(whole)[0][:, : self.main.n_features_in_],

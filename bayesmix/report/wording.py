@@ -3,6 +3,7 @@
 import platform
 from importlib.metadata import version
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from bayesmix.em.search.result import Search
 from bayesmix.mixture.components import BACKGROUND_NAME
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.report.subject import Subject
-from bayesmix.results.answers import INFERENCE_WORDS, large_count_words
+from bayesmix.results.answers import INFERENCE_WORDS, large_count_words, rival_lines
 
 _THIRD_STEPS = {
     "outcome_means": "Outcomes were compared by the BCH three-step method (Bolck, Croon and Hagenaars 2004).",
@@ -30,15 +31,18 @@ def headline(subject: Subject) -> str:
     count, bayes = subject.main.n_clusters_, subject.bayes
     clusters = counted(count, "cluster")
     if not subject.main.converged_:
+        claims = bayes.claims() if bayes and not bayes.approximate_ else None
+        if claims and (sure := int(claims.clusters["established"].sum())):
+            return f"The fit did not converge, but {sure} of {clusters} {'is' if sure == 1 else 'are'} established"
         return "No reliable answer: the fit did not converge"
     if bayes is None:
         return f"The best model has {clusters}" if subject.search else f"A model with {clusters}"
     if not subject.analysis.infers_count:
         return f"A model with {clusters}" + " (approximate)" * bayes.approximate_
-    share = bayes.n_clusters_proba_.max()
-    text = f"{clusters}, with {percent(share)} probability"
-    if share < 0.5:
-        text = f"The number of clusters is uncertain: most probably {count}, at {percent(share)}"
+    overall: Any = subject.analysis.n_clusters_proba
+    text = f"{clusters}, with {percent(overall[count])} probability"
+    if overall[count] < 0.5:
+        text = f"The number of clusters is uncertain: most probably {overall.idxmax()}, at {percent(overall.max())}"
     return text + " (approximate)" * bayes.approximate_
 
 
@@ -118,11 +122,11 @@ def answer(subject: Subject) -> list[str]:
     """The findings in plain words."""
     lines = [_count_by_bayes(subject.bayes)] if subject.bayes else []
     if subject.analysis.infers_count:
-        lines[0] += f" {large_count_words(subject.counts)}"
+        lines[0] = " ".join([lines[0], large_count_words(subject.counts), *rival_lines(subject.analysis)])
     if subject.em:
         lines.append(_count_by_em(subject.em, subject.search))
     reasons = [subject.search.reason] if subject.search and subject.search.reason else []
-    if about_form := [*reasons, *subject.reasons, *subject.main.form_lines()]:
+    if about_form := [*subject.analysis.set_aside_lines(), *reasons, *subject.main.form_lines()]:
         lines.append(" ".join(about_form))
     lines += subject.main.name_lines() + subject.main.heap_lines()
     if (combined := subject.analysis.combinations[subject.main.method]).n_clusters_ < subject.main.n_clusters_:
@@ -154,7 +158,7 @@ def diagnostics(subject: Subject) -> list[tuple[str, bool, list[str]]]:
             f"{em.n_best_starts_} of {counted(em.n_starts_, 'start')} reached the best optimum of the chosen model."
         ]
         if search := subject.search:
-            failed = (search.table["status"] != "ok").sum()
+            failed = search.table[search.criterion].isna().sum()
             lines += [f"{len(search.table) - failed} of {counted(len(search.table), 'model')} could be fitted."]
             lines += search.notes
         found.append(("EM", em.converged_, subject.worded("em", lines + em.notes_)))
@@ -214,12 +218,13 @@ def _bayes_methods(fit: BayesianGaussianMixture, ci_prob: float) -> str:
         method = INFERENCE_WORDS[fit.inference]
         text += f"The posterior was approximated by {method} (Kucukelbir et al. 2017), with {draws:,} draws. "
     else:
-        moves = "" if fit.changed_model_ else " alternating with Gibbs and split-merge moves"
+        moves = [] if fit.changed_model_ else ["Gibbs steps", "split-merge moves", "jumps between modes"]
+        if fit.n_transitions_:
+            moves.append(f"NUTS (Hoffman and Gelman 2014), which moved {fit.n_transitions_:,} of the draws")
         tuning = "up to" if fit.idata_.attrs.get("out_of_time") else "at least"
         text += (
-            f"The posterior was sampled by NUTS (Hoffman and Gelman 2014){moves}, in {counted(chains, 'chain')} of "
-            f"{draws:,} draws after {tuning} {fit.tune:,} tuning iterations. {fit.n_transitions_:,} of the draws had a "
-            "NUTS transition. "
+            f"The posterior was sampled by {joined(moves)}, in {counted(chains, 'chain')} of {draws:,} draws after "
+            f"{tuning} {fit.tune:,} tuning iterations. "
         )
     if fit.idata_.attrs.get("out_of_time"):
         text += "A time limit cut this fit short. "
@@ -244,7 +249,7 @@ def methods(subject: Subject) -> str:
         parts.append(
             f"Within a cluster, the categorical columns ({joined(categories)}) were independent of all others."
         )
-    parts += subject.main.heap_lines()
+    parts += subject.analysis.set_aside_lines() + subject.main.heap_lines()
     if groups := subject.main.header_.groups:
         parts.append(f"Rows with a known label ({joined(groups)}) were held in that label's cluster.")
     if subject.weights is not None:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesmix import __version__
-from bayesmix.core.display import counted, joined, level, table_text
+from bayesmix.core.display import counted, joined, level, percent, table_text
 from bayesmix.mixture.estimator import MixtureEstimator
 
 if TYPE_CHECKING:
+    from bayesmix.posterior.claims import Claims
     from bayesmix.results.results import Results
 
 INFERENCE_WORDS = {"nuts": "NUTS", "advi": "mean-field ADVI", "fullrank_advi": "full-rank ADVI"}
@@ -24,7 +25,8 @@ def choice_text(analysis: "Results") -> str:
     """The search's choice. It names no cluster, since their numbers await the Bayesian fit."""
     assert analysis.search is not None
     summary = analysis.search.summary()
-    return f"== EM ==\n{replace(summary, lines=analysis.worded('em', summary.lines))}"
+    lines = [*analysis.set_aside_lines(), *analysis.worded("em", summary.lines)]
+    return f"== EM ==\n{replace(summary, lines=lines)}"
 
 
 def large_count_words(counts: pd.DataFrame) -> str:
@@ -35,6 +37,23 @@ def large_count_words(counts: pd.DataFrame) -> str:
         f"P = {line['large_probability']:.3f}, with Monte Carlo error {line['large_mcse']:.3f} "
         f"and prior {line['large_prior']:.3f}."
     )
+
+
+def rival_lines(analysis: "Results") -> list[str]:
+    """Sentences on the count under the forms that nearly won the search, and over all of them."""
+    table, overall = analysis.counts_by_form, analysis.n_clusters_proba
+    if not analysis.rivals or table is None or overall is None:
+        return []
+    lines = []
+    for rival, weight in zip(analysis.rivals, table["weight"].iloc[1:], strict=True):
+        count, share = rival.probabilities.idxmax(), rival.probabilities.max()
+        lines.append(
+            f"Another form fits nearly as well, and has a weight of {percent(weight)}: {rival.form}. It gives "
+            f"{percent(share)} probability to {counted(count, 'cluster')}"
+            + ("." if rival.converged else ", by a fit that did NOT converge.")
+        )
+    shares = ", ".join(f"P({count}) = {share:.3f}" for count, share in overall[overall >= 0.0005].items())
+    return [*lines, f"Averaged over the forms, {shares}."]
 
 
 def _form_record(fit: MixtureEstimator, analysis: "Results") -> dict[str, Any]:
@@ -66,6 +85,7 @@ def _verdict_lines(analysis: "Results") -> list[str]:
                 f"Most probable number of clusters{mark}: {fit.n_clusters_}",
                 ", ".join(f"P({count}) = {share:.3f}" for count, share in counts[counts >= 0.0005].items()),
                 large_count_words(analysis.counts),
+                *rival_lines(analysis),
             ]
         else:
             lines.append(f"The Bayesian fit{mark} was given {counted(len(fit.weights_), 'component')}.")
@@ -108,7 +128,6 @@ def fits_text(analysis: "Results") -> str:
             f"\n== Bayesian{mark} ==",
             f"{fit.structure_} with {'up to ' * analysis.infers_count}{len(fit.weights_)} components, "
             f"{fit.weight_concentration_prior_type} weights, by {INFERENCE_WORDS[fit.inference]}",
-            *analysis.reasons,
             *fit.form_lines()[bool(fit.mixture_.powers and em) :],  # The powers are EM's.
             f"\nThe {_what_is_listed(fit)} given {counted(fit.n_clusters_, 'cluster')}, with "
             f"{level(analysis.ci_prob)} credible intervals{mark}:",
@@ -150,10 +169,21 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15, date_format="iso", default_handler=str))
 
 
+def _claims_record(claims: "Claims") -> dict[str, Any]:
+    return {
+        "sizeable_clusters": claims.count,
+        "count_established": claims.count_established,
+        "clusters": _records(flat(claims.clusters)),
+        "rows_established": int(claims.rows.sum()),
+        "alternatives": _records(flat(claims.alternatives)),
+    }
+
+
 def record(analysis: "Results") -> dict[str, Any]:
     """Everything, as JSON values."""
     search, em, fit, counts = analysis.search, analysis.em, analysis.bayes, analysis.tally.counts()
     assert search is not None and em is not None
+    over_forms: Any = analysis.n_clusters_proba
     return {
         "bayesmix_version": __version__,
         "seed": analysis.seed,
@@ -161,6 +191,7 @@ def record(analysis: "Results") -> dict[str, Any]:
         "n_rows": int(counts.sum()),
         "columns": em.header_.columns,
         "numeric_columns": em.header_.names,
+        "columns_set_aside": dict(analysis.set_aside),
         "em": {
             "covariance_type": em.structure_,
             "n_components": em.n_clusters_,
@@ -185,7 +216,6 @@ def record(analysis: "Results") -> dict[str, Any]:
             "covariance_type": fit.structure_,
             "n_components": len(fit.weights_),
             **_form_record(fit, analysis),
-            "reasons": list(analysis.reasons),
             "weight_prior": fit.weight_concentration_prior_type,
             "method": fit.inference,
             "approximate": fit.approximate_,
@@ -193,6 +223,9 @@ def record(analysis: "Results") -> dict[str, Any]:
             "n_transitions": fit.n_transitions_,
             "n_clusters": fit.n_clusters_,
             "n_clusters_proba": {str(count): share for count, share in fit.n_clusters_proba_.items()},
+            "counts_by_form": _records(flat(analysis.counts_by_form)),
+            "n_clusters_proba_over_forms": {str(count): share for count, share in over_forms.items()},
+            "claims": None if fit.approximate_ else _claims_record(fit.claims()),
             "n_clusters_table": _records(analysis.counts.reset_index()),
             "min_size": analysis.counts.attrs["min_size"],
             "ci_prob": analysis.ci_prob,

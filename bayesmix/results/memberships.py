@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,9 @@ from bayesmix.data.tables import as_frame, is_dask
 from bayesmix.mixture.components import BACKGROUND_NAME, NO_CLUSTER
 from bayesmix.mixture.estimator import MixtureEstimator
 from bayesmix.mixture.predictor import Predictor
+
+if TYPE_CHECKING:
+    from bayesmix.bayes.fitted import FittedPosterior
 
 BLOCK = 100_000  # Rows scored at a time
 _SHOWN = 10
@@ -34,9 +37,11 @@ def memberships_of(
     detail: dict[str, Any] = {}
     for name, fit in fits.items():
         clusters = fit.clusters()
-        predictor, parts = Predictor(clusters, fit.n_jobs), ["", "_lower", "_upper"]
-        drawn = fit.mixture_.n_draws > 1
-        figures = predictor.intervals(values, ci_prob) if drawn else predictor.probabilities(values)[..., None]
+        parts = ["", "_lower", "_upper"]
+        if fit.mixture_.n_draws > 1:
+            figures = cast("FittedPosterior", fit).membership_intervals(values, ci_prob)
+        else:
+            figures = Predictor(clusters, fit.n_jobs).probabilities(values)[..., None]
         best = figures[..., 0].argmax(axis=1)
         main[f"{name}_cluster"] = clusters.labels[best]
         if fit.header_.groups:

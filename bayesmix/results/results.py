@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,15 @@ MOST_SCORED = 20_000  # With more rows, LOO and cross-validation would take long
 NAMES = {"bayes": "Bayes", "em": "EM"}
 
 
+class RivalCount(NamedTuple):
+    """A `form` in words, its `odds` against the chosen one, the count's posterior under it, and that fit's verdict."""
+
+    form: str
+    odds: float
+    probabilities: pd.Series
+    converged: bool
+
+
 @dataclass(repr=False, eq=False)
 class Results:
     """The fits of one table.
@@ -47,8 +56,10 @@ class Results:
         The ``random_state`` that repeats the analysis.
     numbered_alike : bool
         Whether matching clusters have the same number in the fits themselves.
-    reasons : tuple of str
-        What was chosen for the Bayesian fit beyond the search's form, and why.
+    set_aside : dict
+        The columns that others determine and no fit uses, each with the reason. `X` lacks them.
+    rivals : tuple of RivalCount
+        The Bayesian count under each form that nearly won the search.
     spellings : dict
         For "em" and "bayes", what this user calls that fit's arguments.
     """
@@ -63,7 +74,8 @@ class Results:
     seed: int | None = None
     numbered_alike: bool = False
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    reasons: tuple[str, ...] = ()
+    set_aside: Mapping[str, str] = field(default_factory=dict)
+    rivals: tuple[RivalCount, ...] = ()
     outcomes: pd.DataFrame | None = None
     covariates: pd.DataFrame | None = None
     sensitivity: pd.DataFrame | None = None
@@ -82,6 +94,30 @@ class Results:
     def counts(self) -> Any:
         """The Bayesian fit's `n_clusters_table`, if there is that fit."""
         return self.bayes and self.bayes.n_clusters_table()
+
+    @cached_property
+    def counts_by_form(self) -> pd.DataFrame | None:
+        """For the chosen form and each rival: its `weight`, whether it `converged`, and each count's probability."""
+        if self.bayes is None:
+            return None
+        chosen = self.search.best.form_ if self.search else self.bayes.form_
+        forms = [RivalCount(str(chosen), 1.0, self.bayes.n_clusters_proba_, self.bayes.converged_), *self.rivals]
+        names, odds = pd.Index([own.form for own in forms], name="form"), np.array([own.odds for own in forms])
+        counts = pd.DataFrame([own.probabilities.to_dict() for own in forms], names).sort_index(axis=1).fillna(0.0)
+        about = pd.DataFrame({"weight": odds / odds.sum(), "converged": [own.converged for own in forms]}, names)
+        return about.join(counts)
+
+    @property
+    def n_clusters_proba(self) -> pd.Series | None:
+        """The posterior of the count, averaged over the forms by their weights."""
+        if (table := self.counts_by_form) is None:
+            return None
+        shares = table["weight"] @ table.drop(columns=["weight", "converged"])
+        return pd.Series(shares.to_numpy(), pd.Index(shares.index, int, name="n_clusters"), name="probability")
+
+    def set_aside_lines(self) -> list[str]:
+        """A sentence on each column that was set aside."""
+        return [f"Column {name!r} is set aside, since it is {why}." for name, why in self.set_aside.items()]
 
     @property
     def infers_count(self) -> bool:

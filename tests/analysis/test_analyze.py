@@ -33,7 +33,7 @@ def analysis(frame):
 
 def test_it_is_the_search_and_the_bayesian_fit(frame, analysis):
     search = bm.select(frame, range(1, 5), ["VVV", "EEE"], random_state=0)
-    pd.testing.assert_frame_equal(analysis.search.table[list(search.table)], search.table)
+    pd.testing.assert_frame_equal(analysis.search.top(1)[list(search.top(1))], search.top(1))
     assert analysis.search.best is analysis.em
     assert_allclose(analysis.em.score_samples(frame), search.best.score_samples(frame))
     alone = bm.BayesianGaussianMixture(random_state=0).fit(frame)
@@ -127,7 +127,7 @@ def test_only_arguments_are_respelled(message, expected):
     [
         ({"inference": "gibbs"}, "inference"),
         ({"inference": "em", "draws": 5}, "draws has no effect"),
-        ({"sample_weight": np.ones(120)}, "inference='em'"),
+        ({"sample_weight": np.full(120, 0.5)}, "inference='em'"),
         ({"known": [1, 2]}, "2 labels"),
         ({"covariance_type": "XYZ"}, "VVV"),
         ({"ci_prob": 95}, "ci_prob"),

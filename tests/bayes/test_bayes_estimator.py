@@ -233,5 +233,14 @@ def test_a_plain_script_compiles_nothing_more_and_stops_on_ctrl_c(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_the_degrees_of_freedom_take_a_hyperprior():
+    rows = np.random.default_rng(0).normal(size=(50, 8))
+    assert quick(degrees_of_freedom_prior=(1, 1 / 18)).resolve_priors(rows).degrees_of_freedom == (1, 1 / 18, 9)
+    assert quick().resolve_priors(rows).degrees_of_freedom == (1, 1 / 18, 9 + 28 / 8)
+    with pytest.raises(ValueError, match="must be a number"):
+        quick(degrees_of_freedom_prior=(1, 1), covariance_prior=1.0).resolve_priors(rows)
+
+
 def test_scikit_learn_estimator_checks():
-    check_estimator(quick(3, draws=20, tune=20, chains=2, max_extensions=0))
+    by_chance = {"check_sample_weight_equivalence_on_dense_data": "It shuffles the rows, which gives other draws."}
+    check_estimator(quick(3, draws=20, tune=20, chains=2, max_extensions=0), expected_failed_checks=by_chance)

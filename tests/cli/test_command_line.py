@@ -114,7 +114,7 @@ def test_advi_is_marked_approximate(table, tmp_path, capsys):
         (["fit", "table.csv", "--seed", "-1"], "--seed"),
         (["fit", "table.csv", "--em-components", "9-1"], "--em-components"),
         (["fit", "table.csv", "--method", "em", "--draws", "5"], "--draws belongs to the Bayesian fit"),
-        (["fit", "table.csv", "--weights", "y"], "--method em"),
+        (["fit", "table.csv", "--weights", "y"], "not negative"),
         (["fit", "table.csv", "--out", "table.csv"], "is a file"),
         (["fit", "table.csv", "--out", "table.csv/inside"], "Cannot write results"),
         (["fit", "."], "no Parquet files"),
@@ -205,7 +205,7 @@ def test_many_groups_widen_the_search_and_the_truncation(table):
     x = np.random.default_rng(0).normal(size=240) + 30 * (np.arange(240) % 12)
     pd.DataFrame({"x": x}).to_csv("many.csv", index=False)
     main(["fit", "many.csv", "--out", "out", "--seed", "0", "--no-report", "--draws", "50", "--tune", "100"])
-    assert bm.load("out/em.nc").n_components == 12 < bm.load("out/bayes.nc").n_components
+    assert bm.load("out/em.nc").n_components == 12 < len(bm.load("out/bayes.nc").weights_)
 
 
 def test_a_folder_of_parquet_files_gives_the_single_files_result(table, tmp_path, capsys):

@@ -33,11 +33,7 @@ BAYESIAN = ["nuts", "advi"]
 REFUSED = {
     (("labels", True), ("dask", True)): "labels need rows in memory",
     **{(("inference", method), ("dask", True)): "needs rows in memory" for method in BAYESIAN},
-    **{
-        (("inference", method), ("weights", kind)): "takes no weights"
-        for method in BAYESIAN
-        for kind in ("frequency", "sampling")
-    },
+    **{(("inference", method), ("weights", "sampling")): "whole-number frequencies" for method in BAYESIAN},
 }
 _EXCLUDED = {*REFUSED, (("heaps", "ceilings"), ("columns", 1))}
 
@@ -119,7 +115,7 @@ def covering():
 QUICK = [
     Case("em", "ceilings", "log", "frequency", noise=True, categories=True, missing=True, dask=True),
     Case("em", "mass", "power", "sampling", "t", labels=True, columns=1),
-    Case("nuts", "floor", noise=True, categories=True, labels=True, missing=True),
+    Case("nuts", "floor", weights="frequency", noise=True, categories=True, labels=True, missing=True),
     Case("advi", "code", "log", family="t", columns=1),
 ]
 CASES = [pytest.param(case, id=str(case)) for case in QUICK]
@@ -183,9 +179,9 @@ def fit_to(case, rows):
     if case.inference == "em":
         return bm.GaussianMixture(2, n_init=3, **case.options).fit(X, sample_weight=weights, labels=rows.labels)
     draws = 400 if case.inference == "nuts" else 1000
-    return bm.BayesianGaussianMixture(5, inference=case.inference, draws=draws, **case.options).fit(
-        X, labels=rows.labels
-    )
+    options = {name: value for name, value in case.options.items() if name != "weight_type"}
+    estimator = bm.BayesianGaussianMixture(5, inference=case.inference, draws=draws, **options)
+    return estimator.fit(X, labels=rows.labels, sample_weight=weights)
 
 
 @cache

@@ -178,7 +178,7 @@ def stored_elsewhere(case, rows):
 @pytest.mark.parametrize("change", [in_other_units, in_another_order, with_other_weights, stored_elsewhere])
 def test_a_change_that_means_nothing_changes_nothing(case, change):
     other, rows = change(case, simulate(case))
-    if other.pairs & set(REFUSED) or (case.inference != "em" and rows.weights is not None):
+    if other.pairs & set(REFUSED):
         pytest.skip("This combination is refused.")
     fit, again = fitted(case), fit_to(other, rows)
     assert again.converged_ and again.n_clusters_ == 2
@@ -258,10 +258,13 @@ def test_every_method_runs(case):
         if weights is None:
             assert bm.kfold(fit, rows, folds=3).elpd < fit.log_likelihood_
         return
-    assert len(fit.membership()) == ROWS * (2 + case.noise) and fit.n_clusters_table()["probability"].idxmax() == 2
+    fitted_rows = ROWS if weights is None else weights.sum()
+    assert (
+        len(fit.membership()) == fitted_rows * (2 + case.noise) and fit.n_clusters_table()["probability"].idxmax() == 2
+    )
     assert fit.impute_intervals().eval("lower <= upper").all()
-    assert len(fit.partition(draws=50).labels) == len(fit.similarity_matrix(draws=50)) == ROWS
-    assert fit.sample_posterior_predictive(5)["posterior_predictive"]["x"].sizes["row"] == ROWS
+    assert len(fit.partition(draws=50).labels) == len(fit.similarity_matrix(draws=50)) == fitted_rows
+    assert fit.sample_posterior_predictive(5)["posterior_predictive"]["x"].sizes["row"] == fitted_rows
     assert np.isfinite(bm.loo(fit).elpd)
 
 
