@@ -35,6 +35,7 @@ _FIRST_POWER = 0.5  # Of the sweeps in an annealed warm-up
 _MOST_MODE_JUMPS = 4  # In a sweep. So many cost about as much as the rest of it.
 _FEW_CLUSTERS = 6  # Up to so many, a chain may have missed groups that a lean structure shows.
 _MOST_WORK = 6e7  # Rows x components x squared columns x sweeps of one draw. An extension then takes about two minutes.
+_WORKED_ROWS = 1000  # More rows are allowed more time.
 _NARROW = 20  # Up to this many columns, several jump steps are one call. Longer calls would keep Ctrl-C waiting.
 # On small tables the work is mostly Python, and threads that pass the GIL back and forth are slower than taking turns.
 _THREADED_START_ROWS = 1000
@@ -183,13 +184,18 @@ class MixtureSchedule:
         self._tune(runner, ridges=True)
         return self._phase(self.draws, self.effort, self.darts, tuning=False)
 
-    def affords_another(self) -> bool:
-        """Whether chains that have been extended may be extended again.
+    def affords_extension(self) -> bool:
+        """Whether the chains may be extended, which is always unless clusters hold their rows.
 
         Many sweeps of many small clusters take minutes. What the chains have established by then is reported instead.
+        A row's likelihood costs more with missing cells, and with the square of its censored ones.
         """
-        work = self.n * self.prior.slots * self.prior.d**2 * (2 if self.data.missing else 1)
-        return not holds_rows(self.prior, self.n) or work * self.effort.tripled().sweeps <= _MOST_WORK
+        if not holds_rows(self.prior, self.n):
+            return True
+        codes, limits, effort = self.data.codes, len(self.data.limits), self.effort.tripled()
+        censored = np.count_nonzero(codes[len(codes) - limits :]) / self.n
+        per_row = self.prior.slots * self.prior.d**2 * (2 * (1 + censored) ** 2 if self.data.missing else 1)
+        return bool(min(self.n, _WORKED_ROWS) * per_row * effort.sweeps / effort.sweep_every <= _MOST_WORK)
 
     def _phase(self, draws: int, effort: Effort, darts: Darts | None = None, tuning: bool | None = None) -> Phase:
         """The moves of some draws. Unless it is said whether NUTS is `tuning`, there is no NUTS."""
@@ -229,8 +235,9 @@ class MixtureSchedule:
         """Add EM's fits to the catalogue, for a few percent of the fit's time.
 
         A split seldom lands on a small cluster inside a large one, or parts two that overlap. Chains that all miss such
-        a mode look as if they had converged, so their draws cannot show the need for this. EM pools
-        nothing, so it is of use only for as many clusters as have a row for each of their parameters.
+        a mode look as if they had converged, so their draws cannot show the need for this.
+
+        EM pools nothing, so it is of use only for as many clusters as have a row for each of their parameters.
         """
         most, suggestions = self.n // layout_of(self.prior).block, []
         if _chosen(self.overrides.suggestions, self.priors.partition.infers_count) and not out_of_time():
@@ -331,11 +338,10 @@ class MixtureSchedule:
 
 def sample_nuts(schedule: MixtureSchedule, *, target_accept: float, workers: int, progress: bool) -> Iterator[Run]:
     """Yield ever more thorough runs by this schedule, with their log-likelihoods in the user's units."""
-    runs = drive(schedule, target_accept=target_accept, workers=workers, progress=progress)
-    for extension, statistics in enumerate(runs):
+    for statistics in drive(schedule, target_accept=target_accept, workers=workers, progress=progress):
         vectors, sizes = statistics.pop("vector"), statistics.pop("sizes")
         statistics["total_log_likelihood"] = statistics["total_log_likelihood"] + schedule.data.log_jacobian
         statistics["last_size"] = sizes[..., -1]
         yield Run(vectors, sizes, statistics)
-        if extension > 0 and not schedule.affords_another():
+        if not schedule.affords_extension():
             return
