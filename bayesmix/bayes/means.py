@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 def default_mean_precision(d: int, n: int) -> Gamma:
     """The hyperprior on how far the means spread, for `n` rows. Its rate sets the price of a cluster.
 
-    What a further cluster gains from slight misfit grows with the rows, and so does the price, up to a level at which
-    groups that overlap are still found. In a small sample a high price would hide clear groups. But where there are
-    hardly more rows than columns, some row stands out by chance, and the price rises again.
+    What a further cluster gains from slight misfit grows with the rows, and so does the price. It levels off, and
+    eases among thousands of rows, which can show groups that overlap. In a small sample a high price would hide clear
+    groups. But where there are hardly more rows than columns, some row stands out by chance, and the price rises again.
     """
     against_chance = 12 * (1 + crowding(d, n))
-    against_misfit = d / ((100 / n) ** 6 + 1 / 1000)
+    highest = float(np.interp(n, [1000, 3000], [1000, 200]))
+    against_misfit = d / ((100 / n) ** 6 + 1 / highest)
     return Gamma(1.0, against_chance + against_misfit)
 
 

@@ -308,7 +308,7 @@ def test_the_bootstrap_of_one_class_is_binomial(table):
     assert_allclose(line[["lower", "upper"]].loc["q = yes"], share + error * np.array([-1.96, 1.96]), atol=0.55 * error)
 
 
-@pytest.mark.parametrize("kind", ["mass", "floor"])
+@pytest.mark.parametrize("kind", ["mass", pytest.param("floor", marks=pytest.mark.slow)])
 def test_a_cluster_that_lies_wholly_on_a_heap(kind):
     X = (np.random.default_rng(0).normal(size=(400, 3)) + 4 * GROUPS[:, None] + 10).round(2)
     X[:, 2] = X[:, 2] * (GROUPS == 0) if kind == "mass" else X[:, 2].clip(13.5)

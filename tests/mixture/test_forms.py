@@ -265,7 +265,7 @@ def test_imputations_are_scipys_conditional_t():
     fit = bm.BayesianGaussianMixture(1, family="t", transform=None, **QUICK | {"draws": 500}).fit(frame)
     row = pd.DataFrame({"a": [np.nan], "b": [4.0], "c": [-3.0]})
     grid = np.linspace(-60, 60, 6001)
-    densities = np.exp(fit.log_likelihood_draws(np.c_[grid, np.tile([4.0, -3.0], (len(grid), 1))], 200))
+    densities = np.exp(fit.log_likelihood_draws(np.c_[grid, np.tile([4.0, -3.0], (len(grid), 1))]))
     levels = (densities / densities.sum(axis=1, keepdims=True)).mean(axis=0).cumsum()
     (cell,) = fit.impute_intervals(row, 0.8).itertuples()
     assert_allclose(
